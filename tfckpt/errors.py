@@ -1,0 +1,112 @@
+"""Every error and warning of the package."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import errno
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from tfckpt.text import printable, shorten
+
+
+class CheckpointError(Exception):
+    """The base of every error that tfckpt raises.
+
+    `file` and `tensor` say where the problem is, or are None. Where a builtin fits
+    (`FileNotFoundError`, `KeyError`, `ValueError`, `OSError`), the error is one of those too.
+    """
+
+    def __init__(self, problem: str, file: str | None = None, tensor: str | None = None) -> None:
+        super().__init__(problem)
+        self.file = file
+        self.tensor = tensor
+
+    def __str__(self) -> str:
+        file = f"{self.file}: " if self.file else ""
+        tensor = "" if self.tensor is None else f"tensor '{shorten(self.tensor)}': "
+        return printable(f"{file}{tensor}{self.args[0]}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        number = {"errno": self.errno} if isinstance(self, OSError) else {}
+        return type(self), self.args[:1], vars(self) | number
+
+
+class CorruptCheckpointError(CheckpointError):
+    """A checkpoint's files are damaged, incomplete or inconsistent."""
+
+
+class NotFoundError(CheckpointError, FileNotFoundError):
+    """There is no checkpoint at a path."""
+
+
+class MissingShardError(CorruptCheckpointError, FileNotFoundError):
+    """A checkpoint lacks one of its data files."""
+
+
+class MissingTensorError(CheckpointError, KeyError):
+    """A checkpoint has no tensor of that name."""
+
+
+class InvalidError(CheckpointError, ValueError):
+    """The request cannot be met: a wrong argument, or a file that is something else."""
+
+
+class StorageError(CheckpointError, OSError):
+    """The disk or the server failed."""
+
+
+class DeniedError(StorageError, PermissionError):
+    """The disk or the server refused."""
+
+
+class CheckpointWarning(UserWarning):
+    """tfckpt made a guess for you, or left something out."""
+
+
+def about(tensor: str, error: CheckpointError) -> CheckpointError:
+    """A copy of `error` that names the tensor, which the layers that raise it don't know."""
+    named = copy.copy(error).with_traceback(error.__traceback__)
+    if named.tensor is None:
+        named.tensor = tensor
+    return named
+
+
+@contextlib.contextmanager
+def naming_tensor(tensor: str) -> Iterator[None]:
+    try:
+        yield
+    except CheckpointError as error:
+        raise about(tensor, error) from None
+
+
+@contextlib.contextmanager
+def os_errors(file: str, action: str) -> Iterator[None]:
+    """Turn the operating system's errors into ours; `action` follows "cannot"."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except OSError as error:
+        kind: type[NotFoundError | StorageError] = StorageError
+        advice = "Check the path and the disk."
+        if isinstance(error, FileNotFoundError):
+            kind = NotFoundError
+        elif isinstance(error, PermissionError):
+            kind, advice = DeniedError, "Check its permissions, and that no program has it open."
+        elif error.errno == errno.ENOSPC:
+            advice = "Free some space, or use another disk."
+        ours = kind(f"cannot {action}: {error.strerror or error}. {advice}", file)
+        ours.errno = error.errno
+        raise ours from error
+
+
+def warn(message: str) -> None:
+    """Warn at the first caller outside the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tfckpt":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), CheckpointWarning, stacklevel=level)

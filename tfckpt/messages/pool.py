@@ -1,0 +1,23 @@
+"""Build message classes from descriptor bytes.
+
+Generated `_pb2.py` files load on few protobuf versions. Descriptor bytes load on all of them, and
+a private pool cannot clash with TensorFlow's messages.
+"""
+
+import os
+from typing import Any
+
+from google.protobuf import descriptor_pool, message_factory
+
+
+def message_classes() -> dict[str, type]:
+    pool: Any = descriptor_pool.DescriptorPool()
+    with open(os.path.join(os.path.dirname(__file__), "descriptor.binpb"), "rb") as file:
+        pool.AddSerializedFile(file.read())
+    factory: Any = message_factory
+    if hasattr(factory, "GetMessageClass"):
+        build = factory.GetMessageClass
+    else:  # protobuf before 4.22
+        build = factory.MessageFactory(pool).GetPrototype
+    descriptors = pool.FindFileByName("messages.proto").message_types_by_name
+    return {name: build(descriptor) for name, descriptor in descriptors.items()}

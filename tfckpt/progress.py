@@ -1,0 +1,40 @@
+"""A progress bar that costs nothing until a call proves long."""
+
+from __future__ import annotations
+
+import sys
+import time
+import warnings
+from typing import Any
+
+DELAY = 0.5  # seconds
+
+
+class Progress:
+    """`show` is True for a bar, False for none, and None for one on long calls in a notebook."""
+
+    def __init__(self, show: bool | None, label: str = "", total: int = 0) -> None:
+        self._show = "ipykernel" in sys.modules if show is None else show
+        self._due = time.monotonic() + (0 if show else DELAY)
+        self._label, self._total, self._done = label, total, 0
+        self._bar: Any = None
+
+    def advance(self, nbytes: int) -> None:
+        self._done += nbytes
+        if self._bar is None and self._show and time.monotonic() >= self._due:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # without ipywidgets, tqdm warns and uses text
+                from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                desc=self._label, total=self._total, unit="B", unit_scale=True, leave=False
+            )
+        if self._bar is not None:
+            self._bar.update(min(self._done, self._total) - self._bar.n)
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,71 @@
+"""Where bytes come from and go to: disks, archives and servers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tfckpt.errors import InvalidError
+from tfckpt.storage.archive import Archive, ArchiveFolder, is_archive
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.local import LocalFolder
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Options = Mapping[str, Any] | None
+
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
+
+
+def split(path: Path, options: Options = None) -> tuple[Folder, str]:
+    """The folder of a path and the name in it, which is empty after a trailing slash."""
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise InvalidError(f"{text!r} is not a path. For the working directory, pass '.'.")
+    if text.startswith("file://"):
+        text = text.removeprefix("file://")
+    if URL.match(text):
+        from tfckpt.storage.remote import split_url
+
+        root, names = split_url(text, options or {})
+        return _descend(root, names)
+
+    directory, name = os.path.split(os.path.expanduser(text))
+    if name in (os.curdir, os.pardir):
+        directory, name = os.path.join(directory, name), ""
+    # A file among the parents is an archive that the path runs through.
+    existing, names = directory, [name]
+    while not os.path.exists(existing or os.curdir) and os.path.dirname(existing) != existing:
+        existing, last = os.path.split(existing)
+        names.insert(0, last)
+    if os.path.isfile(existing):
+        parent, archive = os.path.split(existing)
+        if inside := open_archive(LocalFolder(parent), archive):
+            return _descend(inside, names)
+    return LocalFolder(directory), name
+
+
+def without_credentials(path: str) -> str:
+    """A path that is safe to show."""
+    if not URL.match(path):
+        return path
+    from tfckpt.storage.remote import split_url
+
+    root, names = split_url(path, {})
+    return root.label("/".join(names))
+
+
+def open_archive(folder: Folder, name: str) -> Folder | None:
+    """The inside of a file, if it is an archive."""
+    if folder.has_file(name) and is_archive(folder.file(name)[:512]):
+        return ArchiveFolder(Archive(folder, name))
+    return None
+
+
+def _descend(folder: Folder, names: list[str]) -> tuple[Folder, str]:
+    for name in names[:-1]:
+        inside = open_archive(folder, name) if _ARCHIVE_NAME.fullmatch(name) else None
+        folder = inside or folder.child(name)
+    return folder, names[-1]

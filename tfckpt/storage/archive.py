@@ -1,0 +1,169 @@
+"""A zip or tar file as a read-only folder. Member names are only ever keys of a dict."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError
+from tfckpt.storage import zips
+from tfckpt.storage.damage import FETCH_AGAIN
+from tfckpt.storage.folder import Folder, Stat
+from tfckpt.storage.source import CHUNK, Source, Window, as_file
+from tfckpt.storage.spool import Spool, Spooled
+
+_COMPRESSORS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+_MAX_DEPTH = 64
+
+
+class _File(NamedTuple):
+    stat: Stat
+    open: Callable[[str], Source]  # takes the label
+
+
+_Tree = dict[str, "_Tree | _File"]
+
+
+def is_archive(head: bytes) -> bool:
+    return head.startswith((zips.LOCAL_SIGNATURE, *_COMPRESSORS)) or _is_tar(head)
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
+class Archive:
+    def __init__(self, parent: Folder, name: str) -> None:
+        self.parent, self.name, self.spool = parent, name, Spool()
+        self.source = parent.file(name)
+        self.opened: dict[tuple[str, ...], Source] = {}
+
+    @functools.cached_property
+    def tree(self) -> _Tree:
+        is_zip = self.source[:4] == zips.LOCAL_SIGNATURE
+        root: _Tree = {}
+        for path, file in self._zip_members() if is_zip else self._tar_members():
+            parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
+            node: _Tree | _File = root
+            if 0 < len(parts) <= _MAX_DEPTH:
+                for part in parts[:-1]:
+                    node = node.setdefault(part, {}) if isinstance(node, dict) else node
+                if isinstance(node, dict):
+                    node[parts[-1]] = file
+        return root
+
+    def _zip_members(self) -> Iterator[tuple[str, _File]]:
+        source, spool = self.source, self.spool
+
+        def open_member(info: Any, label: str) -> Source:
+            return zips.Member(source, info, label, spool).source
+
+        for info in zips.directory(source):
+            if not info.filename.endswith(("/", "\\")):
+                stat = Stat(False, info.file_size, time.mktime((*info.date_time, 0, 0, -1)))
+                yield _zip_name(info), _File(stat, functools.partial(open_member, info))
+
+    def _tar_members(self) -> Iterator[tuple[str, _File]]:
+        import tarfile
+
+        source, head = self.source, self.source[:8]
+        for magic, module in _COMPRESSORS.items():
+            if head.startswith(magic):
+                source = Spooled(self.spool, source, functools.partial(_decompress, module))
+        if not _is_tar(source[:512]):
+            raise InvalidError(
+                "this is a compressed file, but no tar archive. Decompress it first.", source.label
+            )
+        try:
+            with tarfile.open(fileobj=as_file(source, 4096), mode="r:", encoding="utf-8") as tar:
+                members, end = tar.getmembers(), tar.offset
+        except CheckpointError:
+            raise
+        except (tarfile.TarError, OSError, ValueError, OverflowError, MemoryError) as error:
+            raise _damaged(source, error) from error
+        # tarfile takes a bad header for the end, which would hide the members after it.
+        if source[end : end + 512] != bytes(512):
+            raise _damaged(source, "a member's header is unreadable")
+        for member in members:
+            if member.issparse():
+                raise InvalidError("it has sparse members. Unpack it first.", source.label)
+            if member.isreg():
+                window = functools.partial(Window, source, member.offset_data, member.size)
+                yield member.name, _File(Stat(False, member.size, member.mtime), window)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "tree"} | {"opened": {}}
+
+
+def _zip_name(info: Any) -> str:
+    """Many zip tools write UTF-8 names without saying so."""
+    try:
+        plain = info.flag_bits & zips.UTF8_NAME
+        return str(info.filename if plain else info.filename.encode("cp437").decode())
+    except UnicodeError:
+        return str(info.filename)
+
+
+def _decompress(module: str, packed: Source) -> Iterator[bytes]:
+    codec = importlib.import_module(module)
+    try:
+        with codec.open(as_file(packed, CHUNK)) as file:
+            while chunk := file.read(CHUNK):
+                yield chunk
+    except CheckpointError:
+        raise
+    except (OSError, EOFError, zlib.error, getattr(codec, "LZMAError", OSError)) as error:
+        raise _damaged(packed, error) from error
+
+
+def _damaged(source: Source, why: object) -> CheckpointError:
+    return CorruptCheckpointError(
+        f"the archive is truncated or damaged ({why}). {FETCH_AGAIN}", source.label
+    )
+
+
+class ArchiveFolder(Folder):
+    """A folder inside an archive. Its paths run through the archive: `model.zip/run/model.ckpt`."""
+
+    def __init__(self, archive: Archive, parts: tuple[str, ...] = ()) -> None:
+        self._archive, self._parts, self.remote = archive, parts, archive.parent.remote
+
+    def path(self, name: str) -> str:
+        return self._archive.parent.path("/".join([self._archive.name, *self._parts, name]))
+
+    def label(self, name: str = "") -> str:
+        parts = filter(None, [self._archive.name, *self._parts, name])
+        return self._archive.parent.label("/".join(parts))
+
+    def _find(self, name: str) -> _Tree | _File | None:
+        node: _Tree | _File | None = self._archive.tree
+        for part in filter(None, [*self._parts, name]):
+            node = node.get(part) if isinstance(node, dict) else None
+        return node
+
+    def stat(self, name: str) -> Stat | None:
+        node = self._find(name)
+        return Stat(True) if isinstance(node, dict) else node and node.stat
+
+    def listing(self) -> dict[str, bool]:
+        node = self._find("")
+        return {k: isinstance(v, dict) for k, v in node.items()} if isinstance(node, dict) else {}
+
+    def child(self, name: str) -> Folder:
+        return ArchiveFolder(self._archive, (*self._parts, name))
+
+    def file(self, name: str) -> Source:
+        node, key = self._find(name), (*self._parts, name)
+        if not isinstance(node, _File):
+            raise self._archive.source.replaced()
+        if key not in self._archive.opened:  # so that a member is unpacked once
+            self._archive.opened.setdefault(key, node.open(self.label(name)))
+        return self._archive.opened[key]
+
+    def close(self) -> None:
+        self._archive.spool.close()
+        self._archive.parent.close()

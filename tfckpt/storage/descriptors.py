@@ -1,0 +1,65 @@
+"""Open files and their memory maps, rationed to stay under the process's limit."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import threading
+import weakref
+
+# Each map holds a descriptor of its own for as long as any array views it.
+_maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+
+def limit() -> int:
+    """How many descriptors the process may have."""
+    try:
+        return os.sysconf("SC_OPEN_MAX") if os.sysconf("SC_OPEN_MAX") > 0 else 512
+    except (AttributeError, ValueError):  # Windows
+        return 512
+
+
+class Descriptor:
+    """Closes when the last reference goes, so no thread can lose it in the middle of a read."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self._map = memoryview(b"")
+        self._position_lock = threading.Lock()
+        weakref.finalize(self, os.close, number)
+
+    def read_into(self, offset: int, out: memoryview) -> int:
+        """Read until `out` is full or the file ends, and return the count."""
+        done = 0
+        while done < len(out):
+            part = out[done : done + (1 << 30)]  # macOS and Windows refuse 2 GiB at once
+            if hasattr(os, "preadv"):
+                count = os.preadv(self.number, [part], offset + done)
+            else:
+                with self._position_lock, open(self.number, "rb", 0, closefd=False) as file:
+                    file.seek(offset + done)
+                    count = file.readinto(part)
+            if not count:
+                break
+            done += count
+        return done
+
+    def write(self, offset: int, data: bytes) -> None:
+        with self._position_lock, open(self.number, "r+b", closefd=False) as file:
+            file.seek(offset)
+            file.write(data)
+
+    def view(self, offset: int, size: int) -> memoryview | None:
+        """None where mapping is not possible, and the caller has to read."""
+        mapped = self._map
+        if offset + size > len(mapped):
+            if len(_maps) >= limit() // 2:
+                return None
+            try:
+                # Never closed by us: it lives as long as the arrays that view it.
+                whole = mmap.mmap(self.number, 0, access=mmap.ACCESS_READ)
+            except (OSError, ValueError, OverflowError):
+                return None
+            _maps.add(whole)
+            self._map = mapped = memoryview(whole)
+        return mapped[offset : offset + size] if offset + size <= len(mapped) else None

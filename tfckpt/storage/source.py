@@ -1,0 +1,168 @@
+"""Sources of bytes. Reads carry their own offset, so threads share a source freely."""
+
+from __future__ import annotations
+
+import abc
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfckpt import parallel
+from tfckpt.checksum import Algorithm
+from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.storage import damage
+
+CHUNK = 4 << 20  # one read of a stream
+
+
+class Source(abc.ABC):
+    label: str  # for messages: holds no credentials
+    remote = False  # each read is a request
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int: ...
+
+    @abc.abstractmethod
+    def read_into(self, offset: int, out: memoryview) -> None:
+        """Fill `out`, or raise."""
+
+    def read(self, offset: int, size: int) -> memoryview:
+        self.require(offset + size)
+        out = np.empty(size, np.uint8).data  # unlike a bytearray, not zeroed first
+        self.read_into(offset, out)
+        return out
+
+    def view(self, offset: int, size: int) -> memoryview:
+        """Like `read`, but mapped where that is possible."""
+        return self.read(offset, size)
+
+    def chunks(self, offset: int, size: int) -> Iterator[memoryview]:
+        for start in range(offset, offset + size, CHUNK):
+            yield self.read(start, min(CHUNK, offset + size - start))
+
+    def checksum(
+        self, offset: int, size: int, algorithm: Algorithm, threads: int, mapped: bool
+    ) -> int:
+        """The CRC of a range, in bounded memory unless it is `mapped`."""
+        self.require(offset + size)
+        get, step = (self.view, 4 * CHUNK) if mapped and not self.remote else (self.read, CHUNK)
+
+        def part(start: int) -> tuple[int, int]:
+            data = get(start, min(step, offset + size - start))
+            return algorithm.extend(data, 0), len(data)
+
+        crc = 0
+        for result in parallel.imap(part, range(offset, offset + size, step), threads):
+            crc = algorithm.join(crc, *result)
+        return crc
+
+    def require(self, size: int) -> None:
+        if size > self.size:
+            raise self.truncated(size, self.size)
+
+    def truncated(self, expected: int, actual: int) -> CheckpointError:
+        return CorruptCheckpointError(
+            f"the file is truncated: it has {actual:,} bytes and needs at least {expected:,}. "
+            + damage.FETCH_AGAIN,
+            self.label,
+        )
+
+    def blame(self, offset: int, size: int) -> str:
+        """The likely cause of a wrong checksum over a range, and the next step."""
+        return damage.evident_cause(self, offset, size) or damage.UNKNOWN_CAUSE
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise if the name now stands for another file."""
+
+    def replaced(self) -> CheckpointError:
+        return CheckpointError(
+            "the file was replaced since it was opened, or deleted. Open the checkpoint again.",
+            self.label,
+        )
+
+    def __bool__(self) -> bool:
+        return True  # or `__len__` would decide, and open the file to do so
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: slice) -> bytes:
+        """Slice as if the source were bytes, so that one parser serves both."""
+        start, stop, _ = index.indices(self.size)
+        return bytes(self.read(start, max(stop - start, 0)))
+
+
+class Memory(Source):
+    def __init__(self, data: bytes | memoryview, label: str) -> None:
+        self._data = memoryview(data).toreadonly()
+        self.label = label
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    def read(self, offset: int, size: int) -> memoryview:
+        self.require(offset + size)
+        return self._data[offset : offset + size]
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        np.frombuffer(out, np.uint8)[:] = self.read(offset, len(out))
+
+
+class Window(Source):
+    """A range of another source, such as a member of an archive."""
+
+    def __init__(self, parent: Source, offset: int, size: int, label: str = "") -> None:
+        self._parent, self._offset, self._size = parent, offset, size
+        self.label, self.remote = label or parent.label, parent.remote
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def read(self, offset: int, size: int) -> memoryview:
+        self.require(offset + size)
+        return self._parent.read(self._offset + offset, size)
+
+    def view(self, offset: int, size: int) -> memoryview:
+        self.require(offset + size)
+        return self._parent.view(self._offset + offset, size)
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self.require(offset + len(out))
+        self._parent.read_into(self._offset + offset, out)
+
+    def check_unchanged(self) -> None:
+        self._parent.check_unchanged()
+
+
+class _Cursor(io.RawIOBase):
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self._position, self._source.size)[whence]
+        if not 0 <= position < 2**63:
+            raise OSError("seek outside the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        size = max(0, min(len(buffer), self._source.size - self._position))
+        self._source.read_into(self._position, memoryview(buffer)[:size])
+        self._position += size
+        return size
+
+
+def as_file(source: Source, buffer_size: int = 1 << 16) -> io.BufferedReader:
+    """A file object, for the standard library's parsers."""
+    return io.BufferedReader(_Cursor(source), buffer_size)

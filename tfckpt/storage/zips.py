@@ -1,0 +1,105 @@
+"""The members of a zip file as sources. Archives and .npz files share this."""
+
+from __future__ import annotations
+
+import functools
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError
+from tfckpt.storage.damage import FETCH_AGAIN
+from tfckpt.storage.source import CHUNK, Source, Window, as_file
+from tfckpt.storage.spool import Spool, Spooled
+
+# Signature, version, flags, method, time, date, CRC, both sizes, lengths of name and extra field.
+LOCAL_HEADER = struct.Struct("<4s5H3I2H")
+LOCAL_SIGNATURE, END_SIGNATURE, END64_SIGNATURE = b"PK\3\4", b"PK\5\6", b"PK\6\6"
+ENCRYPTED, UTF8_NAME = 0x1, 0x800
+_MAX_DEFLATE_RATIO = 1032
+
+
+def damaged(source: Source, what: str) -> CheckpointError:
+    return CorruptCheckpointError(f"the zip file is damaged: {what}. {FETCH_AGAIN}", source.label)
+
+
+def directory(source: Source) -> list[zipfile.ZipInfo]:
+    """The central directory, in the order of the data."""
+    tail = source[-(1 << 16) - 128 :]
+    end = tail.rfind(END_SIGNATURE)
+    if end < 0:
+        raise damaged(source, f"it has no directory, so it is truncated at {source.size:,} bytes")
+    try:
+        with zipfile.ZipFile(as_file(source)) as archive:
+            members = sorted(archive.infolist(), key=lambda info: info.header_offset)
+    except CheckpointError:
+        raise
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
+        raise damaged(source, f"its directory is unreadable ({error})") from error
+
+    # The directory has no checksum, and zipfile doesn't notice when damage hides entries.
+    expected = int.from_bytes(tail[end + 10 : end + 12], "little")
+    if expected == 0xFFFF and (end64 := tail.rfind(END64_SIGNATURE, 0, end)) >= 0:
+        expected = int.from_bytes(tail[end64 + 32 : end64 + 40], "little")
+    if len(members) != expected:
+        raise damaged(source, f"its directory lists {len(members):,} of {expected:,} members")
+    return members
+
+
+class Member:
+    """One member, after its own header was found to agree with the directory."""
+
+    def __init__(self, source: Source, info: zipfile.ZipInfo, label: str, spool: Spool) -> None:
+        self.deflated = info.compress_type == zipfile.ZIP_DEFLATED
+        if info.flag_bits & ENCRYPTED or (info.compress_type and not self.deflated):
+            raise InvalidError(
+                "it is encrypted, or compressed by another method than deflate. Unpack it first.",
+                label,
+            )
+        offset = info.header_offset
+        header = source[offset : offset + LOCAL_HEADER.size] if offset >= 0 else b""
+        if len(header) < LOCAL_HEADER.size or not header.startswith(LOCAL_SIGNATURE):
+            raise damaged(source, f"the header of '{info.filename}' is missing")
+        _, _, flags, *_, name_size, extra_size = LOCAL_HEADER.unpack(header)
+        start = offset + len(header) + name_size + extra_size
+        rest = source[offset + len(header) : start]
+        name = rest[:name_size].decode("utf-8" if flags & UTF8_NAME else "cp437", "replace")
+        largest = info.compress_size * (_MAX_DEFLATE_RATIO if self.deflated else 1)
+        if name != info.orig_filename or info.file_size > largest:
+            raise damaged(source, f"its directory disagrees with the member '{name}'")
+        source.require(start + info.compress_size)
+
+        self.local_extra = rest[name_size:]
+        self._packed = Window(source, start, info.compress_size, label)
+        self.source: Source = self._packed
+        if self.deflated:
+            unpack = functools.partial(_inflate, size=info.file_size, crc=info.CRC)
+            self.source = Spooled(spool, self._packed, unpack, info.file_size)
+
+    def head(self, size: int) -> bytes:
+        """The first bytes, unchecked, without unpacking the rest."""
+        if not self.deflated:
+            return self._packed[:size]
+        try:
+            return zlib.decompressobj(-15).decompress(self._packed[: 2 * size + 1024], size)
+        except zlib.error as error:
+            raise damaged(self._packed, "a member does not inflate") from error
+
+
+def _inflate(packed: Source, size: int, crc: int) -> Iterator[bytes]:
+    stream, actual = zlib.decompressobj(-15), 0
+    try:
+        for chunk in packed.chunks(0, packed.size):
+            data: bytes | memoryview = chunk
+            while size >= 0 and (out := stream.decompress(data, CHUNK)):
+                size, actual, data = (
+                    size - len(out),
+                    zlib.crc32(out, actual),
+                    stream.unconsumed_tail,
+                )
+                yield out
+    except zlib.error as error:
+        raise damaged(packed, "a member does not inflate") from error
+    if size or actual != crc:
+        raise damaged(packed, "a member fails its checksum")

@@ -1,0 +1,72 @@
+"""Names, sizes and lists as people read them."""
+
+import codecs
+from collections.abc import Iterable
+
+_UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
+
+
+def decode_name(raw: bytes) -> str:
+    """Bytes that are not UTF-8 become surrogates, so that `encode_name` gives them back."""
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def encode_name(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def decode_file(data: bytes) -> str:
+    """A text file as editors save it: UTF-8, 16 or 32, with or without a byte order mark."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", "replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    return decode_name(data.removeprefix(codecs.BOM_UTF8))
+
+
+def has_bytes(name: str) -> bool:
+    """Whether a name survives the trip to bytes and back."""
+    try:
+        return decode_name(encode_name(name)) == name
+    except UnicodeError:
+        return False
+
+
+def is_utf8(name: str) -> bool:
+    return name.isascii() or not any("\ud800" <= char <= "\udfff" for char in name)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a file cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def size(nbytes: float) -> str:
+    for unit in _UNITS:
+        if nbytes < 999.5 or unit == _UNITS[-1]:
+            break
+        nbytes /= 1000
+    return f"{nbytes:.3g} {unit}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Iterable[str], limit: int = 20) -> str:
+    """The first `limit` items, and how many more there are."""
+    every = list(items)
+    more = f" and {len(every) - limit:,} more" if len(every) > limit else ""
+    return ", ".join(every[:limit]) + more
+
+
+def quoted(names: Iterable[str], limit: int = 20) -> str:
+    return some((f"'{shorten(name)}'" for name in names), limit)
