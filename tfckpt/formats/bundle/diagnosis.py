@@ -1,0 +1,166 @@
+"""Work out why a data file doesn't match its index. Nothing here runs until a read has failed."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+from tfckpt import dtypes, naming, text
+from tfckpt.checksum import CRC32C, unmask
+from tfckpt.errors import CheckpointError
+from tfckpt.formats.bundle.index import Index
+from tfckpt.storage import damage
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.source import Source
+
+_SAMPLE_TENSORS = 16
+_SAMPLE_BYTES = 64 << 20
+_MAX_SIBLINGS = 50
+_RESCUE = "`tfckpt convert --skip-damaged` rescues the intact tensors."
+
+
+class _Range(NamedTuple):
+    offset: int
+    size: int
+    crc: int
+    numeric: bool  # so that its CRC covers just the stored bytes
+
+
+def _ranges(index: Source, shard: int) -> list[_Range]:
+    return sorted(
+        _Range(e.offset, e.size, unmask(e.crc32c), dtypes.by_number(e.dtype).itemsize > 0)
+        for _, e in Index(index).entries()
+        if e.shard_id == shard and e.size > 0 and e.offset >= 0
+    )
+
+
+class Bundle:
+    """The files of one V2 checkpoint."""
+
+    def __init__(self, folder: Folder, prefix: str, index: Source, count: int) -> None:
+        self.folder, self.prefix, self.index, self.count = folder, prefix, index, count
+        self.shards_in_use: set[int] = set()
+
+    def name(self, shard: int) -> str:
+        return naming.data_shard(self.prefix, shard, self.count)
+
+    @functools.cached_property
+    def listing(self) -> dict[str, bool]:
+        return self.folder.listing() or {}
+
+    @functools.cached_property
+    def _absent(self) -> str:
+        absent = [n for n in map(self.name, sorted(self.shards_in_use)) if n not in self.listing]
+        if len(absent) < 2 or not self.listing:
+            return ""
+        return f" ({len(absent):,} of {self.count:,} are: {text.some(absent, 10)})"
+
+    @functools.cached_property
+    def _strays(self) -> list[str]:
+        """Files that may be a shard under another name."""
+
+        def is_stray(name: str) -> bool:
+            if match := naming.DATA_SHARD.fullmatch(name):
+                if match["prefix"] == self.prefix:
+                    return int(match["count"]) != self.count
+                return match["prefix"] + naming.INDEX not in self.listing
+            return ".data" in name or name.removesuffix(".ckpt") in (self.prefix, stem)
+
+        stem = self.prefix.removesuffix(".ckpt")
+        names = [name for name, is_folder in sorted(self.listing.items()) if not is_folder]
+        return list(filter(is_stray, names))[:_MAX_SIBLINGS]
+
+    def missing(self, shard: int, expected_size: int) -> str:
+        problem = f"this data file is missing{self._absent}."
+        for name in self._strays:
+            stat = self.folder.stat(name)
+            if stat and stat.size == expected_size:
+                return (
+                    f"{problem} '{name}' lies beside the index and has the right size: "
+                    f"if it was renamed, rename it back to '{self.name(shard)}'."
+                )
+        return (
+            f"{problem} The index holds only names and shapes: "
+            "copy the data file beside it, under this name."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bundle, (self.folder, self.prefix, self.index, self.count)
+
+
+class Examination:
+    """Findings about one data file, each made once however many tensors fail."""
+
+    def __init__(self, bundle: Bundle, shard: int, file: Source, expected_size: int) -> None:
+        self._bundle, self._shard, self._file, self._expected = bundle, shard, file, expected_size
+        self._ranges = _ranges(bundle.index, shard)
+
+    @functools.cached_property
+    def truncation(self) -> str:
+        actual = self._file.size
+        hit = sum(r.offset + r.size > actual for r in self._ranges)
+        return (
+            f"the file is truncated: it has {actual:,} bytes of the {self._expected:,} that the "
+            f"index expects, which hits {hit:,} of its {text.count(len(self._ranges), 'tensor')}. "
+            + (self.proven_cause or f"{damage.FETCH_AGAIN} {_RESCUE}")
+        )
+
+    @functools.cached_property
+    def proven_cause(self) -> str | None:
+        return self._line_ends() or self._sibling()
+
+    @functools.cached_property
+    def likely_cause(self) -> str:
+        tried = self._sample(self._ranges)
+        if len(tried) >= 2 and 2 * sum(map(self._matches, tried)) < len(tried):
+            return (
+                "Most tensors fail, so the index and the data probably come from different saves. "
+                "Copy both again, from one save."
+            )
+        return (
+            "The file was damaged, or the index and the data come from different saves. "
+            f"{damage.FETCH_AGAIN} {_RESCUE}"
+        )
+
+    def _line_ends(self) -> str | None:
+        growth = self._file.size - self._expected
+        if growth > 0:
+            return damage.added_carriage_returns(self._file, 1)
+        # Dropped bytes shift what follows, so tensors fail that a mere cut would have spared.
+        intact_if_cut = [r for r in self._ranges if r.offset + r.size <= self._file.size]
+        if 0 < -growth <= 16 + self._expected // 256:
+            sample = self._file[: damage.LINE_END_SAMPLE]
+            shifted = not all(map(self._matches, self._sample(intact_if_cut)))
+            if b"\r\n" not in sample and (shifted or len(sample) > 1 << 20):
+                return f"Its line ends were converted in transit (CRLF to LF). {damage.BINARY_MODE}"
+        return None
+
+    def _sibling(self) -> str | None:
+        """Another index in the folder that fits this data where ours doesn't."""
+        own = self._bundle.prefix + naming.INDEX
+        others = [name for name in self._bundle.listing if naming.INDEX in name and name != own]
+        others.sort(key=lambda name: (not name.startswith(own), name))
+        for name in others[:_MAX_SIBLINGS]:
+            try:
+                ranges = _ranges(self._bundle.folder.file(name), self._shard)
+            except CheckpointError:
+                continue
+            tried = self._sample(sorted(set(ranges) - set(self._ranges)))
+            if tried and all(map(self._matches, tried)):
+                return (
+                    f"The index and the data come from different saves: the data matches '{name}'. "
+                    f"Copy that over '{own}', or find this index's own data."
+                )
+        return None
+
+    @staticmethod
+    def _sample(ranges: list[_Range]) -> list[_Range]:
+        numeric = [r for r in ranges if r.numeric]
+        spread = sorted(numeric[:: len(numeric) // _SAMPLE_TENSORS + 1], key=lambda r: r.size)
+        totals = itertools.accumulate((r.size for r in spread), initial=0)
+        return [r for r, before in zip(spread, totals, strict=False) if before < _SAMPLE_BYTES]
+
+    def _matches(self, r: _Range) -> bool:
+        fits = r.offset + r.size <= self._file.size
+        return fits and self._file.checksum(r.offset, r.size, CRC32C, 1, False) == r.crc

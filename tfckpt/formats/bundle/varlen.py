@@ -1,0 +1,150 @@
+"""The two dtypes whose elements vary in size.
+
+strings  varint length of each | u32 masked CRC of L | contents
+         L is the lengths as u32 (u64 from 2^32 on); the entry's CRC covers L and what follows
+variant  for each element: varint size | message | u32 masked CRC so far
+         the running CRC takes each size as u64, and each message and snapshot as stored
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from tfckpt import varint
+from tfckpt.boxes import Box
+from tfckpt.checksum import Bytes, crc32c, mask
+from tfckpt.dtypes import Array
+from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.formats import strings
+from tfckpt.pieces.piece import Piece, variant_refusal
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.stored import Span
+from tfckpt.storage.source import Memory, Source, Window
+from tfckpt.varint import Malformed
+
+ByteOrder = Literal["little", "big"]
+
+
+def _fixed_width(lengths: Array, order: ByteOrder) -> Bytes:
+    if lengths.max(initial=0) < 2**32:
+        return lengths.astype("<u4" if order == "little" else ">u4").tobytes()
+    return b"".join(n.to_bytes(4 if n < 2**32 else 8, order) for n in lengths.tolist())
+
+
+class _Varying(Span):
+    def _own(self, reading: Reading) -> Source:
+        """Just this tensor's bytes. Small ones are fetched once."""
+        self.validate()
+        if self in reading.ahead or self.size < 1 << 20:
+            return Memory(self.data(0, self.size, reading), self.source.label)
+        return Window(self.source, self.offset, self.size)
+
+    def _damage(self, error: Malformed) -> CheckpointError:
+        cause = self.source.blame(self.offset, self.size)
+        return CorruptCheckpointError(f"{error}. {cause}", self.source.label)
+
+
+class Strings(_Varying):
+    order: ByteOrder = "little"
+
+    def _runs_of_lengths(self, own: Source) -> Iterator[tuple[Array, int, int]]:
+        """Runs of lengths, each with the position and CRC so far. An empty run comes last."""
+        count, position, crc, total = math.prod(self.shape), 0, 0, 0
+        try:
+            for data, found in strings.varint_runs(own, count):
+                lengths = varint.decode_many(data)
+                total += int(lengths.sum())
+                if lengths.max() > self.size or total > self.size:
+                    raise Malformed("its strings are longer than its data")
+                crc = crc32c(_fixed_width(lengths, self.order), crc)
+                count, position = count - found, position + len(data)
+                yield lengths, position, crc
+            stored = own[position : position + 4]
+            if count or position + 4 + total != self.size:
+                raise Malformed("the lengths of its strings don't add up")
+            if int.from_bytes(stored, self.order) != mask(crc):
+                raise Malformed("the checksum of its lengths is wrong")
+        except Malformed as error:
+            raise self._damage(error) from None
+        yield np.zeros(0, np.uint64), position + 4, crc32c(stored, crc)
+
+    def lengths(self, reading: Reading) -> Iterator[Array]:
+        return (run for run, _, _ in self._runs_of_lengths(self._own(reading)) if len(run))
+
+    def contents(self, reading: Reading) -> Iterator[Bytes]:
+        own = self._own(reading)
+        [(_, start, crc)] = collections.deque(self._runs_of_lengths(own), maxlen=1)
+        for data in own.chunks(start, self.size - start):
+            crc = crc32c(data, crc)
+            yield data
+        self.compare(crc)
+
+    def read(self, box: Box | None, reading: Reading) -> Array:
+        own = self._own(reading)
+        runs = list(self._runs_of_lengths(own))
+        _, start, crc = runs[-1]
+        data = (own.view if reading.mapped else own.read)(start, self.size - start)
+        if reading.check:
+            self.compare(crc32c(data, crc))
+        lengths = np.concatenate([run for run, _, _ in runs]).view(np.int64)
+        return strings.split(data, lengths, self.shape, box)
+
+
+class BigEndianStrings(Strings):
+    order = "big"
+
+
+class Variant(_Varying):
+    def read(self, box: Box | None, reading: Reading) -> Array:
+        raise variant_refusal(self.source.label)
+
+    def contents(self, reading: Reading) -> Iterator[Bytes]:
+        own, last = self._own(reading), 0
+        try:
+            for data, crc in _walk_variant(own.chunks(0, own.size), math.prod(self.shape)):
+                last = crc
+                yield data
+        except Malformed as error:
+            raise self._damage(error) from None
+        self.compare(last)
+
+
+def _walk_variant(chunks: Iterable[Bytes], count: int) -> Iterator[tuple[Bytes, int]]:
+    """Pass a variant's bytes through with the CRC so far, checking each element."""
+    tap, crc = strings.Tap(chunks), 0
+    for _ in range(count):
+        head = tap.take(1)
+        while head[-1] >= 0x80 and len(head) < varint.MAX_SIZE:
+            head += tap.take(1)
+        size = varint.decode(head, 0)[0] % 2**64
+        crc = crc32c(size.to_bytes(8, "little"), crc)
+        yield head, crc
+        for data in tap.stream(size):
+            crc = crc32c(data, crc)
+            yield data, crc
+        snapshot = tap.take(4)
+        if int.from_bytes(snapshot, "little") != mask(crc):
+            raise Malformed("its checksum is wrong")
+        crc = crc32c(snapshot, crc)
+        yield snapshot, crc
+    tap.finish()
+
+
+def encode(piece: Piece, reading: Reading) -> Iterator[tuple[Bytes, int]]:
+    """The stored form of a string or variant piece, with the entry's CRC so far."""
+    if piece.dtype.kind == "variant":
+        yield from _walk_variant(piece.contents(reading), math.prod(piece.shape))
+        return
+    crc = 0
+    for lengths in piece.lengths(reading):
+        crc = crc32c(_fixed_width(lengths, "little"), crc)
+        yield varint.encode_many(lengths), crc
+    for data in itertools.chain([mask(crc).to_bytes(4, "little")], piece.contents(reading)):
+        crc = crc32c(data, crc)
+        yield data, crc

@@ -1,0 +1,64 @@
+"""The header of a .npy member.
+
+\\x93NUMPY | major, minor version | u16 size (u32 from version 2) | a Python dict literal
+"""
+
+import ast
+import functools
+import re
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from tfckpt import dtypes
+from tfckpt.dtypes import Shape
+from tfckpt.varint import Malformed
+
+MAGIC = b"\x93NUMPY"
+MAX_SIZE = 1 << 18
+_ALIGNMENT = 64
+
+
+class Header(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: Shape
+    fortran: bool
+
+
+def size(head: bytes) -> int:
+    """How long a header is, from its first twelve bytes."""
+    if not head.startswith(MAGIC) or len(head) < 12 or head[6] not in (1, 2, 3):
+        raise Malformed("it is no NumPy array")
+    start = 10 if head[6] == 1 else 12
+    total = start + int.from_bytes(head[8:start], "little")
+    if total > MAX_SIZE:
+        raise Malformed("its header is too long")
+    return total
+
+
+@functools.lru_cache(maxsize=256)
+def decode(data: bytes) -> Header:
+    try:
+        literal = data[10 if data[6] == 1 else 12 :].decode("utf-8" if data[6] == 3 else "latin-1")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            fields = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", literal))  # Python 2's longs
+            dtype = npy.descr_to_dtype(fields["descr"])
+        shape = tuple(fields["shape"])
+        header = Header(dtype, shape, bool(fields["fortran_order"]))
+    except Exception:  # both parsers raise whatever they run into
+        raise Malformed("its header is unreadable") from None
+    if any(type(n) is not int for n in shape) or dtypes.shape_problem(shape) or dtype.subdtype:
+        raise Malformed("its shape is impossible")
+    return header
+
+
+@functools.lru_cache(maxsize=256)
+def encode(dtype: np.dtype[Any], shape: Shape) -> bytes:
+    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    literal = ascii(fields).encode()
+    version, width = (1, 2) if len(literal) < 65_000 else (2, 4)
+    literal += b" " * (-(9 + width + len(literal)) % _ALIGNMENT) + b"\n"
+    return MAGIC + bytes([version, 0]) + len(literal).to_bytes(width, "little") + literal

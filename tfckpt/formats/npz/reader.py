@@ -1,0 +1,132 @@
+"""Turn the members of any .npz into pieces."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import struct
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfckpt import dtypes, text
+from tfckpt.checksum import CRC32
+from tfckpt.dtypes import STRING, UINT8, VARIANT, Shape
+from tfckpt.errors import InvalidError
+from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members, widening
+from tfckpt.pieces import Pieces
+from tfckpt.pieces.derived import byte_swapped
+from tfckpt.pieces.piece import Broken, Piece
+from tfckpt.storage import zips
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.spool import Spool
+from tfckpt.varint import Malformed
+
+_FIRST_READ = 512
+
+
+def read(folder: Folder, name: str) -> Pieces:
+    source, spool = folder.file(name), Spool()
+    listed = zips.directory(source)
+    for this, following in itertools.pairwise(listed):
+        if this.header_offset + this.compress_size >= following.header_offset:
+            raise zips.damaged(source, "its members overlap")
+    pieces: Pieces = {}
+    for info in listed:
+        member = zips.Member(source, info, source.label, spool)
+        key = info.filename.removesuffix(SUFFIX)
+        try:
+            note = _note(info, member)
+            if "name" in note:
+                key = text.decode_name(bytes.fromhex(note["name"]))
+        except (Malformed, ValueError, TypeError) as error:
+            raise zips.damaged(source, f"the note on '{key}' is unreadable") from error
+        if note.get("version", VERSION) != VERSION:
+            raise InvalidError(
+                f"its layout is version {note['version']}, and this tfckpt reads {VERSION}. "
+                "Upgrade tfckpt.",
+                source.label,
+            )
+        if key in pieces:
+            raise zips.damaged(source, f"it holds '{key}' twice")
+        try:
+            pieces[key] = _piece(info, member, note)
+        except Malformed as error:
+            pieces[key] = Broken(dtypes.by_number(0), (), zips.damaged(source, str(error)))
+    return pieces
+
+
+def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        yield kind, extra[4 : 4 + size]
+        extra = extra[4 + size :]
+
+
+def _note(info: zipfile.ZipInfo, member: zips.Member) -> dict[str, Any]:
+    central, local = (
+        dict(_extra_fields(extra)).get(NOTE_FIELD) for extra in (info.extra, member.local_extra)
+    )
+    if central != local:  # no checksum covers either copy
+        raise Malformed("its two copies differ")
+    return {} if central is None else dict(json.loads(central))
+
+
+def _piece(info: zipfile.ZipInfo, member: zips.Member, note: dict[str, Any]) -> Piece:
+    head = member.head(_FIRST_READ)
+    start = header.size(head)
+    head = head[:start] if start <= len(head) else member.head(start)
+    layout, shape, fortran = header.decode(head)
+    source, dtype = member.source, dtypes.from_numpy(layout)
+    if layout.hasobject or not layout.itemsize:
+        problem = (
+            "it is pickled, and tfckpt never unpickles. If you trust the file, load it with "
+            "np.load(allow_pickle=True) and save plain arrays."
+        )
+        refusal = InvalidError(
+            problem if layout.hasobject else "its items are empty.", source.label
+        )
+        return Broken(dtypes.by_number(0), shape, refusal)
+
+    size = math.prod(shape) * layout.itemsize
+    crc = None if member.deflated else info.CRC  # inflating checks it
+    if start + size > source.size:
+        raise Malformed("a member is smaller than its array")
+    body = members.Zipped(UINT8, (source.size - start,), source, start, source.size - start, crc)
+    body.seed = CRC32.extend(head, 0)
+
+    wanted = dtypes.BY_NAME.get(str(note["dtype"])) if "dtype" in note else dtype
+    if wanted is STRING or wanted is VARIANT:
+        shape = _noted_shape(note) if "shape" in note else shape
+        if wanted is VARIANT:
+            return members.Opaque(shape, body)
+        if "lengths" not in note and dtype is STRING:
+            return members.NumPyStrings(shape, body, layout, fortran)
+        width = layout.itemsize if dtype is STRING else None
+        return members.NotedStrings(shape, body, size, width, _length_type(note))
+
+    if size != body.size or wanted is None or widening.wide_dtype(wanted) is not dtype:
+        raise Malformed("a member doesn't fit its header")
+    body.dtype, body.shape = dtype, shape[::-1] if fortran else shape
+    piece: Piece = members.Transposed(body) if fortran else body
+    if layout.newbyteorder("=") != layout:
+        piece = byte_swapped(piece, layout)
+    return piece if wanted is dtype else widening.narrowed(piece, wanted)
+
+
+def _noted_shape(note: dict[str, Any]) -> Shape:
+    shape = note["shape"]
+    if not isinstance(shape, list) or any(type(size) is not int for size in shape):
+        raise Malformed("its shape is impossible")
+    if problem := dtypes.shape_problem(tuple(shape)):
+        raise Malformed(problem)
+    return tuple(shape)
+
+
+def _length_type(note: dict[str, Any]) -> np.dtype[Any]:
+    if note.get("lengths") not in ("|u1", "<u2", "<u4", "<u8"):
+        raise Malformed("the type of its lengths is unknown")
+    return np.dtype(str(note["lengths"]))

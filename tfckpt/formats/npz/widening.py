@@ -1,0 +1,60 @@
+"""Dtypes that plain NumPy lacks are stored in a wider one, with the same values and a way back."""
+
+import functools
+
+import numpy as np
+
+from tfckpt.dtypes import BY_NAME, Array, DType
+from tfckpt.pieces.derived import Mapped
+from tfckpt.pieces.piece import Piece
+
+_QUIET_NAN = 0x7FC00000
+
+
+def wide_dtype(dtype: DType) -> DType:
+    if dtype.is_extension and dtype.kind == "float":
+        return BY_NAME["float32"]
+    if dtype.is_extension:
+        return BY_NAME["uint8" if dtype.name.startswith("u") else "int8"]
+    return BY_NAME[dtype.numpy.name] if dtype.name.startswith("q") else dtype
+
+
+def widened(piece: Piece) -> Piece:
+    dtype = wide_dtype(piece.dtype)
+    if dtype is piece.dtype:
+        return piece
+    return Mapped(dtype, piece, functools.partial(_widen, piece.dtype))
+
+
+def narrowed(piece: Piece, dtype: DType) -> Piece:
+    return Mapped(dtype, piece, functools.partial(_narrow, dtype))
+
+
+def _widen(dtype: DType, values: Array) -> Array:
+    if dtype.kind == "int":
+        return values.astype(wide_dtype(dtype).numpy)
+    if dtype.name == "bfloat16":
+        return np.asarray(values.view(np.uint16).astype(np.uint32) << np.uint32(16)).view("f4")
+    return np.asarray(_table(dtype)[values.view(np.uint8)])
+
+
+@functools.cache
+def _table(dtype: DType) -> Array:
+    """The float32 for each byte. A NaN carries its byte as payload, as some types have several."""
+    codes = np.arange(256, dtype=np.uint8)
+    with np.errstate(invalid="ignore"):
+        table = codes.view(dtype.numpy).astype(np.float32)
+    nan = np.isnan(table)
+    table.view(np.uint32)[nan] = codes[nan].astype(np.uint32) | _QUIET_NAN
+    return table
+
+
+def _narrow(dtype: DType, values: Array) -> Array:
+    if dtype.kind == "int":
+        return values.astype(dtype.numpy)
+    bits = values.view(np.uint32)
+    if dtype.name == "bfloat16":
+        return np.asarray(bits >> np.uint32(16)).astype(np.uint16).view(dtype.numpy)
+    with np.errstate(invalid="ignore"):
+        codes = values.astype(dtype.numpy).view(np.uint8)
+    return np.where(np.isnan(values), bits.astype(np.uint8), codes).view(dtype.numpy)

@@ -1,0 +1,128 @@
+""".safetensors: raw arrays after a JSON header. It has no checksums.
+
+    u64 size of the header | {name: {dtype, shape, data_offsets}, "__metadata__": {...}} | data
+
+The data has no gaps. Quantized tensors are stored as integers, and the metadata key
+`tfckpt.dtypes.v1` holds a JSON object with their true dtypes.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from tfckpt import dtypes, text
+from tfckpt.boxes import Box
+from tfckpt.checksum import Bytes
+from tfckpt.errors import CorruptCheckpointError
+from tfckpt.formats import protos
+from tfckpt.formats.writing import Target, Written
+from tfckpt.pieces import Pieces
+from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.scan import scan
+from tfckpt.pieces.stored import Stored
+from tfckpt.storage.damage import FETCH_AGAIN
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.source import Source
+
+_CODES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    "complex64": "C64",
+    "float8_e5m2": "F8_E5M2",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2fnuz": "F8_E5M2FNUZ",
+    "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+}
+_DTYPES = {code: dtypes.BY_NAME[name] for name, code in _CODES.items()}
+_METADATA, _TRUE_DTYPES = "__metadata__", "tfckpt.dtypes.v1"
+_MAX_HEADER = 100_000_000  # the reference library's limit
+
+
+def _code(dtype: dtypes.DType) -> str | None:
+    return _CODES.get(dtype.name.removeprefix("q"))
+
+
+def holds(dtype: dtypes.DType) -> bool:
+    return _code(dtype) is not None
+
+
+def name_problem(name: str) -> str | None:
+    usable = name != _METADATA and text.is_utf8(name)
+    return None if usable else f"its name must be UTF-8, and not {_METADATA}"
+
+
+def write(pieces: Pieces, target: Target) -> Written:
+    # Widest first, which leaves every tensor aligned.
+    items = sorted(pieces.items(), key=lambda item: -item[1].dtype.itemsize)
+    quantized = {name: p.dtype.name for name, p in items if p.dtype.name.startswith("q")}
+    header: dict[str, Any] = {_METADATA: {_TRUE_DTYPES: json.dumps(quantized)}} if quantized else {}
+    offset = 0
+    for name, piece in items:
+        span = offset, offset + piece.nbytes
+        header[name] = {"dtype": _code(piece.dtype), "shape": piece.shape, "data_offsets": span}
+        offset += piece.nbytes
+    encoded = json.dumps(header, separators=(",", ":")).encode()
+    encoded += b" " * (-len(encoded) % 8)
+
+    def encode(piece: Piece, box: Box | None, reading: Reading) -> Bytes:
+        return dtypes.raw(piece.read(box, reading))
+
+    out = target.staging.create()
+    out.write(len(encoded).to_bytes(8, "little") + encoded)
+    for slabs in scan(items, encode, target.job):
+        for data in slabs:
+            out.write(data)
+    out.close()
+    return {target.name: out}
+
+
+def read(folder: Folder, name: str) -> Pieces:
+    source = folder.file(name)
+    size = int.from_bytes(source[:8], "little")
+    try:
+        if size > _MAX_HEADER:
+            raise ValueError(f"it claims {size:,} bytes")
+        header = json.loads(bytes(source.read(8, size)), object_pairs_hook=_without_duplicates)
+        return _pieces(header, source, 8 + size)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise CorruptCheckpointError(
+            f"its safetensors header is damaged ({text.shorten(str(error))}). {FETCH_AGAIN}",
+            source.label,
+        ) from None
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) != len(pairs):
+        raise ValueError("a name occurs twice")
+    return fields
+
+
+def _pieces(header: dict[str, Any], source: Source, base: int) -> Pieces:
+    true_dtypes = json.loads((header.pop(_METADATA, None) or {}).get(_TRUE_DTYPES, "{}"))
+    pieces: Pieces = {}
+    position = 0
+    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        shape, (start, stop) = tuple(entry["shape"]), entry["data_offsets"]
+        if any(type(n) is not int for n in (*shape, start, stop)) or dtypes.shape_problem(shape):
+            raise ValueError(f"the shape of '{name}' is impossible")
+        if start != position or stop < start:
+            raise ValueError(f"the data of '{name}' doesn't follow that of the tensor before")
+        position = stop
+        if (dtype := _DTYPES.get(entry["dtype"])) is None:
+            unknown = dtypes.DType(0, str(entry["dtype"]), "unknown", 0, "object")
+            pieces[name] = protos.unknown_dtype(unknown, shape, source.label)
+            continue
+        if stop - start != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"the size of '{name}' doesn't fit its shape")
+        if true_dtypes.get(name) == f"q{dtype.name}":
+            dtype = dtypes.BY_NAME[true_dtypes[name]]
+        pieces[name] = Stored(dtype, shape, source, base + start, stop - start, None)
+    if base + position < source.size:
+        raise ValueError("it doesn't describe all of the data")
+    return pieces

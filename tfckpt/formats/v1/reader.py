@@ -1,0 +1,157 @@
+"""Turn the metadata of V1 files into pieces. A slice's block is read when its values are."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from tfckpt import boxes, dtypes, naming, text
+from tfckpt.boxes import Box
+from tfckpt.dtypes import Array, DType, Shape
+from tfckpt.errors import InvalidError, MissingShardError, NotFoundError
+from tfckpt.formats import protos
+from tfckpt.formats.v1 import FIELDS, values
+from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
+from tfckpt.pieces import Pieces
+from tfckpt.pieces.joined import Extents, Joined, Part
+from tfckpt.pieces.piece import Broken, Piece
+from tfckpt.pieces.reading import Reading
+from tfckpt.sstable.reader import MAX_SNAPPY_RATIO, Handle, Table
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.source import Source, Window
+from tfckpt.varint import Malformed
+
+
+def read(folder: Folder, name: str) -> Pieces:
+    listed: dict[bytes, list[tuple[_File, SavedSliceMeta]]] = {}
+    for file in _open_all(folder, name):
+        for tensor in sorted(file.meta().tensor, key=lambda tensor: tensor.name):
+            listed.setdefault(tensor.name, []).append((file, tensor))
+    label = folder.label(name)
+    return {text.decode_name(key): _tensor(key, found, label) for key, found in listed.items()}
+
+
+def _open_all(folder: Folder, name: str) -> list[_File]:
+    names = naming.v1_files(name)
+    try:
+        return [_File(folder.file(each)) for each in names]
+    except NotFoundError as error:
+        present = folder.listing()
+        absent = [n for n in names if n not in present] if present else [error.file or name]
+        raise MissingShardError(
+            f"{len(absent):,} of its {text.count(len(names), 'shard')} missing: "
+            f"{text.some(absent, 10)}. Copy every shard into the folder.",
+            folder.label(name),
+        ) from None
+
+
+def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) -> Piece:
+    first = found[0][1]
+    dtype = dtypes.by_number(first.type)
+    shape: Shape = ()
+    parts: dict[Extents, Part] = {}
+    try:
+        shape = protos.decode_shape(first.shape)
+        if dtype.name not in FIELDS:
+            return protos.unknown_dtype(dtype, shape, label)
+        for file, meta in found:
+            same_shape = meta.shape == first.shape or protos.decode_shape(meta.shape) == shape
+            if meta.type != first.type or not same_shape:
+                raise Malformed("its shards disagree on its dtype or shape")
+            protos.check_slice_count(len(parts) + len(meta.slice))
+            for proto in meta.slice:
+                extents, box = protos.decode_slice(proto, shape)
+                if extents in parts:
+                    raise Malformed("its slices overlap")
+                piece = _Slice(dtype, boxes.shape_of(box), file, name, extents)
+                parts[extents] = Part(extents, box, piece)
+    except Malformed as error:
+        return Broken(dtype, shape, protos.inconsistent(error, label))
+    if list(parts) == [(protos.WHOLE_AXIS,) * len(shape)]:
+        return next(iter(parts.values())).piece
+    return Joined(dtype, shape, list(parts.values()), label)
+
+
+class _File:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._places: dict[Handle, dict[bytes, tuple[int, int]]] = {}  # of blocks found intact
+
+    @functools.cached_property
+    def table(self) -> Table:
+        return Table(self.source)
+
+    def meta(self) -> SavedTensorSliceMeta:
+        with self.table.parsing():
+            value = self.value(b"", Reading())[:]
+            if value.startswith(b"\x08"):
+                raise InvalidError(
+                    "this is a V2 index under another name. Name it PREFIX.index, beside its "
+                    "PREFIX.data-* files.",
+                    self.source.label,
+                )
+            message = protos.parse(SavedTensorSlices, value)
+            if not message.HasField("meta"):
+                raise Malformed("it has no list of tensors")
+        protos.check_version(message.meta.versions, self.source.label)
+        return message.meta
+
+    def handle(self, key: bytes) -> Handle:
+        if (handle := self.table.handle_for(key)) is None:
+            raise Malformed("a listed slice is not in the file")
+        return handle
+
+    def value(self, key: bytes, reading: Reading) -> Source:
+        handle = self.handle(key)
+        block, places = reading.once((self, handle), lambda: self._block(handle, reading))
+        if key not in places:
+            raise Malformed("a listed slice is not in the file" if key else "it is no checkpoint")
+        return Window(block, *places[key])
+
+    def _block(
+        self, handle: Handle, reading: Reading
+    ) -> tuple[Source, dict[bytes, tuple[int, int]]]:
+        known = self._places.get(handle)
+        check = reading.check and not (reading.trust and known and not self.source.remote)
+        block = self.table.block(handle, check, reading.threads, reading.mapped)
+        places = known or self.table.places(block)
+        if check:
+            self._places[handle] = places
+        return block, places
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _File, (self.source,)
+
+
+class _Slice(Piece):
+    def __init__(
+        self, dtype: DType, shape: Shape, file: _File, name: bytes, extents: Extents
+    ) -> None:
+        super().__init__(dtype, shape)
+        self._file, self._name, self._extents = file, name, extents
+
+    def validate(self) -> None:
+        with protos.entry_errors(self._file.source.label):
+            _, size = self._file.handle(protos.slice_key(self._name, self._extents))
+            width = self.dtype.itemsize if FIELDS[self.dtype.name].raw else 1
+            if math.prod(self.shape) * width > size * MAX_SNAPPY_RATIO:
+                raise Malformed(f"a block of {size:,} bytes can't hold its values")
+
+    def _values(self, reading: Reading) -> Piece:
+        def locate() -> Piece:
+            message = self._file.value(protos.slice_key(self._name, self._extents), reading)
+            return values.locate(message, self.dtype, self.shape)
+
+        return reading.once(self, locate)
+
+    def read(self, box: Box | None, reading: Reading) -> Array:
+        with protos.entry_errors(self._file.source.label):
+            return self._values(reading).read(box, reading)
+
+    def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
+        with protos.entry_errors(self._file.source.label):
+            self._values(reading).read_into(box, out, reading)
+
+    def is_view(self, reading: Reading) -> bool:
+        return reading.mapped and bool(FIELDS[self.dtype.name].raw)

@@ -1,0 +1,104 @@
+"""The values of one slice, found inside its message without parsing them."""
+
+from __future__ import annotations
+
+import bisect
+import math
+
+import numpy as np
+
+from tfckpt import varint
+from tfckpt.dtypes import STRING, Array, DType, Shape
+from tfckpt.formats import protos, strings
+from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
+from tfckpt.messages import SavedTensorSlices
+from tfckpt.pieces.arrays import InMemory
+from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.stored import Flat, Stored
+from tfckpt.storage.source import Source, Window
+from tfckpt.varint import Malformed, Sliceable
+
+_MAX_FIELDS = 16
+_SMALL = 4096
+
+
+def locate(message: Source, dtype: DType, shape: Shape) -> Piece:
+    """A piece for the values in a SavedTensorSlices. Raises Malformed."""
+    field, count = FIELDS[dtype.name], math.prod(shape)
+    data: Sliceable = message[:] if message.size < _SMALL else message
+    place: tuple[int, int] | None = (0, message.size)
+    for number in DATA_FIELD, TENSOR_FIELD, field.number:
+        place = place and _only_field(data, number, *place)
+    if place is None or dtype is STRING:
+        return InMemory(_parsed(message, dtype, count).reshape(shape))
+    start, size = place[0], place[1] - place[0]
+    if not field.raw:
+        return _Varints(dtype, shape, Window(message, start, size))
+    _check_count(size / dtype.itemsize, count)
+    return Stored(dtype, shape, message, start, size, None)
+
+
+def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[int, int] | None:
+    """Where a field's bytes are, if it occurs once in a message as plain as TensorFlow's."""
+    found = []
+    for _ in range(_MAX_FIELDS):
+        if start >= stop:
+            break
+        tag, start = varint.decode(data, start)
+        if tag & 7 != LENGTH_DELIMITED:
+            return None
+        size, start = varint.decode(data, start)
+        if tag >> 3 == number:
+            found.append((start, start + size))
+        start += size
+    return found[0] if start == stop and len(found) == 1 else None
+
+
+def _parsed(message: Source, dtype: DType, count: int) -> Array:
+    """Strings, empty tensors, and numbers that are unpacked or in several runs."""
+    field = FIELDS[dtype.name]
+    values = getattr(protos.parse(SavedTensorSlices, message[:]).data.data, field.name)
+    if field.raw:
+        bits = np.fromiter(values, field.raw, len(values))
+        _check_count(bits.nbytes / dtype.itemsize, count)
+        return bits.view(dtype.numpy)
+    _check_count(len(values), count)
+    if dtype is STRING:
+        return np.fromiter(values, object, count)
+    return _narrow(np.fromiter(values, np.int64, count), dtype)
+
+
+def _narrow(numbers: Array, dtype: DType) -> Array:
+    if dtype.kind == "bool":
+        return numbers.astype(bool)
+    return numbers.astype(f"u{dtype.itemsize}", copy=False).view(dtype.numpy)
+
+
+def _check_count(found: float, count: int) -> None:
+    if found != count:
+        raise Malformed(f"a slice of {count:,} elements holds {found:,.0f} values")
+
+
+class _Varints(Flat):
+    """Packed integers. One quick pass counts them, so that threads can decode any range."""
+
+    def __init__(self, dtype: DType, shape: Shape, source: Source) -> None:
+        super().__init__(dtype, shape)
+        self._source, self._offsets, self._counts = source, [0], [0]
+        for data, count in strings.varint_runs(source, source.size):
+            self._offsets.append(self._offsets[-1] + len(data))
+            self._counts.append(self._counts[-1] + count)
+        _check_count(self._counts[-1], math.prod(shape))
+
+    def read_flat(self, start: int, stop: int, reading: Reading) -> Array:
+        out = np.empty(stop - start, self.dtype.numpy)
+        first_run = bisect.bisect_right(self._counts, start) - 1
+        for run in range(first_run, bisect.bisect_left(self._counts, stop)):
+            offset, end = self._offsets[run : run + 2]
+            base = self._counts[run]
+            numbers = varint.decode_many(self._source.read(offset, end - offset))
+            _check_count(len(numbers), self._counts[run + 1] - base)
+            wanted = numbers[max(start - base, 0) : stop - base]
+            out[max(base - start, 0) :][: len(wanted)] = _narrow(wanted, self.dtype)
+        return out

@@ -1,0 +1,187 @@
+"""Write V1 files, byte for byte as TensorFlow's SaveSlices does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfckpt import boxes, dtypes, naming, text, varint
+from tfckpt.boxes import Box
+from tfckpt.checksum import Bytes
+from tfckpt.dtypes import STRING, Array
+from tfckpt.errors import InvalidError, naming_tensor
+from tfckpt.formats import protos, strings
+from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
+from tfckpt.formats.writing import Target, Written, shards
+from tfckpt.messages import SavedSlice, SavedTensorSlices
+from tfckpt.pieces import Pieces
+from tfckpt.pieces.derived import Region
+from tfckpt.pieces.joined import Extents, Joined
+from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.scan import Job, scan
+from tfckpt.pieces.stats import blocks
+from tfckpt.sstable.builder import TableBuilder
+from tfckpt.storage.source import CHUNK
+from tfckpt.storage.staging import Output
+
+MESSAGE_LIMIT = 2**31  # protobuf's
+_OVERHEAD = 2048  # more than TensorFlow allows for all but the name and the values
+
+
+class _Slice(NamedTuple):
+    name: str
+    tensor: Piece
+    extents: Extents
+    piece: Piece
+
+    @property
+    def key(self) -> bytes:
+        return protos.slice_key(text.encode_name(self.name), self.extents)
+
+
+def holds(dtype: dtypes.DType) -> bool:
+    return dtype.name in FIELDS
+
+
+def name_problem(name: str) -> str | None:
+    return None if name and text.is_utf8(name) else "its name is empty or not UTF-8"
+
+
+def write(pieces: Pieces, target: Target) -> Written:
+    slices = [each for name, piece in pieces.items() for each in _slices(name, piece, target.job)]
+    sizes = dict(zip(map(id, slices), _payload_sizes(slices, target.job.quiet()), strict=True))
+    groups = shards(slices, iter(sizes.values()), target.max_shard_size)
+    written: Written = {}
+    for number, group in enumerate(groups):
+        name = naming.v1_shard(target.name, number, len(groups)) if groups[1:] else target.name
+        out = written[name] = target.staging.create()
+        _write_file(out, group, sizes, target.job)
+        out.close()
+    return written
+
+
+def _slices(name: str, tensor: Piece, job: Job) -> Iterator[_Slice]:
+    """The tensor's own partitions, each cut further if its message could pass the limit."""
+    parts = [((protos.WHOLE_AXIS,) * len(tensor.shape), boxes.whole(tensor.shape), tensor)]
+    if isinstance(tensor, Joined):
+        parts = list(tensor.parts)
+    room = MESSAGE_LIMIT - _OVERHEAD - len(text.encode_name(name))
+    for extents, box, piece in parts:
+        worst = FIELDS[piece.dtype.name].worst_size
+        total = worst * math.prod(piece.shape)
+        if piece.dtype is STRING:
+            with naming_tensor(name):
+                runs = [(run.sum(), run.max()) for run in piece.lengths(job.reading.fresh())]
+            total += sum(int(size) for size, _ in runs)
+            worst += max((int(longest) for _, longest in runs), default=0)
+        if total <= room:
+            yield _Slice(name, tensor, extents, piece)
+        elif worst > room:
+            raise InvalidError("V1 can't hold a string of 2 GiB. Save as V2.", tensor=name)
+        else:
+            for slab in boxes.slabs(piece.shape, room // worst):
+                spelled = tuple((a, b - a) for a, b in boxes.outside(slab, box))
+                yield _Slice(name, tensor, spelled, Region(piece, slab))
+
+
+def _payload_sizes(slices: list[_Slice], job: Job) -> Iterator[int]:
+    """A message states its size before its values, so varints take a pass to be measured."""
+
+    def is_varints(piece: Piece) -> bool:
+        return not FIELDS[piece.dtype.name].raw and piece.dtype is not STRING
+
+    def measure(piece: Piece, box: Box | None, reading: Reading) -> int:
+        values = piece.read(box, reading)
+        return sum(int(varint.sizes(_numbers(block)).sum()) for block in blocks(values))
+
+    measured = scan([(s.name, s.piece) for s in slices if is_varints(s.piece)], measure, job)
+    for each in slices:
+        if each.piece.dtype is STRING:
+            runs = each.piece.lengths(job.reading.fresh())
+            yield sum(int(run.sum() + varint.sizes(run).sum()) + len(run) for run in runs)
+        else:
+            yield sum(next(measured)) if is_varints(each.piece) else each.piece.nbytes
+
+
+def _write_file(out: Output, slices: Sequence[_Slice], sizes: dict[int, int], job: Job) -> None:
+    builder = TableBuilder(out.write)
+    builder.add(b"", _meta(slices))
+    ordered = sorted(slices, key=lambda each: each.key)
+    slabs = scan([(s.name, s.piece) for s in ordered if s.piece.dtype.itemsize], _encode, job)
+    for each in ordered:
+        size = sizes[id(each)]
+        payload = next(slabs) if each.piece.dtype.itemsize else _encode_strings(each, job)
+        builder.add(each.key, _head(each, size), _exactly(payload, size, each.name), size)
+    builder.finish()
+
+
+def _meta(slices: Sequence[_Slice]) -> bytes:
+    message = SavedTensorSlices()
+    message.meta.versions.producer = protos.VERSION
+    last = None
+    for each in sorted(slices, key=lambda each: text.encode_name(each.name)):
+        if each.name != last:
+            tensor = message.meta.tensor.add(
+                name=text.encode_name(each.name),
+                shape=protos.encode_shape(each.tensor.shape),
+                type=each.tensor.dtype.number,
+            )
+        tensor.slice.append(protos.encode_slice(each.extents))
+        last = each.name
+    return message.SerializeToString()
+
+
+def _head(each: _Slice, size: int) -> bytes:
+    """All of a slice's message that comes before its values."""
+
+    def opening(number: int, inside: bytes) -> bytes:
+        tag = number << 3 | LENGTH_DELIMITED
+        return varint.encode(tag) + varint.encode(len(inside) + size) + inside
+
+    packed = size and each.piece.dtype is not STRING
+    values = opening(FIELDS[each.piece.dtype.name].number, b"") if packed else b""
+    saved = SavedSlice(name=text.encode_name(each.name), slice=protos.encode_slice(each.extents))
+    return opening(DATA_FIELD, saved.SerializeToString() + opening(TENSOR_FIELD, values))
+
+
+def _numbers(values: Array) -> Array:
+    """Halves go by their bits, and negative numbers of any width as 64-bit ones."""
+    values = values.view(np.uint16) if values.dtype == np.float16 else values
+    return values.astype(np.int64).view(np.uint64)
+
+
+def _encode(piece: Piece, box: Box | None, reading: Reading) -> Bytes:
+    values = piece.read(box, reading)
+    if FIELDS[piece.dtype.name].raw:
+        return dtypes.raw(values)
+    return b"".join(varint.encode_many(_numbers(block)) for block in blocks(values))
+
+
+def _encode_strings(each: _Slice, job: Job) -> Iterator[Bytes]:
+    tag = bytes([FIELDS["string"].number << 3 | LENGTH_DELIMITED])
+    with naming_tensor(each.name):
+        tap = strings.Tap(each.piece.contents(job.reading.fresh()))
+        buffer = bytearray()
+        for run in each.piece.lengths(job.reading.fresh()):
+            for length in run.tolist():
+                buffer += tag + varint.encode(length)
+                for data in tap.stream(length):
+                    buffer += data
+                    if len(buffer) > CHUNK:
+                        yield buffer
+                        buffer = bytearray()
+        yield buffer
+        tap.finish()
+    job.progress.advance(each.piece.nbytes)
+
+
+def _exactly(payload: Iterable[Bytes], size: int, name: str) -> Iterator[Bytes]:
+    for data in payload:
+        size -= len(data)
+        yield data
+    if size:
+        raise InvalidError("its values changed while it was being saved.", tensor=name)

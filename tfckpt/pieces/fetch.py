@@ -1,0 +1,90 @@
+"""Pieces as whole arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfckpt import boxes, parallel, text
+from tfckpt.boxes import Box
+from tfckpt.dtypes import Array
+from tfckpt.errors import CheckpointError, about
+from tfckpt.pieces import Pieces
+from tfckpt.pieces.joined import Joined
+from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.scan import Job, scan
+from tfckpt.storage.source import CHUNK
+
+_SMALL = 64 << 10
+_LARGE = 8 * CHUNK  # worth all the threads by itself
+
+
+def fetch(name: str, piece: Piece, box: Box | None, reading: Reading, copy: bool = False) -> Array:
+    """A box of one piece, checked. With `copy` the array is the caller's own."""
+    try:
+        values = _array(copy, piece, box, reading)
+        reading.settle()
+    except CheckpointError as error:
+        raise about(name, error) from None
+    return values
+
+
+def fetch_all(pieces: Pieces, job: Job, copy: bool) -> dict[str, Array]:
+    small = {name: piece for name, piece in pieces.items() if piece.nbytes <= _LARGE}
+    results = scan(small.items(), functools.partial(_array, copy), job, split=False)
+    arrays = {name: values for name, [values] in zip(small, results, strict=True)}
+    if len(small) == len(pieces):
+        return arrays
+    for name, piece in pieces.items():
+        if name not in small:
+            arrays[name] = fetch(name, piece, None, job.reading.fresh(), copy)
+            job.progress.advance(piece.nbytes)
+    return {name: arrays[name] for name in pieces}
+
+
+def fill(piece: Piece, out: Array, reading: Reading) -> None:
+    """Read a whole piece into an array of its shape. The caller settles."""
+    if not piece.dtype.itemsize or not out.size:
+        out[...] = piece.read(None, reading)
+        return
+
+    def read(tile: tuple[Piece, Box, Array]) -> None:
+        part, box, target = tile
+        part.read_into(box, target[boxes.index(box)], reading)
+
+    threads = reading.threads if piece.nbytes > _LARGE else 1
+    for _ in parallel.imap(read, _tiles(piece, out), threads):
+        pass
+
+
+def _tiles(piece: Piece, out: Array) -> Iterator[tuple[Piece, Box, Array]]:
+    """Boxes that each come from one run of stored bytes."""
+    if isinstance(piece, Joined):
+        for part in piece.parts:
+            yield from _tiles(part.piece, out[boxes.index(part.box)])
+    elif out.size:
+        yield from ((piece, box, out) for box in piece.slabs(2 * CHUNK))
+
+
+def _array(copy: bool, piece: Piece, box: Box | None, reading: Reading) -> Array:
+    try:
+        direct = piece.nbytes < _SMALL or box is not None or not piece.dtype.itemsize
+        if direct or (not copy and piece.is_view(reading)):
+            values = piece.read(box, reading)
+            if copy:
+                return values if values.base is None else values.copy()
+        else:
+            piece.validate()
+            values = np.empty(piece.shape, piece.dtype.numpy)
+            fill(piece, values, reading)
+    except MemoryError:
+        raise CheckpointError(
+            f"there is not enough memory for its {text.size(piece.nbytes)}. "
+            "Read it in slices, through ckpt.tensors[name][start:stop]."
+        ) from None
+    if not copy:
+        values.flags.writeable = False
+    return values
