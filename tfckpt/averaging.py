@@ -1,0 +1,27 @@
+"""Average checkpoints."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from tfckpt import storage
+from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.edit import values
+from tfckpt.errors import InvalidError
+
+
+def average(
+    checkpoints: Iterable[storage.Path | Checkpoint], /, *, storage_options: storage.Options = None
+) -> Checkpoint:
+    """A lazy view of the mean of several checkpoints of one model, given as paths or opened.
+
+    Floats are summed in float64 and keep their dtype. Everything else comes from the last input.
+    """
+    if isinstance(checkpoints, str | bytes | os.PathLike | Checkpoint):
+        raise InvalidError("pass a list of checkpoints; `history` lists those of a folder.")
+    inputs = [opened(each, storage_options) for each in checkpoints]
+    if not inputs:
+        raise InvalidError("there is nothing to average. Pass at least one checkpoint.")
+    pieces = values.mean([c._pieces for c in inputs], [c._origin.label for c in inputs])
+    return inputs[-1]._view(pieces, *inputs[:-1])

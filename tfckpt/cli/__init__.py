@@ -1,0 +1,59 @@
+"""The command: parse, call, print."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+
+from tfckpt.cli.arguments import parse
+from tfckpt.cli.output import FAILED, FOUND, note
+from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # the console may not be UTF-8
+    try:
+        args = parse(argv)
+        with warnings.catch_warnings(), _cleaning_up_when_terminated():
+            warnings.simplefilter("always", CheckpointWarning)
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            status: int = importlib.import_module(f"tfckpt.cli.{args.command}").run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except CheckpointError as error:
+        note(str(error))
+        return FOUND if isinstance(error, CorruptCheckpointError) else FAILED
+    except OSError as error:  # from printing: the library raises only its own
+        # Or Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        note(f"cannot go on: {error}")
+        return FAILED
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        note(f"internal error: {error!r}. Please report it; `python -X dev -m tfckpt` shows more.")
+        return FAILED
+    return status
+
+
+@contextlib.contextmanager
+def _cleaning_up_when_terminated() -> Iterator[None]:
+    """Make `kill` unwind the stack as Ctrl-C does, so that staged files are deleted."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ValueError):  # not on the main thread
+            previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+        yield

@@ -1,0 +1,28 @@
+"""`tfckpt average`."""
+
+from __future__ import annotations
+
+import argparse
+
+from tfckpt import storage, text
+from tfckpt.averaging import average
+from tfckpt.cli import writing
+from tfckpt.cli.output import FINE, note
+from tfckpt.errors import InvalidError
+from tfckpt.folders import last_of_series
+
+
+def run(args: argparse.Namespace) -> int:
+    where, paths = writing.destination(args), args.paths
+    if args.last and len(paths) > 1:
+        raise InvalidError("--last takes one folder. Leave it out to average the paths given.")
+    if args.last:
+        paths = last_of_series(paths[0], args.last, args.storage_options)
+    elif len(paths) == 1:
+        raise InvalidError("there is only one input. Name more, or pass --last N for a folder.")
+    mean = average(paths, storage_options=args.storage_options)
+    shown = [storage.without_credentials(path) for path in paths]
+    if args.last:
+        note(f"averaging {text.some(shown)}")
+    writing.write(args, where, mean, {"inputs": shown})
+    return FINE

@@ -1,0 +1,42 @@
+"""What several commands do alike."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Collection, Iterable
+
+import tfckpt
+from tfckpt.checkpoint import Checkpoint
+from tfckpt.edit.keys import GRAPH
+from tfckpt.errors import CheckpointError, MissingTensorError
+
+
+def open_input(args: argparse.Namespace) -> Checkpoint:
+    return tfckpt.open(args.path, step=args.step, storage_options=args.storage_options)
+
+
+def variable_names(checkpoint: Checkpoint) -> dict[str, str]:
+    """Each stored name's readable one, where there is an object graph to give it."""
+    if GRAPH in checkpoint:
+        from tfckpt.edit import names
+
+        with contextlib.suppress(CheckpointError):  # only the index may be there
+            return names.variable_names(checkpoint._pieces)
+    return {}
+
+
+def matching(
+    stored: Collection[str], readable: dict[str, str], globs: Iterable[str], file: str
+) -> set[str]:
+    """The stored names that each glob matches or, failing that, whose readable names it does."""
+    from tfckpt.edit import names
+
+    found: set[str] = set()
+    for glob in globs:
+        try:
+            found |= names.matching(stored, [glob], file)
+        except MissingTensorError:
+            hits = names.matching({*stored, *readable.values()}, [glob], file)
+            found |= {name for name, other in readable.items() if other in hits}
+    return found

@@ -1,0 +1,118 @@
+"""`tfckpt convert`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterator
+
+from tfckpt import saving
+from tfckpt.checkpoint import Checkpoint
+from tfckpt.cli import common, rename_file, writing
+from tfckpt.cli.output import FINE, FOUND, note, say_all, say_json
+from tfckpt.cli.verify import by_cause
+from tfckpt.conversion import rescue
+from tfckpt.display import terminal
+from tfckpt.edit import names, roles
+from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.verification import Problem
+
+Edit = Callable[[Checkpoint], Checkpoint]
+
+
+def run(args: argparse.Namespace) -> int:
+    where = writing.destination(args)
+    original = checkpoint = common.open_input(args)
+    lost: list[Problem] = []
+    if args.skip_damaged:
+        checkpoint, lost = rescue(checkpoint, args.threads, args.progress)
+    steps = [original, checkpoint]
+    for edit in _edits(args):
+        steps.append(edit(steps[-1]))
+    result = steps[-1].cast(args.cast) if args.cast else steps[-1]
+
+    if not args.use_ema and _has_averages(result):
+        note("hint: it has moving averages, which often score better: --use-ema puts them in place")
+    if args.dry_run:
+        _print_plan(args, steps, result._view(saving.holdable(where, result)))
+    else:
+        writing.write(args, where, result, {"lost": list(map(vars, lost))})
+    if lost and not args.json:
+        say_all([f"lost {len(lost):,}:", *by_cause(lost)])
+    return FOUND if lost else FINE
+
+
+def _edits(args: argparse.Namespace) -> Iterator[Edit]:
+    if args.use_ema:
+        yield Checkpoint.with_ema
+    if args.strip_optimizer:
+        yield Checkpoint.without_optimizer
+    if args.include or args.exclude:
+        yield lambda checkpoint: _select(checkpoint, args.include, args.exclude)
+    if args.variable_names:
+        yield Checkpoint.with_variable_names
+    if args.rename or args.rename_file:
+        yield lambda checkpoint: _rename(checkpoint, args.rename, args.rename_file)
+
+
+def _select(checkpoint: Checkpoint, include: list[str], exclude: list[str]) -> Checkpoint:
+    every, readable = names.editable(checkpoint._pieces), common.variable_names(checkpoint)
+    wanted, unwanted = (
+        common.matching(every, readable, globs, checkpoint._origin.label)
+        for globs in (include, exclude)
+    )
+    return checkpoint.select(*wanted, exclude=unwanted)
+
+
+def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) -> Checkpoint:
+    """All rules make one rename, as the names in between need not make sense."""
+    current = {name: name for name in names.editable(checkpoint._pieces)}
+    for pattern, replacement in rules:
+        try:
+            regex = re.compile(pattern)
+            if not any(map(regex.search, current.values())):
+                raise InvalidError(f"--rename '{pattern}' matches no tensor. See `tfckpt ls`.")
+            current = {old: regex.sub(replacement, new) for old, new in current.items()}
+        except (re.error, IndexError) as error:
+            raise InvalidError(f"--rename '{pattern}' '{replacement}' is wrong: {error}") from None
+    listed = rename_file.read(file, set(current.values())) if file else {}
+    return checkpoint.rename({old: listed.get(new, new) for old, new in current.items()})
+
+
+def _has_averages(checkpoint: Checkpoint) -> bool:
+    with contextlib.suppress(CheckpointError):
+        return any(roles.classify(checkpoint._pieces).averages.values())
+    return False
+
+
+def _trace(steps: list[Checkpoint]) -> dict[str, str | None]:
+    """Each tensor's last name, by following its piece from edit to edit."""
+    fates: dict[str, str | None] = {name: name for name in steps[0]}
+    for before, after in itertools.pairwise(steps):
+        moved = {piece: name for name, piece in after._pieces.items()}
+        taken = {moved[piece] for piece in before._pieces.values() if piece in moved}
+        for first, name in fates.items():
+            if name is not None:
+                rewritten = name if name in after and name not in taken else None
+                fates[first] = moved.get(before._pieces[name], rewritten)
+    return fates
+
+
+def _print_plan(args: argparse.Namespace, steps: list[Checkpoint], result: Checkpoint) -> None:
+    plan, rows = [], []
+    for name, fate in sorted(_trace(steps).items()):
+        fate = fate if fate in result else None
+        old = steps[0].tensors[name].tf_dtype
+        new = None if fate is None else result.tensors[fate].tf_dtype
+        plan.append({"name": name, "dtype": old, "new_name": fate, "new_dtype": new})
+        changes = [f"-> {fate}"] * (fate != name) + [f"({old} -> {new})"] * (new != old)
+        action = (
+            "drop" if fate is None else "rename" if fate != name else "cast" if changes else "keep"
+        )
+        rows.append((action, name, "" if fate is None else " ".join(changes)))
+    if args.json:
+        say_json({"plan": plan})
+    else:
+        say_all(terminal.table(rows, "<<<"))

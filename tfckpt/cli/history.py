@@ -1,0 +1,40 @@
+"""`tfckpt history`."""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+from tfckpt import storage, text
+from tfckpt.cli.output import FINE, note, say_all, say_json
+from tfckpt.display import terminal
+from tfckpt.errors import NotFoundError
+from tfckpt.folders import history
+
+
+def run(args: argparse.Namespace) -> int:
+    entries = history(args.path, repair=args.repair, storage_options=args.storage_options)
+    if not entries:
+        raise NotFoundError(
+            "no checkpoint lies directly in this folder. `tfckpt ls` also looks below it.",
+            storage.without_credentials(args.path),
+        )
+    paths = [storage.without_credentials(entry.path) for entry in entries]
+    if args.json:
+        say_json([vars(entry) | {"path": path} for entry, path in zip(entries, paths, strict=True)])
+    else:
+        rows = [
+            (
+                "-" if entry.step is None else str(entry.step),
+                text.size(entry.nbytes),
+                time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.modified)),
+                "complete" if entry.complete else "INCOMPLETE",
+                path,
+            )
+            for entry, path in zip(entries, paths, strict=True)
+        ]
+        say_all(terminal.table([("step", "size", "modified", "files", "path"), *rows], ">><<<"))
+    if args.repair:
+        listed = text.count(sum(entry.complete for entry in entries), "checkpoint")
+        note(f"the state file now lists {listed}")
+    return FINE

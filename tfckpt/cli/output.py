@@ -1,0 +1,45 @@
+"""Results go to stdout, and notes to stderr."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tfckpt.text import printable
+
+FINE, FOUND, FAILED = 0, 1, 2  # exit statuses
+
+
+def note(message: str) -> None:
+    print(f"tfckpt: {printable(message)}", file=sys.stderr)
+
+
+def say(*lines: str) -> None:
+    say_all(lines)
+
+
+def say_all(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(printable(line) + "\n" for line in lines)
+
+
+def say_json(value: Any) -> None:
+    import json
+
+    print(json.dumps(_plain(value), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON has no NaN, bytes or complex numbers."""
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, complex):
+        return _plain([value.real, value.imag])
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "surrogateescape")
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,83 @@
+"""`tfckpt show`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any
+
+import numpy as np
+
+from tfckpt import text
+from tfckpt.checkpoint import Checkpoint
+from tfckpt.cli import common
+from tfckpt.cli.output import FINE, say, say_all, say_json
+from tfckpt.display import sampling, terminal
+from tfckpt.dtypes import Array
+from tfckpt.edit import names
+from tfckpt.errors import InvalidError
+from tfckpt.pieces import stats
+from tfckpt.pieces.arrays import InMemory
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.scan import job
+
+_BINS = 12
+_BLOCK = "\N{FULL BLOCK}"
+
+
+def run(args: argparse.Namespace) -> int:
+    checkpoint = common.open_input(args)
+    name = _stored_name(checkpoint, args.name)
+    tensor = checkpoint.tensors[name]
+    try:
+        values = tensor[
+            (*args.slice, ...) if args.slice and ... not in args.slice else args.slice or ...
+        ]
+    except IndexError as error:
+        raise InvalidError(f"{error}. Its shape is {list(tensor.shape)}.", tensor=name) from None
+
+    piece, figures = InMemory(values), None
+    if stats.has_stats(piece):
+        with job("measuring", {name: piece}, args.threads, False) as measuring:
+            figures = stats.measure({name: piece}, measuring)[name].record()
+    if args.json:
+        layout = {"name": name, "dtype": tensor.tf_dtype, "shape": values.shape}
+        say_json(layout | {"stats": figures, "values": _as_numpy(values).tolist()})
+        return FINE
+
+    part = f", slice {list(values.shape)}" if args.slice else ""
+    say(f"{name}: {tensor.tf_dtype} {list(tensor.shape)}, {text.size(tensor.nbytes)}{part}")
+    if figures and values.size > 1:
+        say("  ".join(f"{what} {terminal.number(value)}" for what, value in figures.items()))
+        sample = sampling.sample(piece, Reading())
+        if values.size > _BINS and (histogram := sample.histogram(_BINS)):
+            drawable = _BLOCK.encode(sys.stdout.encoding or "ascii", "ignore")
+            say("", *terminal.histogram(*histogram, _BLOCK if drawable else "#"))
+            say_all([] if sample.is_all else [f"(sampled: {len(sample.values):,} values)"])
+    say("", *_format(values, args.full).splitlines())
+    return FINE
+
+
+def _stored_name(checkpoint: Checkpoint, name: str) -> str:
+    if name in checkpoint:
+        return name
+    known = {readable: stored for stored, readable in common.variable_names(checkpoint).items()}
+    if name not in known:
+        raise names.missing(name, [*known, *checkpoint], checkpoint._origin.label)
+    return known[name]
+
+
+def _as_numpy(values: Array) -> Array:
+    """NumPy prints only its own dtypes well."""
+    dtype = InMemory(values).dtype
+    if not dtype.is_extension:
+        return values
+    return values.astype(np.float32 if dtype.kind == "float" else np.int8)
+
+
+def _format(values: Array, full: bool) -> str:
+    def string(value: Any) -> str:
+        return repr(value) if full or len(value) <= 200 else f"{value[:200]!r}..."
+
+    limit = sys.maxsize if full else 1000
+    return np.array2string(_as_numpy(values), 100, threshold=limit, formatter={"object": string})

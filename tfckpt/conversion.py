@@ -1,0 +1,62 @@
+"""Convert a checkpoint: `save(dst, open(src))`, with a rescue for damaged ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfckpt import storage, text
+from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.edit import names
+from tfckpt.edit.keys import GRAPH
+from tfckpt.errors import CorruptCheckpointError, InvalidError, warn
+from tfckpt.saving import save
+from tfckpt.verification import Problem, verify
+
+
+def convert(
+    src: storage.Path | Checkpoint,
+    dst: storage.Path,
+    *,
+    skip_damaged: bool = False,
+    threads: int | None = None,
+    progress: bool | None = None,
+    storage_options: storage.Options = None,
+    **save_options: Any,
+) -> str:
+    """Stream a checkpoint into another format or place, and return the path to open.
+
+    The input's checksums are always checked. With `skip_damaged`, the tensors that fail are left
+    out and named in a warning. The other options are those of `save`.
+    """
+    checkpoint = opened(src, storage_options)
+    if skip_damaged:
+        checkpoint, lost = rescue(checkpoint, threads, progress)
+        if lost:
+            names_lost = text.quoted((problem.tensor or "" for problem in lost), 100)
+            warn(f"left out {text.count(len(lost), 'damaged tensor')}: {names_lost}")
+    options: dict[str, Any] = {
+        "threads": threads,
+        "progress": progress,
+        "storage_options": storage_options,
+    }
+    return save(dst, checkpoint, **options, **save_options)
+
+
+def rescue(
+    checkpoint: Checkpoint, threads: int | None, progress: bool | None
+) -> tuple[Checkpoint, list[Problem]]:
+    """The intact tensors, and what is wrong with the others."""
+    problems = verify(checkpoint, threads=threads, progress=progress).problems
+    lost = {problem.tensor for problem in problems}
+    if problems and not checkpoint.keys() - lost - {GRAPH}:
+        raise CorruptCheckpointError(f"no tensor is intact. {problems[0].message}")
+    if GRAPH not in lost:
+        try:
+            return checkpoint._edited(
+                names.keep(checkpoint._pieces, lambda n: n not in lost)
+            ), problems
+        except InvalidError:  # half of a hash table: keep that half, and the graph as it is
+            pass
+    return checkpoint._view(
+        {n: p for n, p in checkpoint._pieces.items() if n not in lost}
+    ), problems

@@ -1,0 +1,1 @@
+"""Checkpoints and tensors as people see them, in a terminal or a notebook."""

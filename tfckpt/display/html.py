@@ -1,0 +1,172 @@
+"""Notebook views. No script; colours are the page's own text colour, or translucent."""
+
+from __future__ import annotations
+
+import collections
+import html
+import math
+from collections.abc import Sequence
+
+from tfckpt import boxes, text
+from tfckpt.display import pictures, sampling, terminal, tree
+from tfckpt.display.tree import Scope
+from tfckpt.dtypes import STRING
+from tfckpt.errors import CheckpointError, about
+from tfckpt.pieces import Pieces, stats
+from tfckpt.pieces.fetch import fetch
+from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.reading import Reading
+
+_MAX_ROWS, _MAX_CHILDREN, _OPEN_ROWS = 800, 100, 24
+_MAX_TABLE_ROWS, _STRINGS, _BINS = 200, 10, 48
+
+_STYLE = """<style>
+.tfckpt{font:13px/1.6 system-ui,sans-serif;max-width:62em}
+.tfckpt b,.tfckpt .n,.tfckpt pre{font-family:ui-monospace,Menlo,Consolas,monospace}
+.tfckpt .d{opacity:.75}
+.tfckpt .h{border-bottom:1px solid #8886;margin-bottom:4px;overflow-wrap:anywhere}
+.tfckpt .r{display:flex;gap:1em;align-items:center}
+.tfckpt .r:hover{background:#8882}
+.tfckpt summary{cursor:pointer;list-style:none}
+.tfckpt summary::-webkit-details-marker{display:none}
+.tfckpt .r .n{flex:1;min-width:8em;overflow-wrap:anywhere}
+.tfckpt .r .n:before{content:"";display:inline-block;width:1.2em}
+.tfckpt summary.r .n:before{content:"\\25B8"}
+.tfckpt details[open]>summary.r .n:before{content:"\\25BE"}
+.tfckpt details>:not(summary){margin-left:1.2em}
+.tfckpt .s{width:10em}.tfckpt .t{width:5em}
+.tfckpt .z,.tfckpt .p{width:4.5em;text-align:right;white-space:nowrap}
+.tfckpt .b{width:6em;height:.6em;background:#8883}
+.tfckpt .b i,.tfckpt .g i{display:block;background:#3b82f6}
+.tfckpt .b i{height:100%}
+.tfckpt .f{display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start}
+.tfckpt .g{display:flex;align-items:flex-end;gap:1px;height:150px;border-bottom:1px solid #888}
+.tfckpt .g i{flex:1}
+.tfckpt .c{width:300px}
+.tfckpt .x{display:flex;justify-content:space-between}
+.tfckpt img{display:block;width:100%;height:150px;image-rendering:pixelated;outline:1px solid #8886}
+.tfckpt table{margin:0;border-collapse:collapse;table-layout:auto;font-size:inherit;color:inherit}
+.tfckpt table td,.tfckpt table th{text-align:left;padding:1px 10px;vertical-align:top}
+.tfckpt td.n{overflow-wrap:anywhere}
+</style>"""
+
+
+def _escape(value: object, limit: int = 300) -> str:
+    # A dollar sign gets a span of its own, or a notebook would typeset what lies between two.
+    escaped = html.escape(text.printable(text.shorten(str(value), limit)))
+    return escaped.replace("$", "<span>$</span>")
+
+
+def _page(title: str, facts: str, body: str) -> str:
+    head = f'<div class="h"><b>{_escape(title)}</b> &nbsp;<span class="d">{facts}</span></div>'
+    return f'<div class="tfckpt tex2jax_ignore mathjax_ignore">{_STYLE}{head}{body}</div>'
+
+
+def _rows(rows: Sequence[Sequence[object]], name_column: int = -1) -> str:
+    def cell(column: int, value: object) -> str:
+        return f"<td{' class=n' if column == name_column else ''}>{_escape(value, 600)}</td>"
+
+    return "".join(f"<tr>{''.join(cell(*each) for each in enumerate(row))}</tr>" for row in rows)
+
+
+def table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head = "".join(f"<th>{column}</th>" for column in columns)
+    shown = _rows(rows[:_MAX_TABLE_ROWS], columns.index("tensor"))
+    body = f"<table><thead><tr>{head}</tr></thead><tbody>{shown}</tbody></table>" if rows else ""
+    if len(rows) > _MAX_TABLE_ROWS:
+        body += f'<div class="d">and {len(rows) - _MAX_TABLE_ROWS:,} more</div>'
+    return _page(title, "", body)
+
+
+def checkpoint(pieces: Pieces, label: str, format: str) -> str:
+    top = tree.root(pieces)
+    total = top.nbytes
+    # Breadth first, so that the budget of rows goes to the upper levels.
+    shown: dict[int, list[Scope]] = {}
+    unfolded: set[int] = set()
+    queue, rows = collections.deque([top]), 0
+    while queue and rows < _MAX_ROWS:
+        scope = queue.popleft()
+        children = shown[id(scope)] = scope.children()[:_MAX_CHILDREN]
+        rows += len(children)
+        if rows <= _OPEN_ROWS:
+            unfolded.add(id(scope))
+        queue.extend(child for child in children if not child.piece)
+
+    def row(tag: str, scope: Scope) -> str:
+        share = 100 * scope.nbytes / (total or 1)
+        shape = list(scope.piece.shape) if scope.piece else text.count(len(scope.members), "tensor")
+        dtype = scope.piece.dtype.name if scope.piece else ""
+        return (
+            f'<{tag} class="r"><span class="n">{_escape(scope.label, 160)}</span>'
+            f'<span class="s d">{shape}</span><span class="t d">{_escape(dtype)}</span>'
+            f'<span class="z">{text.size(scope.nbytes)}</span>'
+            f'<span class="b"><i style="width:{share:.1f}%"></i></span>'
+            f'<span class="p d">{share:.1f}%</span></{tag}>'
+        )
+
+    def inside(scope: Scope) -> str:
+        children, parts = shown.get(id(scope), []), []
+        for child in children:
+            if child.piece:
+                parts.append(row("div", child))
+            else:
+                state = " open" if id(child) in unfolded else ""
+                parts.append(f"<details{state}>{row('summary', child)}{inside(child)}</details>")
+        if hidden := len(scope.members) - sum(len(child.members) or 1 for child in children):
+            parts.append(f'<div class="d">{hidden:,} more: narrow it with select()</div>')
+        return "".join(parts)
+
+    values = sum(math.prod(piece.shape) for piece in pieces.values())
+    totals = text.count(len(pieces), "tensor"), text.count(values, "value"), text.size(total)
+    return _page(label, " &middot; ".join((format, *totals)), inside(top))
+
+
+def tensor(name: str, piece: Piece, reading: Reading) -> str:
+    facts = f"{_escape(piece.dtype.name)} {list(piece.shape)} &middot; {text.size(piece.nbytes)}"
+    try:
+        return _page(name, facts, _contents(name, piece, reading))
+    except CheckpointError as error:
+        return _page(name, facts, f"<div>{_escape(about(name, error), 1000)}</div>")
+
+
+def _contents(name: str, piece: Piece, reading: Reading) -> str:
+    count = math.prod(piece.shape)
+    if not count:
+        return '<div class="d">empty</div>'
+    if count == 1 or not stats.has_stats(piece):
+        first = next(boxes.slabs(piece.shape, _STRINGS))
+        values = fetch(name, piece, first or None, reading).reshape(-1)
+        shown = [text.shorten(repr(v[:200]) if piece.dtype is STRING else str(v)) for v in values]
+        more = f'<div class="d">and {count - len(shown):,} more</div>' if count > len(shown) else ""
+        return "".join(f'<div class="n">{_escape(value)}</div>' for value in shown) + more
+
+    sample = sampling.sample(piece, reading)
+    figures = [(k, terminal.number(v)) for k, v in sample.stats().record().items()]
+    panels = [f"<table>{_rows(figures)}</table>"]
+    if histogram := sample.histogram(_BINS):
+        panels.append(_histogram(*histogram))
+    if len(piece.shape) >= 2:
+        panels.append(_heat_map(piece, sample, reading))
+    note = "" if sample.is_all else f"sampled: {len(sample.values):,} of {count:,} values"
+    return f'<div class="f">{"".join(panels)}</div><div class="d">{note}</div>'
+
+
+def _histogram(counts: list[int], edges: list[float]) -> str:
+    heights = (max(100 * n / max(counts), 1) if n else 0 for n in counts)
+    bars = "".join(f'<i style="height:{height:.1f}%"></i>' for height in heights)
+    axis = f"<span>{edges[0]:.3g}</span><span>histogram</span><span>{edges[-1]:.3g}</span>"
+    return f'<div class="c"><div class="g">{bars}</div><div class="x d">{axis}</div></div>'
+
+
+def _heat_map(piece: Piece, sample: sampling.Sample, reading: Reading) -> str:
+    grid = sampling.grid(piece, sample, reading)
+    url, scale = pictures.heat_map(grid)
+    size = f"{math.prod(piece.shape[:-1]):,} &times; {piece.shape[-1]:,}"
+    if grid.size < math.prod(piece.shape):
+        size += f", sampled to {grid.shape[0]} &times; {grid.shape[1]}"
+    key = f"blue {-scale:.3g}, clear 0, orange {scale:.3g}"
+    if not math.isfinite(abs(grid).max()):
+        key += ", pink not finite"
+    image = f'<img src="{url}" alt="heat map">'
+    return f'<div class="c">{image}<div class="d">{size}<br>{key}</div></div>'

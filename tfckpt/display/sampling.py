@@ -1,0 +1,80 @@
+"""What a picture of a tensor is drawn from, in time and memory that don't grow with its size."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tfckpt import boxes
+from tfckpt.dtypes import Array
+from tfckpt.pieces import stats
+from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.stats import Stats
+
+SAMPLE = 1 << 21  # elements
+_RUNS = 64
+_ROWS, _COLUMNS = 96, 192
+
+
+class Sample(NamedTuple):
+    values: Array  # flat, in the tensor's dtype
+    is_all: bool
+
+    def stats(self) -> Stats:
+        return functools.reduce(
+            Stats.merge, map(stats.of_block, stats.blocks(self.values)), Stats()
+        )
+
+    def histogram(self, bins: int) -> tuple[list[int], list[float]] | None:
+        """Counts and bin edges of the finite values, if there are any."""
+        values = stats.real(self.values)
+        values = values[np.isfinite(values)]
+        if not len(values):
+            return None
+        low, high = float(values.min()), float(values.max())
+        span = high / 2 - low / 2  # halved, as the whole may overflow
+        if self.values.dtype.kind in "iub":
+            bins = int(min(bins, 2 * span + 1))
+        if span == 0:
+            return [len(values)], [low, high]
+        places = np.minimum(((values / 2 - low / 2) / span * bins).astype(int), bins - 1)
+        edges = [low + span * (i / bins) + span * (i / bins) for i in range(bins + 1)]
+        return np.bincount(places, minlength=bins).tolist(), edges
+
+
+def _spread(count: int, wanted: int) -> list[int]:
+    """Up to `wanted` positions, evenly from first to last."""
+    wanted = min(count, wanted)
+    return [i * (count - 1) // max(wanted - 1, 1) for i in range(wanted)]
+
+
+def _row(piece: Piece, row: int) -> boxes.Box:
+    """The leading axes of one row, counting all axes but the last as rows."""
+    return tuple((int(i), int(i) + 1) for i in np.unravel_index(row, piece.shape[:-1]))
+
+
+def sample(piece: Piece, reading: Reading) -> Sample:
+    piece.validate()
+    if math.prod(piece.shape) <= SAMPLE:
+        values, is_all = piece.read(None, reading).reshape(-1), True
+    else:
+        slabs = list(boxes.slabs(piece.shape, SAMPLE // _RUNS))
+        runs = [piece.read(slabs[i], reading).reshape(-1) for i in _spread(len(slabs), _RUNS)]
+        values, is_all = np.concatenate(runs), False
+    reading.settle()
+    return Sample(values, is_all)
+
+
+def grid(piece: Piece, whole: Sample, reading: Reading) -> Array:
+    """Evenly spaced rows and columns of the tensor as a matrix."""
+    width = piece.shape[-1]
+    rows, columns = _spread(math.prod(piece.shape[:-1]), _ROWS), _spread(width, _COLUMNS)
+    if whole.is_all:
+        return stats.real(whole.values.reshape(-1, width)[np.ix_(rows, columns)])
+    picked = [piece.read((*_row(piece, r), (0, width)), reading).reshape(-1)[columns] for r in rows]
+    reading.settle()
+    return stats.real(np.stack(picked))

@@ -1,0 +1,51 @@
+"""The names in an object-based checkpoint.
+
+    <path>/.ATTRIBUTES/<attribute>
+    <variable's path>/.OPTIMIZER_SLOT/<optimizer's path>/<slot>/.ATTRIBUTES/<attribute>
+
+A path is attribute names joined by `/`, with `.` written `..` and `/` written `.S`.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+ATTRIBUTES = "/.ATTRIBUTES/"
+SLOT = "/.OPTIMIZER_SLOT/"
+VALUE = "VARIABLE_VALUE"
+
+Path = tuple[str, ...]
+
+
+class Key(NamedTuple):
+    path: Path
+    attribute: str
+    optimizer: Path | None = None
+    slot: str = ""
+
+
+def parse(name: str) -> Key | None:
+    """None for a plain name."""
+    owner, found, attribute = name.rpartition(ATTRIBUTES)
+    if not found:
+        return None
+    variable, is_slot, rest = owner.partition(SLOT)
+    if not is_slot:
+        return Key(_path(owner), attribute)
+    optimizer, _, slot = rest.rpartition("/")
+    return Key(_path(variable), attribute, _path(optimizer), _unescape(slot))
+
+
+def plain(name: str) -> str:
+    """The name without its suffix."""
+    return name.removesuffix(ATTRIBUTES + VALUE).replace(ATTRIBUTES, "/").lstrip("/") or name
+
+
+def _path(text: str) -> Path:
+    return tuple(map(_unescape, text.split("/"))) if text else ()
+
+
+def _unescape(part: str) -> str:
+    return re.sub(r"\.([.S])", lambda m: "." if m[1] == "." else "/", part) if "." in part else part

@@ -1,0 +1,156 @@
+"""Select, rename and merge. The object graph comes along by itself."""
+
+from __future__ import annotations
+
+import collections
+import fnmatch
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from tfckpt import text
+from tfckpt.edit import keys, rewiring
+from tfckpt.edit.graph import Graph
+from tfckpt.edit.keys import GRAPH
+from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
+from tfckpt.pieces import Pieces
+from tfckpt.pieces.piece import Broken
+
+Fates = dict[str, str | None]  # each tensor's new name, or None if it is dropped
+
+
+def missing(name: object, names: Collection[str], file: str | None) -> CheckpointError:
+    """The error for a wrong name, with the nearest right ones."""
+    import difflib
+
+    wanted = str(name).removesuffix(":0")
+    near = [other for other in names if wanted.lower() in other.lower()][:3]
+    if not near:
+        # difflib is slow, so it sees only the names that share the most words.
+        words = set(re.split(r"[/_]", wanted))
+        pool = sorted(names, key=lambda other: -len(words.intersection(re.split(r"[/_]", other))))
+        plain = {keys.plain(other): other for other in pool[:2000]}
+        near = [plain[match] for match in difflib.get_close_matches(keys.plain(wanted), plain)]
+    advice = f"Did you mean {text.quoted(near)}?" if near else "`tfckpt ls` lists the names."
+    return MissingTensorError(f"there is no such tensor. {advice}", file, str(name))
+
+
+def matching(names: Collection[str], globs: Iterable[str], file: str | None) -> set[str]:
+    """The names that match any glob. A name matches itself, whatever characters it has."""
+    found: set[str] = set()
+    for glob in globs:
+        if glob in names:
+            found.add(glob)
+        elif hits := set(filter(re.compile(fnmatch.translate(glob)).match, names)):
+            found |= hits
+        else:
+            inner = f"*{glob.strip('*')}*"
+            fits = any(fnmatch.fnmatchcase(name, inner) for name in names)
+            advice = f"A glob spans the whole name: try '{inner}'." if fits else "See `tfckpt ls`."
+            raise MissingTensorError(f"no tensor matches '{glob}'. {advice}", file)
+    return found
+
+
+def editable(pieces: Pieces) -> dict[str, None]:
+    return dict.fromkeys(name for name in pieces if name != GRAPH)
+
+
+def keep(pieces: Pieces, wanted: Callable[[str], bool]) -> Fates:
+    return {name: name if wanted(name) else None for name in editable(pieces)}
+
+
+def apply(pieces: Pieces, fates: Fates) -> Pieces:
+    """The pieces under their new names, in their old order."""
+    _check_names(fates)
+    kept = {old: new for old, new in fates.items() if new is not None}
+    result = {
+        kept.get(name, GRAPH): p for name, p in pieces.items() if name in kept or name == GRAPH
+    }
+    if all(old == new for old, new in fates.items()):
+        return result
+    if GRAPH not in pieces:
+        return _with_first_graph(pieces, result)
+    renamed = any(old != new for old, new in kept.items())
+    if renamed and not any(keys.ATTRIBUTES in new for new in kept.values()):
+        del result[GRAPH]
+        return result
+    try:
+        graph = Graph.of(pieces)
+    except CheckpointError as error:  # an index alone can still be edited and listed
+        result[GRAPH] = Broken(pieces[GRAPH].dtype, (), error)
+    else:
+        rewiring.follow(graph, fates)
+        result[GRAPH] = graph.piece()
+    return result
+
+
+def _check_names(fates: Fates) -> None:
+    sources = collections.defaultdict(list)
+    for old, new in fates.items():
+        if new == GRAPH:
+            raise InvalidError("only the object graph may have that name.", tensor=old)
+        if new is not None:
+            sources[new].append(old)
+    clashes = [f"{text.quoted(olds, 3)} -> '{new}'" for new, olds in sources.items() if olds[1:]]
+    if clashes:
+        raise InvalidError(f"names would collide: {text.some(clashes, 5)}. Keep them apart.")
+
+
+def _with_first_graph(before: Pieces, after: Pieces) -> Pieces:
+    """A name-based checkpoint whose names turn object-style needs a graph to be restored."""
+    styled = [name for name in after if keys.ATTRIBUTES in name]
+    if set(styled) <= before.keys():
+        return after
+    if len(styled) < len(after):
+        if any(keys.ATTRIBUTES in name for name in before):
+            return after  # it was mixed already
+        _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
+    graph = Graph()
+    rewiring.add(graph, styled)
+    return after | {GRAPH: graph.piece()}
+
+
+def _refuse_mixture(plain: list[str]) -> None:
+    raise InvalidError(
+        f"TensorFlow would silently skip {text.quoted(plain, 5)} in an object-based checkpoint. "
+        f"Make all names plain, or end them all in {keys.ATTRIBUTES}{keys.VALUE}."
+    )
+
+
+def merge(first: Pieces, second: Pieces) -> Pieces:
+    """As with dicts, a name in both takes its value from the second."""
+    result = first | second
+    added = [name for name in second if name not in first and keys.ATTRIBUTES in name]
+    if GRAPH not in first and GRAPH in second:
+        if plain := [name for name in first if name not in second and keys.ATTRIBUTES not in name]:
+            _refuse_mixture(plain)
+        return merge(second, {name: piece for name, piece in first.items() if name not in second})
+    if GRAPH not in first:
+        return _with_first_graph(first, result)
+    if added or GRAPH in second:
+        graph = Graph.of(first)
+        if GRAPH in second:
+            rewiring.graft(graph, Graph.of(second))
+        owned = {name for owner in graph.owners(added) for name in owner.names}
+        rewiring.add(graph, [name for name in added if name not in owned])
+        result[GRAPH] = graph.piece()
+    return result
+
+
+def variable_names(pieces: Pieces) -> dict[str, str]:
+    """A plain, unique name for each tensor: the variable's own where that will do."""
+    fallback = {name: keys.plain(name) for name in editable(pieces)}
+    chosen = dict(fallback)
+    if GRAPH in pieces:
+        for _, attribute, names in Graph.of(pieces).owners(fallback):
+            if attribute.name == keys.VALUE and attribute.full_name and len(names) == 1:
+                chosen[names[0]] = attribute.full_name
+    # Falling back can itself collide with a variable's name, so go on until nothing does.
+    for alternatives in fallback, {name: name for name in fallback}:
+        while clashing := _clashing(chosen, alternatives):
+            chosen.update({name: alternatives[name] for name in clashing})
+    return chosen
+
+
+def _clashing(chosen: Mapping[str, str], alternatives: Mapping[str, str]) -> list[str]:
+    counts = collections.Counter(chosen.values())
+    return [name for name, new in chosen.items() if counts[new] > 1 and new != alternatives[name]]

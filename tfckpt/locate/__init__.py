@@ -1,0 +1,1 @@
+"""From whatever the user points at to the files of one checkpoint."""

@@ -1,0 +1,117 @@
+"""The text file `checkpoint`, in which a training folder names its latest save.
+
+    model_checkpoint_path: "model-2"
+    all_model_checkpoint_paths: "model-1"
+    all_model_checkpoint_paths: "model-2"
+
+It is protobuf's text format, but people edit it by hand, so we accept more than protobuf would.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tfckpt import formats, lookalikes, text
+from tfckpt.errors import InvalidError
+from tfckpt.locate.location import sample
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.staging import Staging
+
+_MAX_SIZE = 16 << 20
+
+_FIELD = re.compile(
+    r"""\#[^\n]* | \b(?P<name>\w{1,64}) [^\S\n]* [:=] \s* (?:
+        "(?P<a>(?:[^"\\\n]|\\.)*)" | '(?P<b>(?:[^'\\\n]|\\.)*)'
+        | ["'\u201c\u2018] (?P<c>[^"\n\u201d\u2019]*)  # curly, unclosed, or ending in a backslash
+        | (?P<d>[^\n\#]*) )""",
+    re.X,
+)
+_ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|[abfnrtv\\"'?])""")
+_LETTERS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
+
+
+class State(NamedTuple):
+    latest: str
+    latest_as_typed: str  # for a Windows path whose backslashes are no escapes
+    paths: list[str]
+    timestamps: list[float]
+    last_preserved: float
+
+
+def read(folder: Folder, name: str) -> State | None:
+    """None if the file is absent or names no checkpoint."""
+    stat = folder.stat(name)
+    if stat is None or stat.is_folder or stat.size > _MAX_SIZE:
+        return None
+    return parse(folder.file(name)[:])
+
+
+def parse(data: bytes) -> State | None:
+    fields: dict[str, list[str]] = {}
+    content = text.decode_file(data).replace("\r", "\n")
+    for match in _FIELD.finditer(content) if "model_checkpoint_path" in content else ():
+        if match["name"] and match.lastgroup:
+            value = match[match.lastgroup]
+            fields.setdefault(match["name"], []).append(value.strip() if match["d"] else value)
+    if not (latest := fields.get("model_checkpoint_path", [""])[-1]):
+        return None
+    return State(
+        _unescape(latest),
+        latest,
+        [_unescape(path) for path in fields.get("all_model_checkpoint_paths", [])],
+        _numbers(fields.get("all_model_checkpoint_timestamps", [])),
+        (_numbers(fields.get("last_preserved_timestamp", [])) or [0.0])[-1],
+    )
+
+
+def _unescape(value: str) -> str:
+    def byte(match: re.Match[bytes]) -> bytes:
+        code = match[1]
+        if len(code) == 1:
+            return bytes([_LETTERS.get(code[0], code[0])])
+        return bytes([int(code[1:], 16) if code.startswith(b"x") else int(code, 8)])
+
+    return text.decode_name(_ESCAPE.sub(byte, text.encode_name(value)))
+
+
+def _numbers(values: list[str]) -> list[float]:
+    with contextlib.suppress(ValueError):
+        return [float(value) for value in values]
+    return []
+
+
+def _quote(path: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        char = match[0]
+        return f"\\{char}" if char in "\\\"'" else f"\\{text.encode_name(char)[0]:03o}"
+
+    return '"' + re.sub("[\\\\\"'\0-\x1f\x7f\udc80-\udcff]", escape, path) + '"'
+
+
+def check_replaceable(folder: Folder, name: str) -> None:
+    """Some people's weights are in a file named `checkpoint`."""
+    file = sample(folder, name) if folder.has_file(name) else None
+    if file and (
+        formats.by_content(file) or lookalikes.identify(file, lookalikes.OTHER_FORMATS, "")
+    ):
+        problem = "this file holds a model, and a state file would replace it. Rename it first."
+        raise InvalidError(problem, folder.label(name))
+
+
+def write(
+    folder: Folder, name: str, paths: Sequence[str], times: Mapping[str, Sequence[float]] = {}
+) -> None:
+    """Replace the file in one durable step. The latest path comes last."""
+    lines = [f"model_checkpoint_path: {_quote(paths[-1])}"]
+    lines += [f"all_model_checkpoint_paths: {_quote(path)}" for path in paths]
+    lines += [f"{field}: {value!r}" for field, values in times.items() for value in values]
+    with Staging(folder, name, owner=name) as staging:
+        out = staging.create()
+        out.write("".join(line + "\n" for line in lines).encode())
+        out.close()
+        out.sync()
+        folder.install(out.path, name)
+        folder.sync()

@@ -1,0 +1,49 @@
+"""Which checkpoints to keep. Knows nothing of files or clocks."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Hashable, Iterable
+from typing import Generic, TypeVar
+
+from tfckpt.errors import InvalidError
+
+T = TypeVar("T")
+
+
+class Retention(Generic[T]):
+    """Immutable, so that a save which fails leaves it as it was."""
+
+    def __init__(self, max_to_keep: int | None, hours: float | None, now: float) -> None:
+        if (max_to_keep or 0) < 0 or (hours or 0) < 0:
+            raise InvalidError("max_to_keep and keep_checkpoint_every_n_hours can't be negative.")
+        self._limit = max_to_keep
+        self._interval = math.inf if hours is None else hours * 3600
+        self._deadline = now + self._interval
+        self._queue: dict[Hashable, tuple[T, float]] = {}  # oldest first, with the time of saving
+
+    @property
+    def kept(self) -> list[T]:
+        return [item for item, _ in self._queue.values()]
+
+    def adopting(self, found: Iterable[tuple[Hashable, T, float]]) -> Retention[T]:
+        """With older checkpoints put before our own."""
+        result = copy.copy(self)
+        adopted = {key: (item, time) for key, item, time in found if key not in self._queue}
+        result._queue = adopted | self._queue if self._limit else {}
+        return result
+
+    def after(self, key: Hashable, item: T, now: float) -> tuple[Retention[T], T | None]:
+        """The state after a save, and the one checkpoint to delete, if any."""
+        if not self._limit:
+            return self, None
+        result = copy.copy(self)
+        result._queue = {k: v for k, v in self._queue.items() if k != key} | {key: (item, now)}
+        if len(result._queue) <= self._limit:
+            return result, None
+        oldest, saved_at = result._queue.pop(next(iter(result._queue)))
+        if saved_at > self._deadline or not self._interval:  # spared for good
+            result._deadline += self._interval
+            return result, None
+        return result, oldest

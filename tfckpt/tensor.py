@@ -1,0 +1,138 @@
+"""A tensor that has not been read yet."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tfckpt import boxes, text
+from tfckpt.boxes import Box
+from tfckpt.dtypes import Array, Shape
+from tfckpt.pieces.fetch import fetch
+from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.reading import Reading
+from tfckpt.pieces.scan import threads_for
+
+
+class Tensor:
+    """One tensor of a checkpoint, read only as far as you index it.
+
+    `tensor[10:20]` takes any NumPy index and touches only the stored pieces that it needs;
+    `np.asarray(tensor)` reads it all. It pickles small and reopens its files on use.
+    """
+
+    __slots__ = ("_check", "_mapped", "_name", "_piece")
+
+    def __init__(self, name: str, piece: Piece, check: bool, mapped: bool) -> None:
+        self._name, self._piece, self._check, self._mapped = name, piece, check, mapped
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._piece.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._piece.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._piece.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of its values: object for strings, an integer type if quantized."""
+        return self._piece.dtype.numpy
+
+    @property
+    def tf_dtype(self) -> str:
+        """TensorFlow's name for its dtype, such as "float32", "string" or "qint8"."""
+        return self._piece.dtype.name
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in bytes. Strings count as stored, but in V1 as 8 bytes each."""
+        return self._piece.nbytes
+
+    def __getitem__(self, index: Any) -> Any:
+        box, within = _plan(index, self.shape)
+        if not all(boxes.shape_of(box)) and self.size:
+            return np.empty(boxes.shape_of(box), self.dtype)[within]
+        return self._read(None if box == boxes.whole(self.shape) else box)[within]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values = self._read(None, bool(copy))
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        name = text.printable(text.shorten(self._name))
+        return f"<Tensor '{name}': {self.tf_dtype} {list(self.shape)}, {text.size(self.nbytes)}>"
+
+    def _repr_html_(self) -> str:
+        from tfckpt.display import html
+
+        return html.tensor(self._name, self._piece, self._reading(True))
+
+    def _reading(self, partial: bool) -> Reading:
+        # A whole read that isn't mapped gets its bytes anew, so it checks them anew.
+        large = self.nbytes > 1 << 20
+        return Reading(
+            check=self._check,
+            trust=partial or self._mapped,
+            mapped=self._mapped,
+            threads=threads_for([self._piece], None) if large else 1,
+        )
+
+    def _read(self, box: Box | None, copy: bool = False) -> Array:
+        return fetch(self._name, self._piece, box, self._reading(box is not None), copy)
+
+
+def _plan(index: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]]:
+    """The smallest box that an index touches, and the index within that box."""
+    items = index if isinstance(index, tuple) else (index,)
+    axes = sum(item is not None and item is not ... for item in items)
+    if axes > len(shape):
+        raise IndexError(f"{axes} indices are too many for a tensor of {len(shape)} axes")
+    box: list[tuple[int, int]] = []
+    within = []
+    for item in items:
+        if item is None or item is ...:
+            box += boxes.whole(shape[len(box) :][: len(shape) - axes]) if item is ... else ()
+            within.append(item)
+            continue
+        if len(box) == len(shape) or (planned := _plan_axis(item, shape[len(box)])) is None:
+            return boxes.whole(shape), items  # a mask, or an index that NumPy will explain
+        box.append(planned[0])
+        within.append(planned[1])
+    return (*box, *boxes.whole(shape[len(box) :])), tuple(within)
+
+
+def _plan_axis(item: Any, size: int) -> tuple[tuple[int, int], Any] | None:
+    if isinstance(item, slice):
+        if not (picked := range(size)[item]):
+            return (0, 0), slice(None)
+        return (min(picked[0], picked[-1]), max(picked[0], picked[-1]) + 1), slice(
+            None, None, picked.step
+        )
+    positions = np.asarray(item)
+    if positions.dtype.kind not in "iu" or not positions.size:
+        return None
+    if positions.min() < -size or positions.max() >= size:
+        raise IndexError(f"index {item} is out of bounds for an axis of size {size}")
+    positions = positions.astype(np.int64) % size
+    low = int(positions.min())
+    shifted = positions - low
+    return (low, int(positions.max()) + 1), shifted if shifted.ndim else operator.index(shifted)
