@@ -1,0 +1,241 @@
+"""The rows of the benchmark.
+
+A row gives, for each side, the ways in which that side can do the job; the fastest counts.
+"""
+
+import ast
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import tfckpt
+from benchmarks import limits
+from benchmarks.inputs import Inputs, safetensors, tf
+
+OURS, TF, ONE_THREAD, SAFETENSORS = "tfckpt", "TF", "1 thread", "safetensors"
+
+
+class Row(NamedTuple):
+    title: str
+    target: float | None  # times TensorFlow's speed
+    files: list[str]  # the inputs, which are in the page cache unless the row is cold
+    sides: dict[str, list[Callable]]
+    # What a side holds before the clock starts; its ways get that as their argument.
+    prepare: Callable[[str], object] | None = None
+    cold: bool = False
+    replaces: bool = False  # the output of one repeat stays for the next
+
+
+def _data(prefix):
+    return prefix + ".data-00000-of-00001"
+
+
+def _reading(title, target, path, copy, more=(), cold=False):
+    sides = {
+        OURS: [lambda: tfckpt.load(path, copy=copy)],
+        ONE_THREAD: [lambda: tfckpt.load(path, copy=copy, threads=1)],
+        TF: [lambda: tf.get_tensor(path), lambda: tf.restore_op(path)],
+    }
+    return Row(title, target, [path], sides | dict(more), cold=cold)
+
+
+def _saving(title, target, path, out, format="v2", more=(), replaces=False):
+    def prepare(side):
+        arrays = tfckpt.load(path)
+        return tf.as_tensors(arrays) if side == TF else arrays
+
+    sides = {
+        OURS: [lambda tensors: tfckpt.save(out, tensors, format=format)],
+        TF: [lambda tensors: getattr(tf, f"save_{format}")(out, tensors)],
+    }
+    return Row(title, target, [path], sides | dict(more), prepare, replaces=replaces)
+
+
+def views(inputs, out):
+    path = inputs.gpt2()
+    more = {"bare CRC": [lambda: limits.bare_crc(_data(path))]}
+    return _reading("3 GB V2, as checked views", 5, path, False, more)
+
+
+def owned(inputs, out):
+    path, other = inputs.gpt2(), inputs.gpt2_safetensors()
+    more = {
+        "memory copy": [lambda: limits.memory_copy(_data(path))],
+        SAFETENSORS: [lambda: safetensors.load_file(other)],
+    }
+    return _reading("3 GB V2, as owned arrays", 2, path, True, more)._replace(files=[path, other])
+
+
+def npz(inputs, out):
+    path, out = inputs.gpt2(), out + ".npz"
+    sides = {
+        OURS: [lambda: tfckpt.convert(path, out)],
+        ONE_THREAD: [lambda: tfckpt.convert(path, out, threads=1)],
+        TF: [lambda: tf.to_npz(path, out)],
+        "cp": [lambda: limits.cp(_data(path), out)],
+    }
+    return Row("3 GB V2, to .npz", 4, [path], sides)
+
+
+def save(inputs, out):
+    path = inputs.gpt2()
+    more = {
+        ONE_THREAD: [lambda tensors: tfckpt.save(out, tensors, threads=1)],
+        "cp": [lambda _: limits.cp(_data(path), out)],
+        SAFETENSORS: [lambda tensors: safetensors.save_file(tensors, out) or out],
+    }
+    return _saving("3 GB V2, saved", 1.5, path, out, more=more)
+
+
+def _one_row(title, target, inputs, verify):
+    path, name, row = inputs.gpt2(), "model/wte", 123
+    sides = {
+        OURS: [lambda: {name: tfckpt.open(path, verify=verify).tensors[name][row].copy()}],
+        TF: [
+            lambda: tf.row_by_get_tensor(path, name, row),
+            lambda: tf.row_by_restore_op(path, name, row),
+        ],
+    }
+    return Row(title, target, [path], sides)
+
+
+def row_checked(inputs, out):
+    return _one_row("one row of a 257 MB embedding", 5, inputs, True)
+
+
+def row_unchecked(inputs, out):
+    return _one_row("the same row, `verify=False`", 100, inputs, False)
+
+
+def v1_floats(inputs, out):
+    return _reading("500 MB of V1 floats, as views", 4, inputs.v1_floats(), False)
+
+
+def v1_integers(inputs, out):
+    return _reading("20 million V1 int64", 1, inputs.v1_integers(), True)
+
+
+def strings(inputs, out):
+    path = inputs.strings()
+    more = {TF: [lambda: tf.get_tensor(path), lambda: tf.restore_arrays(path)]}
+    return _reading("2 million strings", 1, path, True, more)
+
+
+def tiny_list(inputs, out):
+    path = inputs.tiny()
+    sides = {
+        OURS: [lambda: {name: t.shape for name, t in tfckpt.open(path).tensors.items()}],
+        TF: [lambda: tf.listing(path)],
+    }
+    return Row("100,000 tiny tensors, listed with shapes", 1.5, [path], sides)
+
+
+def tiny_read(inputs, out):
+    return _reading("100,000 tiny tensors, read", 2, inputs.tiny(), True)
+
+
+def tiny_save(inputs, out):
+    return _saving("100,000 tiny tensors, saved", 0.5, inputs.tiny(), out)
+
+
+def partitions(inputs, out):
+    return _reading("2 GB in 64 partitions, joined", 2, inputs.partitioned(), True)
+
+
+def start_up(inputs, out):
+    path = inputs.gpt2()
+    script = "import sys, tensorflow as tf\nprint(tf.train.list_variables(sys.argv[1]))"
+
+    def run(*arguments):
+        done = subprocess.run([sys.executable, *arguments, path], capture_output=True, check=True)
+        return done.stdout.decode()
+
+    def ours():
+        lines = run("-m", "tfckpt", "ls").split("\n\n")[0].splitlines()[1:]
+        return {
+            line.split()[0]: ast.literal_eval(line[line.index("[") : line.index("]") + 1])
+            for line in lines
+        }
+
+    sides = {OURS: [ours], TF: [lambda: dict(ast.literal_eval(run("-c", script)))]}
+    return Row("a new process, to a printed listing", 20, [path], sides)
+
+
+def save_v1(inputs, out):
+    return _saving("500 MB of floats, saved as V1", None, inputs.v1_floats(), out, "v1")
+
+
+def save_strings(inputs, out):
+    return _saving("2 million strings, saved", None, inputs.strings(), out)
+
+
+def replace(inputs, out):
+    return _saving("3 GB V2, saved over another", None, inputs.gpt2(), out, replaces=True)
+
+
+def cold(inputs, out):
+    path = inputs.gpt2()
+    more = {
+        "owned arrays, no map": [lambda: tfckpt.load(path)],
+        "plain read": [lambda: limits.read(_data(path))],
+    }
+    row = _reading("3 GB V2, as views, cold cache", None, path, False, more, cold=True)
+    del row.sides[ONE_THREAD]
+    return row
+
+
+def _editing(title, paths, ours, theirs):
+    return Row(title, None, paths, {OURS: [ours], TF: [theirs]})
+
+
+def strip(inputs, out):
+    path = inputs.with_adam()
+    return _editing(
+        "3 GB, optimizer stripped",
+        [path],
+        lambda: tfckpt.save(out, tfckpt.open(path).without_optimizer()),
+        lambda: tf.strip(path, out),
+    )
+
+
+def cast(inputs, out):
+    path = inputs.gpt2()
+    return _editing(
+        "3 GB, cast to float16",
+        [path],
+        lambda: tfckpt.save(out, tfckpt.open(path).cast("float16")),
+        lambda: tf.cast(path, out),
+    )
+
+
+def average(inputs, out):
+    paths = [inputs.gpt2(seed) for seed in range(3)]
+    return _editing(
+        "three of 3 GB, averaged",
+        paths,
+        lambda: tfckpt.save(out, tfckpt.average(paths)),
+        lambda: tf.average(paths, out),
+    )
+
+
+def compare(inputs, out):
+    paths = [inputs.gpt2(seed) for seed in range(2)]
+    return _editing(
+        "two of 3 GB, compared",
+        paths,
+        lambda: {n: np.float32(c.max_abs) for n, c in tfckpt.diff(*paths).changed.items()},
+        lambda: tf.compare(*paths),
+    )
+
+
+ROWS: dict[str, Callable[[Inputs, str], Row]] = {
+    row.__name__: row
+    for row in (
+        *(views, owned, npz, save, row_checked, row_unchecked, v1_floats, v1_integers, strings),
+        *(tiny_list, tiny_read, tiny_save, partitions, start_up),
+        *(save_v1, save_strings, replace, cold, strip, cast, average, compare),
+    )
+}

@@ -1,0 +1,123 @@
+"""Every check of the project. docs/contributing.md says what each is for."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.sessions = ["lint", "types", "tests"]
+
+ROOT = Path(__file__).parent
+TENSORFLOW = "tensorflow-cpu==2.21.0"
+
+
+@nox.session
+def tests(session):
+    """The tests that need no TensorFlow, server or download."""
+    session.install("-e", ".[test]")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(python="3.10", venv_backend="uv")
+def oldest(session):
+    """The same on the oldest Python and the lowest declared version of each dependency."""
+    session.install("--resolution=lowest-direct", "-e", ".[test]", "pytest-xdist>=3.5")
+    session.run("pytest", "-n2", *session.posargs)
+
+
+@nox.session(python="3.13")
+def newest(session):
+    """The same on a recent Python and the newest version of each dependency."""
+    session.install("--upgrade", "-e", ".[test]", "pytest-xdist")
+    session.run("pytest", "-n2", *session.posargs)
+
+
+@nox.session
+def lint(session):
+    """Style, and that imports point downward through the layers."""
+    session.install("ruff==0.17.8", "import-linter")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", env={"PYTHONPATH": str(ROOT)})
+
+
+@nox.session
+def types(session):
+    """mypy on the source."""
+    session.install("-e", ".", "mypy==2.5.0", "types-protobuf", "types-tqdm")
+    session.run("mypy", "--strict", "tfckpt")
+
+
+@nox.session
+def proto(session):
+    """Regenerate the messages from proto/; with `-- --check`, only compare."""
+    session.install("grpcio-tools==1.86.0", "mypy-protobuf==5.1.0")
+    session.run("python", "proto/generate.py", *session.posargs)
+
+
+@nox.session
+def tensorflow(session):
+    """Compare with a live TensorFlow, and run tests with it imported before and after tfckpt."""
+    session.install("-e", ".[test]", TENSORFLOW)
+    session.run("pytest", "tests/oracle", *session.posargs)
+    for order in "tensorflow tfckpt.messages", "tfckpt.messages tensorflow":
+        session.run("pytest", "tests/formats", "tests/edit", env={"TFCKPT_TEST_IMPORTS": order})
+
+
+@nox.session
+def integration(session):
+    """An S3 server, a Dask cluster and the notebook. Needs SeaweedFS's `weed`, or micromamba."""
+    notebook = "nbclient", "ipykernel", "ipywidgets", "pandas"
+    session.install("-e", ".[test]", "s3fs", "dask[array,distributed]", *notebook)
+    weed = os.environ.get("TFCKPT_WEED") or shutil.which("weed")
+    if not weed:
+        prefix = session.cache_dir / "seaweedfs"
+        weed = prefix / "bin" / "weed"
+        if not weed.exists():
+            create = "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "seaweedfs"
+            session.run(*create, external=True)
+    session.run("pytest", "tests/integration", *session.posargs, env={"TFCKPT_WEED": str(weed)})
+
+
+@nox.session(venv_backend="virtualenv")
+def bert(session):
+    """Load real BERT weights with transformers' own TensorFlow loader. Downloads the model."""
+    session.install("-e", ".", "pytest", "hypothesis", "torch==2.13.0", "transformers==4.46.3")
+    session.run("pytest", "tests/bert", *session.posargs)
+
+
+@nox.session(venv_backend="uv")
+def install(session):
+    """A wheel, an sdist and a Git URL each install outside the checkout, and convert."""
+    with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
+        session.run("uv", "build", "--quiet", "--out-dir", "dist", ROOT, external=True)
+        built = [*Path("dist").glob("*.whl"), *Path("dist").glob("*.tar.gz")]
+        assert len(built) == 2
+        for source in [*built, f"git+{ROOT.as_uri()}"]:
+            session.install("--reinstall-package=tfckpt", str(source))
+            session.run("tfckpt", "convert", "--force", ROOT / "examples" / "sample", "out.npz")
+            session.run("tfckpt", "diff", ROOT / "examples" / "sample", "out.npz")
+
+
+@nox.session
+def benchmarks(session):
+    """Time tfckpt beside TensorFlow. `-- --small` only tests the benchmark."""
+    session.install("-e", ".", TENSORFLOW, "safetensors", "matplotlib")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def scale(session):
+    """Time and memory from small to very large. Takes up to 60 GB of disk."""
+    session.install("-e", ".")
+    session.run("python", "-m", "benchmarks.scale", *session.posargs)
+
+
+@nox.session
+def fuzz(session):
+    """Fuzz the parsers with atheris; by default for 20 minutes."""
+    session.install("-e", ".[test]", "atheris")
+    session.run("python", "tests/fuzz/fuzz.py", *(session.posargs or ["--seconds", "1200"]))
