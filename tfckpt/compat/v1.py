@@ -1,0 +1,39 @@
+"""`tf.compat.v1`. The names of TensorFlow 1 and 2 don't clash, so both faces have them all."""
+
+from typing import TYPE_CHECKING
+
+from tfckpt import compat as compat
+from tfckpt.compat import absent, dtype
+from tfckpt.compat import errors as errors
+from tfckpt.compat import gfile as gfile
+from tfckpt.compat import io as io
+from tfckpt.compat import pywrap_tensorflow as pywrap_tensorflow
+from tfckpt.compat import train as train
+from tfckpt.compat.dtype import DType as DType
+
+bfloat16 = dtype.named("bfloat16")
+bool = dtype.named("bool")
+complex128 = dtype.named("complex128")
+complex64 = dtype.named("complex64")
+float16 = dtype.named("float16")
+float32 = dtype.named("float32")
+float64 = dtype.named("float64")
+int16 = dtype.named("int16")
+int32 = dtype.named("int32")
+int64 = dtype.named("int64")
+int8 = dtype.named("int8")
+qint16 = dtype.named("qint16")
+qint32 = dtype.named("qint32")
+qint8 = dtype.named("qint8")
+quint16 = dtype.named("quint16")
+quint8 = dtype.named("quint8")
+resource = dtype.named("resource")
+string = dtype.named("string")
+uint16 = dtype.named("uint16")
+uint32 = dtype.named("uint32")
+uint64 = dtype.named("uint64")
+uint8 = dtype.named("uint8")
+variant = dtype.named("variant")
+
+if not TYPE_CHECKING:
+    __getattr__ = absent.refuser("tf.compat.v1")
