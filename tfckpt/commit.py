@@ -9,16 +9,21 @@ the index, which leaves nothing readable in between. Where old and new shards ha
 3. Install the shards under their final names, then the final index.
 4. Delete the bridge's shards and whatever else is obsolete.
 
+The bridge is a whole checkpoint. Where step 3 is refused, as Windows does while arrays map the old
+shards, it stays until the next save.
+
 The rule everywhere: flush the new before destroying the old.
 """
 
 from __future__ import annotations
 
 import contextlib
+import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tfckpt import formats, naming
-from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, DeniedError, InvalidError, warn
 from tfckpt.formats import V1, V2, Format
 from tfckpt.formats.bundle import index
 from tfckpt.formats.writing import Written
@@ -61,6 +66,8 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: Occupants)
     """Refuse, before anything is written, what can't be done in one step or would lose data."""
     label = folder.label(name)
     if format is not V2:
+        if _names_a_part(name, format):
+            raise InvalidError("this names one part of a checkpoint. Give a prefix.", label)
         if not name or ((stat := folder.stat(name)) and stat.is_folder):
             raise InvalidError("this is a folder. Add a file name.", label)
         if name in old.head and state_file.parse(sample(folder, name).head):
@@ -68,6 +75,23 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: Occupants)
     counts = [int(shard[-5:]) for shard in old.v1_shards]
     if any(counts.count(count) == count for count in set(counts)):  # fewer are a killed save's
         raise _sharded_v1(label)
+
+
+def count_check(folder: Folder, name: str, format: Format, old: Occupants) -> Callable[[int], None]:
+    """The refusal that has to wait until the writer knows how many files it will make."""
+
+    def check(count: int) -> None:
+        if format is V1 and count > 1 and old.head:
+            raise _sharded_v1(folder.label(name))
+
+    return check
+
+
+def _names_a_part(name: str, format: Format) -> bool:
+    """Whether one file of this name would be taken for part of another checkpoint, or spoil it."""
+    if shard := naming.V1_SHARD.fullmatch(name):
+        return format is not V1 or (shard["id"], shard["count"]) != ("00000", "00001")
+    return name.endswith(naming.INDEX) or bool(naming.DATA_SHARD.fullmatch(name))
 
 
 def _sharded_v1(label: str) -> CheckpointError:
@@ -98,47 +122,67 @@ def publish(
 
     obsolete = old.names
     if is_bundle and head in old.head and _shard_count(folder, head) in (None, len(shards)):
-        obsolete += _bridge(folder, name, new, staging)
+        bridge = _bridge(name, new, staging)
+        _install(folder, bridge, sync, keep=True)
+        obsolete += bridge
+        try:
+            _install(folder, new, sync)
+        except DeniedError as error:
+            warn(f"saved, with other shard names than usual until the next save. {error}")
+            return
+    else:
+        _install(folder, new, sync)
+
+    for stale in dict.fromkeys(each for each in obsolete if each not in new):
+        # V2 wins at a prefix, so removing an old index is what commits another format.
+        if stale == name + naming.INDEX:
+            folder.remove(stale)
+            sync()
+            continue
+        try:
+            folder.remove(stale)
+        except DeniedError as error:
+            warn(f"saved, but an obsolete file stays until the next save. {error}")
+
+
+def _install(folder: Folder, files: Written, sync: Callable[[], None], keep: bool = False) -> None:
+    """The shards, then the file that refers to them. No checkpoint may be using their names."""
+    *shards, head = files
+    installed = []
     try:
         for shard in shards:
-            folder.install(new[shard].path, shard)
+            folder.install(files[shard].path, shard, keep)
+            installed.append(shard)
         if shards:
             sync()
-        folder.install(new[head].path, head)
+        folder.install(files[head].path, head)
     except BaseException:
         with contextlib.suppress(CheckpointError):
-            for shard in () if folder.has_file(head) else shards:  # of no use without it
+            # An interrupt can follow a rename that worked, and an error an upload that did.
+            unused = os.path.exists(files[head].path) and not folder.remote
+            for shard in installed if unused or not folder.has_file(head) else ():
                 folder.remove(shard)
         raise
     sync()
-    # An old index comes first: V2 wins at a prefix, so removing it is what commits another format.
-    for stale in dict.fromkeys(obsolete):
-        if stale not in new:
-            folder.remove(stale)
-            if stale in old.head:
-                sync()
 
 
 def _shard_count(folder: Folder, name: str) -> int | None:
     try:
         return index.Index(folder.file(name)).header.num_shards
-    except CheckpointError:
+    except (CorruptCheckpointError, InvalidError):
         return None
 
 
-def _bridge(folder: Folder, prefix: str, new: Written, staging: Staging) -> list[str]:
-    """Commit the new checkpoint under other shard names, and return those."""
+def _bridge(prefix: str, new: Written, staging: Staging) -> Written:
+    """The new checkpoint under other shard names."""
     *shards, final = new.values()
     count, bridge = len(shards) + 1, staging.create()
     staged_index = LocalFile(final.path, staging.label)
-    index.write(bridge.write, count, index.Index(staged_index).items)
-    staged_index.close()
+    try:
+        index.write(bridge.write, count, index.Index(staged_index).items)
+    finally:
+        staged_index.close()
     bridge.close()
     bridge.sync()
-    names = [naming.data_shard(prefix, number, count) for number in range(len(shards))]
-    for shard, name in zip(shards, names, strict=True):
-        folder.install(shard.path, name, keep=True)
-    folder.sync()
-    folder.install(bridge.path, prefix + naming.INDEX)
-    folder.sync()
-    return names
+    files = {naming.data_shard(prefix, number, count): s for number, s in enumerate(shards)}
+    return files | {prefix + naming.INDEX: bridge}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tfckpt import commit, naming, saving, storage
 from tfckpt.checkpoint import Checkpoint, opened
-from tfckpt.errors import InvalidError
+from tfckpt.errors import CheckpointError, InvalidError, warn
 from tfckpt.folders import describe
 from tfckpt.formats import V1, V2
 from tfckpt.locate import state_file
@@ -23,6 +23,7 @@ from tfckpt.saver.retention import Retention
 class _Saved(NamedTuple):
     location: Location
     path: str  # as the caller spelled it
+    key: tuple[str, str]  # equal for two spellings
     adopted: bool = False  # perhaps TensorFlow's, with a .meta beside it
 
 
@@ -93,10 +94,12 @@ class Saver:
 
         by_name = dict(sorted(self._variables.items(), key=lambda item: str(item[0])))
         name = saving.write(where, by_name, self._layout, threads, progress, series=series.name)
-        saved = _Saved(Location(where.folder, name, where.format), where.spelled(name))
+        location = Location(where.folder, name, where.format)
+        saved = _Saved(location, where.spelled(name), _key(location))
 
-        retention, evicted = self._retention.after(_key(saved), saved, time.time())
-        listed = [self._entry(each, saved) for each in retention.kept or [saved]]
+        retention, evicted = self._retention.after(saved.key, saved, time.time())
+        older = [each for each in retention.kept if each.key != saved.key]
+        listed = [self._entry(each, saved) for each in [*older, saved]]
         state_file.write(where.folder, self._state_name, listed)
         self._retention = retention
         if evicted:
@@ -105,7 +108,7 @@ class Saver:
 
     def restore(
         self,
-        path: storage.Path | Checkpoint,
+        path: storage.Path | Checkpoint | None,
         /,
         *,
         strict: bool = True,
@@ -117,19 +120,32 @@ class Saver:
         With `strict=False`, variables that the checkpoint lacks, or has in another shape or
         dtype, keep their values and are reported as missing.
         """
-        self._is_empty()
+        is_empty = self._is_empty()
+        if path is None:  # what an empty save returns, and TensorFlow's latest_checkpoint
+            if is_empty:
+                return RestoreResult([], [], [])
+            raise InvalidError("the path to restore from is None. Has anything been saved yet?")
         checkpoint = opened(path, self._options)
-        return restore(self._variables, checkpoint, strict, self._reshape, threads, progress)
+        try:
+            return restore(self._variables, checkpoint, strict, self._reshape, threads, progress)
+        finally:
+            if checkpoint is not path:
+                checkpoint.close()
 
     def recover_last_checkpoints(self, prefix: storage.Path) -> None:
-        """Take over the complete checkpoints `prefix-<step>`, so that retention goes on."""
+        """Take over the complete checkpoints `prefix-<step>`, so that retention goes on.
+
+        With `keep_checkpoint_every_n_hours`, only the last `max_to_keep`: the others were spared.
+        """
+        if isinstance(prefix, list | tuple):  # as TensorFlow's takes
+            raise InvalidError("pass the prefix that you give to save, not a list of paths.")
         series = saving.destination(prefix, self._format, self._options)
         survey = Survey(series.folder)
         found = []
         for location in survey.series(series.name):
             if (entry := describe(location, survey)).complete:
-                saved = _Saved(location, series.spelled(location.name), adopted=True)
-                found.append((_key(saved), saved, entry.modified))
+                saved = _Saved(location, series.spelled(location.name), _key(location), True)
+                found.append((saved.key, saved, entry.modified))
         self._retention = self._retention.adopting(found)
 
     def __repr__(self) -> str:
@@ -165,12 +181,18 @@ def _whole(step: Any) -> int:
         raise InvalidError(f"global_step must be an integer, not {step!r}.") from None
 
 
-def _key(saved: _Saved) -> tuple[str, str]:
-    return saved.location.folder.identity(), saved.location.prefix
+def _key(location: Location) -> tuple[str, str]:
+    return location.folder.identity(), location.prefix
 
 
 def _delete(saved: _Saved) -> None:
+    """The save has succeeded, so a failure here is no reason to end a run."""
+    if _key(saved.location) != saved.key:  # a link leads to another folder by now
+        return
     folder, prefix = saved.location.folder, saved.location.prefix
     meta = [prefix + naming.META] if saved.adopted else []
-    for name in commit.occupants(folder, prefix, V2).names + meta:
-        folder.remove(name)
+    try:
+        for name in commit.occupants(folder, prefix, V2).names + meta:
+            folder.remove(name)
+    except CheckpointError as error:
+        warn(f"saved, but an old checkpoint stays for you to delete. {error}")

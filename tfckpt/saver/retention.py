@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Hashable, Iterable
+from numbers import Integral, Real
 from typing import Generic, TypeVar
 
 from tfckpt.errors import InvalidError
@@ -16,8 +17,10 @@ class Retention(Generic[T]):
     """Immutable, so that a save which fails leaves it as it was."""
 
     def __init__(self, max_to_keep: int | None, hours: float | None, now: float) -> None:
-        if (max_to_keep or 0) < 0 or (hours or 0) < 0:
-            raise InvalidError("max_to_keep and keep_checkpoint_every_n_hours can't be negative.")
+        if max_to_keep is not None and not (isinstance(max_to_keep, Integral) and max_to_keep >= 0):
+            raise InvalidError(f"max_to_keep must be a count or None, not {max_to_keep!r}.")
+        if hours is not None and not (isinstance(hours, Real) and hours >= 0):
+            raise InvalidError(f"keep_checkpoint_every_n_hours must be 0 or more, not {hours!r}.")
         self._limit = max_to_keep
         self._interval = math.inf if hours is None else hours * 3600
         self._deadline = now + self._interval
@@ -30,8 +33,10 @@ class Retention(Generic[T]):
     def adopting(self, found: Iterable[tuple[Hashable, T, float]]) -> Retention[T]:
         """With older checkpoints put before our own."""
         result = copy.copy(self)
-        adopted = {key: (item, time) for key, item, time in found if key not in self._queue}
-        result._queue = adopted | self._queue if self._limit else {}
+        adopted = [(key, (item, time)) for key, item, time in found if key not in self._queue]
+        if self._limit and self._interval < math.inf:  # any more than that were spared for good
+            adopted = adopted[max(len(adopted) + len(self._queue) - self._limit, 0) :]
+        result._queue = dict(adopted) | self._queue
         return result
 
     def after(self, key: Hashable, item: T, now: float) -> tuple[Retention[T], T | None]:

@@ -2,21 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import mmap
 import os
+import sys
 import threading
 import weakref
+from collections.abc import Callable
 
 # Each map holds a descriptor of its own for as long as any array views it.
 _maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 def limit() -> int:
     """How many descriptors the process may have."""
     try:
         return os.sysconf("SC_OPEN_MAX") if os.sysconf("SC_OPEN_MAX") > 0 else 512
-    except (AttributeError, ValueError):  # Windows
+    except (AttributeError, ValueError, OSError):  # Windows
         return 512
+
+
+def flush(path: str, mode: int = os.O_RDWR) -> None:
+    """Wait until a file or a folder is on the disk, where the file system can tell."""
+    descriptor = Descriptor(os.open(path, mode))
+    if sys.platform == "darwin":  # whose fsync stops at the drive's cache
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor.number, fcntl.F_FULLFSYNC)
+            return
+    try:
+        os.fsync(descriptor.number)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
 
 
 class Descriptor:
@@ -26,7 +47,10 @@ class Descriptor:
         self.number = number
         self._map = memoryview(b"")
         self._position_lock = threading.Lock()
-        weakref.finalize(self, os.close, number)
+
+    # Not `weakref.finalize`, which closes at exit, before handlers that may still read.
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.number)
 
     def read_into(self, offset: int, out: memoryview) -> int:
         """Read until `out` is full or the file ends, and return the count."""
@@ -35,6 +59,9 @@ class Descriptor:
             part = out[done : done + (1 << 30)]  # macOS and Windows refuse 2 GiB at once
             if hasattr(os, "preadv"):
                 count = os.preadv(self.number, [part], offset + done)
+            elif hasattr(os, "pread"):  # older macOS, where a fork shares the file's position
+                data = os.pread(self.number, min(len(part), 1 << 20), offset + done)
+                part[: (count := len(data))] = data
             else:
                 with self._position_lock, open(self.number, "rb", 0, closefd=False) as file:
                     file.seek(offset + done)

@@ -9,10 +9,12 @@ import os
 import shutil
 import stat
 import threading
+import time
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfckpt.errors import CheckpointError, os_errors
+from tfckpt.errors import DeniedError, InvalidError, os_errors
 from tfckpt.storage import descriptors
 from tfckpt.storage.descriptors import Descriptor
 from tfckpt.storage.folder import Folder, Stat
@@ -21,6 +23,14 @@ from tfckpt.storage.source import Source
 # The files that hold a descriptor now, oldest first.
 _open_files: weakref.WeakKeyDictionary[LocalFile, None] = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # or a child could inherit it locked, by a thread that is gone
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+# Absent, or no possible name. Any other error must not pass for absence: a save would believe it.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL, errno.EILSEQ)
+_PAUSES = (0, 0.05, 0.25)  # seconds
 
 
 def _identity(status: os.stat_result) -> tuple[int, int, int]:
@@ -91,6 +101,7 @@ class LocalFolder(Folder):
             typed if os.path.isabs(typed) else os.path.join(os.getcwd(), typed)
         )
         self._files: weakref.WeakSet[LocalFile] = weakref.WeakSet()
+        self._made: list[str] = []  # the folders that `workspace` made, innermost first
 
     def path(self, name: str) -> str:
         return os.path.join(self._absolute, name)
@@ -105,10 +116,10 @@ class LocalFolder(Folder):
         with os_errors(self.label(name), "look at it"):
             try:
                 status = os.stat(self.path(name))
-            except PermissionError:
+            except (OSError, ValueError) as error:
+                if getattr(error, "errno", errno.EINVAL) in _ABSENT:
+                    return None
                 raise
-            except (OSError, ValueError):  # absent, or no possible name
-                return None
         if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
             return None  # opening a pipe would hang
         return Stat(stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime)
@@ -134,28 +145,59 @@ class LocalFolder(Folder):
         for file in list(self._files):
             file.close()
 
-    def workspace(self) -> contextlib.AbstractContextManager[str]:
-        with os_errors(self.label(), "make the folder"):
-            os.makedirs(self._absolute, exist_ok=True)
-        return contextlib.nullcontext(self._absolute)
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[str]:
+        path, self._made = self._absolute.rstrip(os.sep) or os.sep, []
+        while not os.path.lexists(path) and path not in self._made:
+            self._made.append(path)
+            path = os.path.dirname(path)
+        try:
+            with os_errors(self.label(), "make the folder"):
+                os.makedirs(self._absolute, exist_ok=True)
+            yield self._absolute
+        except BaseException:
+            for path in self._made:
+                with contextlib.suppress(OSError):  # it stays unless it is empty
+                    os.rmdir(path)
+            raise
 
     def install(self, staged: str, name: str, keep: bool = False) -> None:
+        path = self.path(name)
+        if os.path.exists(path) and not os.path.isfile(path):
+            problem = "this is a folder, a device or a pipe. Save under another name."
+            raise InvalidError(problem, self.label(name))
         with os_errors(self.label(name), "put it in place"):
-            _despite_readers(os.replace, _duplicate(staged) if keep else staged, self.path(name))
+            source = _duplicate(staged) if keep else staged
+            self._despite_readers(name, "replace", lambda: os.replace(source, path))
 
     def remove(self, name: str) -> None:
         with os_errors(self.label(name), "delete it"), contextlib.suppress(FileNotFoundError):
-            _despite_readers(os.remove, self.path(name))
+            self._despite_readers(name, "delete", lambda: os.remove(self.path(name)))
 
     def sync(self) -> None:
+        with os_errors(self.label(), "flush the folder"):
+            for path in self._absolute, *map(os.path.dirname, self._made):
+                with contextlib.suppress(PermissionError):  # Windows can't open a folder
+                    descriptors.flush(path, os.O_RDONLY)
+
+    def _despite_readers(self, name: str, verb: str, change: Callable[[], None]) -> None:
+        """Windows won't touch an open file. Let go of ours, and outwait a virus scanner's."""
+        for pause in _PAUSES:
+            with contextlib.suppress(PermissionError):
+                return change()
+            _let_go(self.path(name))
+            time.sleep(pause)
         try:
-            with os_errors(self.label(), "flush the folder"):
-                folder = Descriptor(os.open(self._absolute, os.O_RDONLY))
-                os.fsync(folder.number)
-        except CheckpointError as error:
-            # Windows can't open a folder, and some network file systems can't flush one.
-            if getattr(error, "errno", 0) not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
-                raise
+            return change()
+        except PermissionError as error:
+            denied = DeniedError(
+                f"cannot {verb} it: {error.strerror}. Check its permissions. On Windows, no "
+                "program may have it open and no array may map it: delete such arrays, or open "
+                "the checkpoint with mmap=False.",
+                self.label(name),
+            )
+            denied.errno = error.errno
+            raise denied from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LocalFolder, (self._typed, self._absolute)
@@ -173,18 +215,15 @@ def _duplicate(path: str) -> str:
         os.link(path, twin)
     except (OSError, AttributeError):  # FAT and many network file systems
         shutil.copyfile(path, twin)
-        with open(twin, "r+b") as file:
-            os.fsync(file.fileno())
+        descriptors.flush(twin)
     return twin
 
 
-def _despite_readers(change: Any, *paths: str) -> None:
-    """Windows won't replace or delete an open file, so let go of ours and try again."""
-    try:
-        change(*paths)
-    except PermissionError:
-        with _lock:
-            for file in list(_open_files):
+def _let_go(path: str) -> None:
+    """Close our descriptors of one file. Those of others still pin the version that they read."""
+    with contextlib.suppress(OSError), _lock:
+        identity = _identity(os.stat(path))
+        for file in list(_open_files):
+            if file._identity == identity:
                 file.close()
-        gc.collect()
-        change(*paths)
+    gc.collect()  # for arrays that only a cycle keeps

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from tfckpt.checksum import Bytes
 from tfckpt.errors import os_errors
+from tfckpt.storage import descriptors
 from tfckpt.storage.folder import Folder
 
 TEMPORARY = ".tfckpt-"
@@ -43,18 +45,24 @@ class Output:
                 self._file.truncate(self.size)  # gives back what was reserved
 
     def sync(self) -> None:
-        with open(self.path, "r+b") as file:
-            os.fsync(file.fileno())
+        descriptors.flush(self.path)
 
 
 class Staging:
     """The staged files of one save. Leaving the block deletes those that were not installed.
 
     Their names derive from `owner`, so the next save by that owner finds what a killed one left.
+    A writer tells `expect` how many files it will make, so that `check_count` can refuse in time.
     """
 
-    def __init__(self, folder: Folder, name: str, owner: str) -> None:
-        self.label = folder.label(name)
+    def __init__(
+        self,
+        folder: Folder,
+        name: str,
+        owner: str,
+        check_count: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        self.label, self.expect = folder.label(name), check_count
         self._folder = folder
         self._tag = f"{TEMPORARY}{zlib.crc32(ascii(owner).encode()):08x}-"
         self._run = f"{self._tag}{os.urandom(4).hex()}-"
@@ -69,15 +77,18 @@ class Staging:
     def __enter__(self) -> Staging:
         self._directory = self._stack.enter_context(self._folder.workspace())
         self._stack.enter_context(os_errors(self.label, "write it"))
-        self._stack.callback(self._delete, self._run)
+        self._stack.callback(self._discard)
         self._delete(self._tag)
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
+
+    def _discard(self) -> None:
         for output in self._outputs:
             with contextlib.suppress(OSError):
                 output.close()
-        self._stack.__exit__(*exception)
+        self._delete(self._run)
 
     def _delete(self, start: str) -> None:
         with contextlib.suppress(OSError):
