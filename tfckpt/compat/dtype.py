@@ -28,7 +28,7 @@ class DType:
 
     @property
     def as_numpy_dtype(self) -> Any:
-        """The NumPy scalar type; `object` for strings; if quantized, a record dtype of one field."""
+        """The NumPy scalar type; `object` for strings; a one-field record if quantized."""
         if self._dtype is dtypes.STRING:
             return object
         numpy = self._dtype.numpy

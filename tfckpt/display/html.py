@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import html
 import math
 from collections.abc import Sequence
@@ -17,37 +16,40 @@ from tfckpt.pieces.fetch import fetch
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
 
-_MAX_ROWS, _MAX_CHILDREN, _OPEN_ROWS = 800, 100, 24
+_MAX_ROWS, _MAX_CHILDREN, _OPEN_ROWS = 800, 100, 20
 _MAX_TABLE_ROWS, _STRINGS, _BINS = 200, 10, 48
 
 _STYLE = """<style>
 .tfckpt{font:13px/1.6 system-ui,sans-serif;max-width:62em}
-.tfckpt b,.tfckpt .n,.tfckpt pre{font-family:ui-monospace,Menlo,Consolas,monospace}
+.tfckpt b,.tfckpt .n{font-family:ui-monospace,Menlo,Consolas,monospace;white-space:pre-wrap}
+.tfckpt .n,.tfckpt .t{overflow-wrap:anywhere}
 .tfckpt .d{opacity:.75}
 .tfckpt .h{border-bottom:1px solid #8886;margin-bottom:4px;overflow-wrap:anywhere}
 .tfckpt .r{display:flex;gap:1em;align-items:center}
 .tfckpt .r:hover{background:#8882}
 .tfckpt summary{cursor:pointer;list-style:none}
 .tfckpt summary::-webkit-details-marker{display:none}
-.tfckpt .r .n{flex:1;min-width:8em;overflow-wrap:anywhere}
-.tfckpt .r .n:before{content:"";display:inline-block;width:1.2em}
+.tfckpt .r .n{flex:1;min-width:8em;padding-left:1.2em}
+.tfckpt .r .n:before{content:"";display:inline-block;width:1.2em;margin-left:-1.2em}
 .tfckpt summary.r .n:before{content:"\\25B8"}
 .tfckpt details[open]>summary.r .n:before{content:"\\25BE"}
 .tfckpt details>:not(summary){margin-left:1.2em}
-.tfckpt .s{width:10em}.tfckpt .t{width:5em}
+.tfckpt .s{width:10em}.tfckpt .t{width:6.5em}
 .tfckpt .z,.tfckpt .p{width:4.5em;text-align:right;white-space:nowrap}
 .tfckpt .b{width:6em;height:.6em;background:#8883}
 .tfckpt .b i,.tfckpt .g i{display:block;background:#3b82f6}
 .tfckpt .b i{height:100%}
-.tfckpt .f{display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start}
+.tfckpt .f{display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start;padding-top:4px}
 .tfckpt .g{display:flex;align-items:flex-end;gap:1px;height:150px;border-bottom:1px solid #888}
 .tfckpt .g i{flex:1}
-.tfckpt .c{width:300px}
-.tfckpt .x{display:flex;justify-content:space-between}
+.tfckpt .c{flex:1;min-width:180px;max-width:360px}
+.tfckpt .k{flex:1;height:.6em;outline:1px solid #8886}
+.tfckpt .x{display:flex;justify-content:space-between;align-items:center;gap:.6em}
 .tfckpt img{display:block;width:100%;height:150px;image-rendering:pixelated;outline:1px solid #8886}
 .tfckpt table{margin:0;border-collapse:collapse;table-layout:auto;font-size:inherit;color:inherit}
-.tfckpt table td,.tfckpt table th{text-align:left;padding:1px 10px;vertical-align:top}
-.tfckpt td.n{overflow-wrap:anywhere}
+.tfckpt table td,.tfckpt table th{text-align:left!important;padding:2px 10px;vertical-align:top}
+.tfckpt .f td+td{text-align:right!important;min-width:6em}
+.tfckpt td.n{min-width:18em}
 </style>"""
 
 
@@ -81,17 +83,18 @@ def table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> 
 def checkpoint(pieces: Pieces, label: str, format: str) -> str:
     top = tree.root(pieces)
     total = top.nbytes
-    # Breadth first, so that the budget of rows goes to the upper levels.
+    # Level by level, so that the budget of rows goes to the upper ones and each unfolds as a whole.
     shown: dict[int, list[Scope]] = {}
     unfolded: set[int] = set()
-    queue, rows = collections.deque([top]), 0
-    while queue and rows < _MAX_ROWS:
-        scope = queue.popleft()
-        children = shown[id(scope)] = scope.children()[:_MAX_CHILDREN]
-        rows += len(children)
+    level, rows = [top], 0
+    while level:
+        for scope in level:
+            if rows < _MAX_ROWS:
+                shown[id(scope)] = scope.children()[:_MAX_CHILDREN]
+                rows += len(shown[id(scope)])
         if rows <= _OPEN_ROWS:
-            unfolded.add(id(scope))
-        queue.extend(child for child in children if not child.piece)
+            unfolded.update(map(id, level))
+        level = [child for scope in level for child in shown.get(id(scope), []) if not child.piece]
 
     def row(tag: str, scope: Scope) -> str:
         share = 100 * scope.nbytes / (total or 1)
@@ -148,25 +151,36 @@ def _contents(name: str, piece: Piece, reading: Reading) -> str:
         panels.append(_histogram(*histogram))
     if len(piece.shape) >= 2:
         panels.append(_heat_map(piece, sample, reading))
-    note = "" if sample.is_all else f"sampled: {len(sample.values):,} of {count:,} values"
-    return f'<div class="f">{"".join(panels)}</div><div class="d">{note}</div>'
+    notes = ["complex values count by their magnitude"] if piece.dtype.kind == "complex" else []
+    if not sample.is_all:
+        notes.append(f"sampled: the figures cover {len(sample.values):,} of {count:,} values")
+    return f'<div>{"; ".join(notes)}</div><div class="f">{"".join(panels)}</div>'
+
+
+def _axis(low: float, middle: str, high: float) -> str:
+    left, right = terminal.distinct([low, high])
+    return (
+        f'<div class="x"><span class="d">{left}</span>{middle}<span class="d">{right}</span></div>'
+    )
 
 
 def _histogram(counts: list[int], edges: list[float]) -> str:
     heights = (max(100 * n / max(counts), 1) if n else 0 for n in counts)
     bars = "".join(f'<i style="height:{height:.1f}%"></i>' for height in heights)
-    axis = f"<span>{edges[0]:.3g}</span><span>histogram</span><span>{edges[-1]:.3g}</span>"
-    return f'<div class="c"><div class="g">{bars}</div><div class="x d">{axis}</div></div>'
+    axis = _axis(edges[0], '<span class="d">histogram</span>', edges[-1])
+    return f'<div class="c"><div class="g">{bars}</div>{axis}</div>'
 
 
 def _heat_map(piece: Piece, sample: sampling.Sample, reading: Reading) -> str:
     grid = sampling.grid(piece, sample, reading)
-    url, scale = pictures.heat_map(grid)
+    picture = pictures.heat_map(grid)
     size = f"{math.prod(piece.shape[:-1]):,} &times; {piece.shape[-1]:,}"
     if grid.size < math.prod(piece.shape):
         size += f", sampled to {grid.shape[0]} &times; {grid.shape[1]}"
-    key = f"blue {-scale:.3g}, clear 0, orange {scale:.3g}"
     if not math.isfinite(abs(grid).max()):
-        key += ", pink not finite"
-    image = f'<img src="{url}" alt="heat map">'
-    return f'<div class="c">{image}<div class="d">{size}<br>{key}</div></div>'
+        size += "; pink is not finite"
+    key = f'<span class="k" style="background:{picture.gradient}"></span>'
+    return (
+        f'<div class="c"><img src="{picture.url}" alt="heat map">'
+        f'{_axis(picture.low, key, picture.high)}<div class="d">{size}</div></div>'
+    )

@@ -1,4 +1,4 @@
-"""What a picture of a tensor is drawn from, in time and memory that don't grow with its size."""
+"""What a picture of a tensor is drawn from, in memory that doesn't grow with its size."""
 
 from __future__ import annotations
 
@@ -37,10 +37,13 @@ class Sample(NamedTuple):
             return None
         low, high = float(values.min()), float(values.max())
         span = high / 2 - low / 2  # halved, as the whole may overflow
-        if self.values.dtype.kind in "iub":
-            bins = int(min(bins, 2 * span + 1))
         if span == 0:
             return [len(values)], [low, high]
+        if span < 2**40 and (values == np.floor(values)).all():
+            # Bins of a fractional width would catch unequal numbers of integers, and show spikes.
+            width = math.ceil((2 * span + 1) / bins)
+            counts = np.bincount(((values - low) // width).astype(np.intp)).tolist()
+            return counts, [low + i * width for i in range(len(counts))] + [high]
         places = np.minimum(((values / 2 - low / 2) / span * bins).astype(int), bins - 1)
         edges = [low + span * (i / bins) + span * (i / bins) for i in range(bins + 1)]
         return np.bincount(places, minlength=bins).tolist(), edges
@@ -75,6 +78,13 @@ def grid(piece: Piece, whole: Sample, reading: Reading) -> Array:
     rows, columns = _spread(math.prod(piece.shape[:-1]), _ROWS), _spread(width, _COLUMNS)
     if whole.is_all:
         return stats.real(whole.values.reshape(-1, width)[np.ix_(rows, columns)])
-    picked = [piece.read((*_row(piece, r), (0, width)), reading).reshape(-1)[columns] for r in rows]
+
+    def pick(row: boxes.Box) -> Array:
+        if width <= SAMPLE:
+            return piece.read((*row, (0, width)), reading).reshape(-1)[columns]
+        cells = [piece.read((*row, (column, column + 1)), reading) for column in columns]
+        return np.concatenate(cells, axis=None)
+
+    picked = [pick(_row(piece, row)) for row in rows]
     reading.settle()
     return stats.real(np.stack(picked))

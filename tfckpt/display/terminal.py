@@ -17,6 +17,17 @@ def number(value: float | None) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
 
 
+def distinct(values: Sequence[float]) -> list[str]:
+    """Each with three digits, or as many more as tell them apart."""
+    if all(float(value).is_integer() and abs(value) < 1e6 for value in values):
+        return [str(int(value)) for value in values]
+    for digits in range(3, 18):
+        labels = [f"{value:.{digits}g}" for value in values]
+        if len(set(labels)) >= len(set(values)):
+            break
+    return labels
+
+
 def table(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
     """`align` has a < or a > for each column."""
     cells = [[text.printable(cell) for cell in row] for row in rows]
@@ -34,8 +45,9 @@ def outline(scope: Scope, indent: str = "") -> Iterator[tuple[str, Scope]]:
 
 def histogram(counts: list[int], edges: list[float], block: str) -> Iterator[str]:
     bars = (block * max(round(_BAR_WIDTH * n / max(counts)), n > 0) for n in counts)
+    labels = distinct(edges)
     rows = [
-        (f"{low:.4g}", "to", f"{high:.4g}", f"{count:,}", bar)
-        for low, high, count, bar in zip(edges, edges[1:], counts, bars, strict=False)
+        (low, "to", high, f"{count:,}", bar)
+        for low, high, count, bar in zip(labels, labels[1:], counts, bars, strict=False)
     ]
     return table(rows, "><>><")
