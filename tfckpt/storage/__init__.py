@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfckpt.errors import InvalidError
-from tfckpt.storage.archive import Archive, ArchiveFolder, is_archive
+from tfckpt.storage.archive import ARCHIVE_NAME, Archive, ArchiveFolder, is_archive
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.local import LocalFolder
 
@@ -16,16 +16,26 @@ Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Options = Mapping[str, Any] | None
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-_ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
+# These would pass for local paths, and a save would make a folder named `s3:`.
+_NEARLY_URLS = {
+    r"(\w+(://[^:]*)?::)+\w+://": "chained URLs are not supported. Pass the last one alone.",
+    r"(s3|gs|gcs|az|abfs|https?):/(?!/)": "a URL lost a slash, as in a pathlib.Path. Pass a str.",
+}
 
 
 def split(path: Path, options: Options = None) -> tuple[Folder, str]:
     """The folder of a path and the name in it, which is empty after a trailing slash."""
     text = os.fsdecode(path)
-    if not text or "\0" in text:
-        raise InvalidError(f"{text!r} is not a path. For the working directory, pass '.'.")
     if text.startswith("file://"):
-        text = text.removeprefix("file://")
+        from urllib.request import url2pathname
+
+        text = url2pathname(re.sub(r"file://(localhost(?=/))?", "", text, count=1))
+    if not text or "\0" in text:
+        shown = without_credentials(text)
+        raise InvalidError(f"{shown!r} is not a path. For the working directory, pass '.'.")
+    for pattern, problem in _NEARLY_URLS.items():
+        if re.match(pattern, text):
+            raise InvalidError(problem)
     if URL.match(text):
         from tfckpt.storage.remote import split_url
 
@@ -65,7 +75,9 @@ def open_archive(folder: Folder, name: str) -> Folder | None:
 
 
 def _descend(folder: Folder, names: list[str]) -> tuple[Folder, str]:
-    for name in names[:-1]:
-        inside = open_archive(folder, name) if _ARCHIVE_NAME.fullmatch(name) else None
+    for at, name in enumerate(names[:-1], 1):
+        # Looking costs a request, so only where the name or a double slash suggests an archive.
+        likely = ARCHIVE_NAME.fullmatch(name) or names[at:-1][:1] == [""]
+        inside = open_archive(folder, name) if likely else None
         folder = inside or folder.child(name)
     return folder, names[-1]

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import functools
 import importlib
+import posixpath
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, NotFoundError
 from tfckpt.storage import zips
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder, Stat
+from tfckpt.storage.local import LocalFolder
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
 
+ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
 _COMPRESSORS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
-_MAX_DEPTH = 64
+_MAX_DEPTH, _MAX_LINKS = 64, 8
 
 
 class _File(NamedTuple):
@@ -47,13 +51,9 @@ class Archive:
         is_zip = self.source[:4] == zips.LOCAL_SIGNATURE
         root: _Tree = {}
         for path, file in self._zip_members() if is_zip else self._tar_members():
-            parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
-            node: _Tree | _File = root
+            parts = [part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")]
             if 0 < len(parts) <= _MAX_DEPTH:
-                for part in parts[:-1]:
-                    node = node.setdefault(part, {}) if isinstance(node, dict) else node
-                if isinstance(node, dict):
-                    node[parts[-1]] = file
+                _insert(root, parts, file)
         return root
 
     def _zip_members(self) -> Iterator[tuple[str, _File]]:
@@ -88,15 +88,36 @@ class Archive:
         # tarfile takes a bad header for the end, which would hide the members after it.
         if source[end : end + 512] != bytes(512):
             raise _damaged(source, "a member's header is unreadable")
+        if any(member.issparse() for member in members):
+            raise InvalidError("it has sparse members. Unpack it first.", source.label)
+        by_name = {posixpath.normpath(member.name): member for member in members}
         for member in members:
-            if member.issparse():
-                raise InvalidError("it has sparse members. Unpack it first.", source.label)
-            if member.isreg():
-                window = functools.partial(Window, source, member.offset_data, member.size)
-                yield member.name, _File(Stat(False, member.size, member.mtime), window)
+            if data := _behind_links(member, by_name):
+                window = functools.partial(Window, source, data.offset_data, data.size)
+                yield member.name, _File(Stat(False, data.size, data.mtime), window)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "tree"} | {"opened": {}}
+
+
+def _insert(tree: _Tree, parts: list[str], file: _File) -> None:
+    """A later file replaces an earlier one. A folder wins: some tools list it as an empty file."""
+    for part in parts[:-1]:
+        if not isinstance(inner := tree.get(part), dict):
+            inner = tree[part] = {}
+        tree = inner
+    if not isinstance(tree.get(parts[-1]), dict):
+        tree[parts[-1]] = file
+
+
+def _behind_links(member: Any, by_name: dict[str, Any]) -> Any:
+    """The regular member that holds a tar member's data, or None. Links lead only to members."""
+    for _ in range(_MAX_LINKS):
+        if member is None or not (member.issym() or member.islnk()):
+            break
+        start = posixpath.dirname(member.name) if member.issym() else ""
+        member = by_name.get(posixpath.normpath(posixpath.join(start, member.linkname)))
+    return member if member and member.isreg() else None
 
 
 def _zip_name(info: Any) -> str:
@@ -133,7 +154,13 @@ class ArchiveFolder(Folder):
         self._archive, self._parts, self.remote = archive, parts, archive.parent.remote
 
     def path(self, name: str) -> str:
-        return self._archive.parent.path("/".join([self._archive.name, *self._parts, name]))
+        archive = self._archive
+        folder = archive.parent.child(archive.name)
+        if not isinstance(folder, LocalFolder) and not ARCHIVE_NAME.fullmatch(archive.name):
+            folder = folder.child("")  # a double slash marks it as an archive
+        for part in self._parts:
+            folder = folder.child(part)
+        return folder.path(name)
 
     def label(self, name: str = "") -> str:
         parts = filter(None, [self._archive.name, *self._parts, name])
@@ -159,7 +186,7 @@ class ArchiveFolder(Folder):
     def file(self, name: str) -> Source:
         node, key = self._find(name), (*self._parts, name)
         if not isinstance(node, _File):
-            raise self._archive.source.replaced()
+            raise NotFoundError("the archive has no such file.", self.label(name))
         if key not in self._archive.opened:  # so that a member is unpacked once
             self._archive.opened.setdefault(key, node.open(self.label(name)))
         return self._archive.opened[key]

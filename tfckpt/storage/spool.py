@@ -35,7 +35,7 @@ class Spool:
     def add(self, chunks: Iterator[bytes], at_least: int, label: str) -> Place:
         import tempfile
 
-        with os_errors(label, f"unpack it into {tempfile.gettempdir()}"):
+        with os_errors(label, f"copy it into {tempfile.gettempdir()}"):
             if self._file is None:
                 self._size, self._limit = 0, _limit(tempfile.gettempdir())
                 with tempfile.TemporaryFile(prefix="tfckpt-") as file:
@@ -52,8 +52,8 @@ class Spool:
     def _check_room(self, size: int, label: str) -> None:
         if size > self._limit:
             raise InvalidError(
-                f"unpacking it takes more than the limit of {text.size(self._limit)} of temporary "
-                f"space. Unpack it yourself, or set TMPDIR or {LIMIT_VARIABLE} (in bytes).",
+                f"it takes more than the limit of {text.size(self._limit)} of temporary space. "
+                f"Unpack or download it yourself, or set TMPDIR or {LIMIT_VARIABLE} (in bytes).",
                 label,
             )
 

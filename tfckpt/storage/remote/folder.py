@@ -1,0 +1,98 @@
+"""A folder on a server."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from tfckpt.errors import DeniedError, InvalidError, NotFoundError, os_errors
+from tfckpt.storage.folder import Folder, Stat
+from tfckpt.storage.remote.client import Client, Entry
+from tfckpt.storage.remote.file import RemoteFile
+from tfckpt.storage.remote.url import Url
+from tfckpt.storage.source import Source
+
+
+class RemoteFolder(Folder):
+    """Asks each question once, until it is written to or closed. For news, split the URL anew."""
+
+    remote = True
+
+    def __init__(self, client: Client, url: Url) -> None:
+        self._client, self._url = client, url
+        self._forget()
+
+    def _forget(self) -> None:
+        self._entries: dict[str, Entry | None] = {}
+        self._files: dict[str, RemoteFile] = {}
+        self._children: dict[str, RemoteFolder] = {}
+        self._listed = False
+        self._listing: dict[str, Stat] | None = None
+
+    def path(self, name: str) -> str:
+        return (self._url / name).full
+
+    def label(self, name: str = "") -> str:
+        return (self._url / name).label
+
+    def identity(self) -> str:
+        return self.label()
+
+    def child(self, name: str) -> RemoteFolder:
+        return self._children.setdefault(name, RemoteFolder(self._client, self._url / name))
+
+    def stat(self, name: str) -> Stat | None:
+        if not name:
+            return Stat(True)  # most servers have no folders, only names with slashes
+        if self._listing is not None:
+            return self._listing.get(name)
+        if name not in self._entries:
+            try:
+                self._entries[name] = self._client.look(self._url / name)
+            except DeniedError as error:
+                self.denial, self._entries[name] = self.denial or error, None
+        entry = self._entries[name]
+        return entry.stat if entry else None
+
+    def listing(self) -> dict[str, bool] | None:
+        if not self._listed:
+            self._listing, self._listed = self._client.list(self._url / ""), True
+        if self._listing is None:
+            return None
+        return {name: stat.is_folder for name, stat in self._listing.items()}
+
+    def file(self, name: str) -> Source:
+        if name not in self._files:
+            url = self._url / name
+            entry = self._entries.get(name) or self._client.look(url)
+            if entry is None or entry.stat.is_folder:
+                raise NotFoundError("the server has no such file. Check the URL.", url.label)
+            self._files.setdefault(name, RemoteFile(self._client, url, entry.version))
+        return self._files[name]
+
+    def close(self) -> None:
+        for file in list(self._files.values()):
+            file.close()
+        self._forget()
+
+    @contextlib.contextmanager
+    def workspace(self) -> Iterator[str]:
+        if self._url.is_http:
+            raise InvalidError("cannot write over plain HTTP. Save elsewhere.", self.label())
+        with os_errors(self.label(), "stage its files in a temporary folder"):
+            staging = tempfile.TemporaryDirectory(prefix="tfckpt-")
+        with staging as directory:
+            yield directory
+
+    def install(self, staged: str, name: str, keep: bool = False) -> None:
+        self._forget()
+        self._client.upload(staged, self._url / name)
+
+    def remove(self, name: str) -> None:
+        self._forget()
+        self._client.delete(self._url / name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteFolder, (self._client, self._url)
