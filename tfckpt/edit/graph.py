@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import NamedTuple, NoReturn
 
 from tfckpt.dtypes import STRING
 from tfckpt.edit import keys
 from tfckpt.edit.keys import GRAPH, Path
-from tfckpt.errors import CorruptCheckpointError
+from tfckpt.errors import CorruptCheckpointError, InvalidError
 from tfckpt.formats import protos
 from tfckpt.messages import TrackableObject, TrackableObjectGraph
 from tfckpt.pieces import Pieces
@@ -17,6 +17,10 @@ from tfckpt.pieces.fetch import fetch
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
 from tfckpt.varint import Malformed
+
+
+def refuse(why: str, name: str | None = None) -> NoReturn:
+    raise InvalidError(f"the object graph can't express this: {why}", tensor=name)
 
 
 class Slot(NamedTuple):
@@ -31,6 +35,20 @@ class Node:
         self.attributes = list(self.proto.attributes)
         self.children: dict[str, Node] = {}
         self.slots: list[Slot] = []
+
+    @property
+    def is_variable(self) -> bool:
+        return any(attribute.name == keys.VALUE for attribute in self.attributes)
+
+    def reach(self, avoiding: Container[Node] = ()) -> Iterator[Node]:
+        """This node and all below it, nearest first."""
+        queue, seen = [self], {self}
+        for node in queue:
+            yield node
+            for child in node.children.values():
+                if child not in seen and child not in avoiding:
+                    seen.add(child)
+                    queue.append(child)
 
 
 class Owner(NamedTuple):
@@ -111,6 +129,27 @@ class Graph:
         for name in path:
             node = node and node.children.get(name)
         return node
+
+    def path_to(self, wanted: Node, spelled: Path) -> Path | None:
+        """The path that a key spells if that leads to the node, else the shortest that does."""
+        if self.find(spelled) is wanted:
+            return spelled
+        paths: dict[Node, Path] = {self.root: ()}
+        for node in self.root.reach():
+            for name, child in node.children.items():
+                paths.setdefault(child, (*paths[node], name))
+        return paths.get(wanted)
+
+    def replace(self, twins: Mapping[Node, Node], tree: Graph) -> None:
+        """Take another graph's root and nodes, some of which stand in for nodes of this one."""
+        self.root = tree.root
+        self.nodes = tree.nodes + [node for node in self.nodes if node not in twins]
+        for node in self.nodes:
+            node.children = {name: twins.get(to, to) for name, to in node.children.items()}
+            node.slots = [
+                s._replace(variable=twins.get(s.variable, s.variable)) for s in node.slots
+            ]
+            node.proto.ClearField("has_checkpoint_values")  # a hint, which may no longer hold
 
     def new_node(self) -> Node:
         self.nodes.append(Node())

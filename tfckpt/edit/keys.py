@@ -33,9 +33,9 @@ def parse(name: str) -> Key | None:
         return None
     variable, is_slot, rest = owner.partition(SLOT)
     if not is_slot:
-        return Key(_path(owner), attribute)
+        return Key(split(owner), attribute)
     optimizer, _, slot = rest.rpartition("/")
-    return Key(_path(variable), attribute, _path(optimizer), _unescape(slot))
+    return Key(split(variable), attribute, split(optimizer), _unescape(slot))
 
 
 def plain(name: str) -> str:
@@ -43,7 +43,7 @@ def plain(name: str) -> str:
     return name.removesuffix(ATTRIBUTES + VALUE).replace(ATTRIBUTES, "/").lstrip("/") or name
 
 
-def _path(text: str) -> Path:
+def split(text: str) -> Path:
     return tuple(map(_unescape, text.split("/"))) if text else ()
 
 

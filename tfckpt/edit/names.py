@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from tfckpt import text
-from tfckpt.edit import keys, rewiring
+from tfckpt.edit import growing, keys, rewiring
 from tfckpt.edit.graph import Graph
 from tfckpt.edit.keys import GRAPH
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
@@ -105,7 +105,7 @@ def _with_first_graph(before: Pieces, after: Pieces) -> Pieces:
             return after  # it was mixed already
         _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
     graph = Graph()
-    rewiring.add(graph, styled)
+    growing.add(graph, styled)
     return after | {GRAPH: graph.piece()}
 
 
@@ -126,14 +126,26 @@ def merge(first: Pieces, second: Pieces) -> Pieces:
         return merge(second, {name: piece for name, piece in first.items() if name not in second})
     if GRAPH not in first:
         return _with_first_graph(first, result)
+    _refuse_near_misses(first, [name for name in second if name not in first])
     if added or GRAPH in second:
         graph = Graph.of(first)
         if GRAPH in second:
-            rewiring.graft(graph, Graph.of(second))
+            growing.graft(graph, Graph.of(second))
         owned = {name for owner in graph.owners(added) for name in owner.names}
-        rewiring.add(graph, [name for name in added if name not in owned])
+        growing.add(graph, [name for name in added if name not in owned])
         result[GRAPH] = graph.piece()
     return result
+
+
+def _refuse_near_misses(pieces: Pieces, added: list[str]) -> None:
+    """Under its readable name, a new value would lie unused beside the one it was to replace."""
+    if plain := {name for name in added if keys.ATTRIBUTES not in name}:
+        for stored, readable in variable_names(pieces).items():
+            for name in plain & {readable, keys.plain(stored)}:
+                raise InvalidError(
+                    f"TensorFlow would ignore it. To replace that variable, name it '{stored}'.",
+                    tensor=name,
+                )
 
 
 def variable_names(pieces: Pieces) -> dict[str, str]:

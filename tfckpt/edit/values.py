@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from tfckpt import dtypes, text
 from tfckpt.boxes import Box
 from tfckpt.dtypes import Array, DType
 from tfckpt.edit import names, roles
+from tfckpt.edit.roles.named import average_stem
 from tfckpt.errors import InvalidError
 from tfckpt.pieces import Pieces
 from tfckpt.pieces.derived import Derived, Mapped
@@ -26,11 +28,8 @@ def use_averages(pieces: Pieces, file: str) -> tuple[Pieces, names.Fates]:
     averages = roles.classify(pieces).averages
     paired = {average: variable for average, variable in averages.items() if variable}
     fates = names.keep(pieces, lambda name: name not in paired)
-    if not paired:  # perhaps saved for inference, with only the averages
-        stems = {name: stem for name in averages if (stem := roles.average_stem(name))}
-        if not stems:
-            raise InvalidError("it has no moving averages of variables. Use it as it is.", file)
-        return pieces, fates | stems
+    if not paired:
+        return pieces, fates | _lone_averages(pieces, file)
     replaced: Pieces = {}
     for average, variable in paired.items():
         if variable in replaced:
@@ -44,15 +43,26 @@ def use_averages(pieces: Pieces, file: str) -> tuple[Pieces, names.Fates]:
     return pieces | replaced, fates
 
 
+def _lone_averages(pieces: Pieces, file: str) -> dict[str, str]:
+    """A save for inference may have the averages in place of the weights: name them as those."""
+    stems = {name: stem for name in pieces if (stem := average_stem(name))}
+    floats = sum(piece.nbytes for piece in pieces.values() if piece.dtype.kind == "float")
+    # A few small ones are rather averages of tensors: a loss, or batch-norm statistics.
+    if 2 * sum(pieces[name].nbytes for name in stems) <= floats:
+        raise InvalidError(
+            "it has no moving averages that can be paired with variables. Use it as it is.", file
+        )
+    return stems
+
+
 def float_dtype(dtype: Any) -> DType:
-    found = dtypes.BY_NAME.get(dtype) if isinstance(dtype, str) else None
-    try:
-        found = found or dtypes.from_numpy(np.dtype(dtype))
-    except TypeError:
-        found = None
+    found = dtypes.BY_NAME.get(str(getattr(dtype, "name", dtype)))
+    if found is None and dtype is not None:  # NumPy takes None for float64
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            found = dtypes.from_numpy(np.dtype(dtype))
     if found is None or found.kind != "float":
         choices = ", ".join(each.name for each in dtypes.TABLE if each.kind == "float")
-        raise InvalidError(f"can't cast to {dtype}. Choose one of: {choices}")
+        raise InvalidError(f"can't cast to '{dtype}'. Choose one of: {choices}")
     return found
 
 
@@ -92,19 +102,24 @@ def _overflow_from(dtype: DType) -> tuple[float, bool]:
 
 class _Mean(Derived):
     def read(self, box: Box | None, reading: Reading) -> Array:
-        inputs = (piece.read(box, reading) for piece in self.inputs)
-        first = next(inputs)
-        # Wide floats are scaled down first, exactly, so that their sum can't overflow.
-        scale = 2.0 ** -len(self.inputs).bit_length() if self.dtype.itemsize == 8 else 1.0
         with np.errstate(all="ignore"):
-            total = first.astype(np.float64, order="C").reshape(-1)
-            if scale != 1:
-                total *= scale
-            for values in inputs:
-                for target, block in zip(blocks(total), blocks(values), strict=True):
-                    target += block * scale if scale != 1 else block.astype(np.float64)
-            total /= len(self.inputs) * scale
-            return total.astype(self.dtype.numpy).reshape(first.shape)
+            mean = self._mean(box, reading, 1.0)
+            if self.dtype.itemsize == 8 and not (finite := np.isfinite(mean)).all():
+                # The sum may have overflowed. Scaling by a power of two is exact at that size.
+                scale = 2.0 ** -len(self.inputs).bit_length()
+                mean = np.where(finite, mean, self._mean(box, reading, scale))
+            return mean.astype(self.dtype.numpy, copy=False)
+
+    def _mean(self, box: Box | None, reading: Reading, scale: float) -> Array:
+        inputs = (piece.read(box, reading) for piece in self.inputs)
+        if scale != 1:
+            inputs = (np.asarray(values * scale) for values in inputs)
+        total = next(inputs).astype(np.float64, order="C")
+        for values in inputs:
+            for target, block in zip(blocks(total), blocks(values), strict=True):
+                target += block.astype(np.float64, copy=False)
+        total /= len(self.inputs) * scale
+        return total
 
 
 def mean(inputs: Sequence[Pieces], files: Sequence[str]) -> Pieces:
@@ -124,7 +139,12 @@ def mean(inputs: Sequence[Pieces], files: Sequence[str]) -> Pieces:
             )
     return {
         name: _Mean(piece.dtype, [each[name] for each in inputs])
-        if piece.dtype.kind == "float"
+        if piece.dtype.kind == "float" and not _in_table(name, last)
         else piece
         for name, piece in last.items()
     }
+
+
+def _in_table(name: str, pieces: Pieces) -> bool:
+    """A hash table's rows come in any order, so a mean would mix those of different keys."""
+    return name.endswith("-values") and name.removesuffix("-values") + "-keys" in pieces

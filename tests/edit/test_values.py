@@ -1,0 +1,146 @@
+"""Casts and means."""
+
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tfckpt
+from tests.edit.trees import V, objects, opened, restored
+from tests.support import fingerprints
+from tfckpt import CheckpointError
+
+# The largest value, and the first that is past rounding down to it.
+LIMITS = {
+    "float32": (2.0**128 - 2.0**104, 2.0**128 - 2.0**103),
+    "bfloat16": (2.0**128 - 2.0**120, 2.0**128 - 2.0**119),
+    "float16": (65504, 65520),
+    "float8_e5m2": (57344, 61440),
+    "float8_e5m2fnuz": (57344, 61440),
+    "float8_e4m3fn": (448, 465),
+    "float8_e4m3fnuz": (240, 248),
+    "float8_e4m3b11fnuz": (30, 31),
+    "float4_e2m1fn": (6, 7.01),
+}
+FLOATS = ["float64", *LIMITS]
+OTHERS = {"int": np.int64(2**60 + 1), "bool": True, "complex": np.complex128(1e300j), "text": b"x"}
+
+
+def numpy(name):
+    if not hasattr(np, name) and not hasattr(ml_dtypes, name):
+        pytest.skip(f"this ml_dtypes has no {name}")
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+@pytest.mark.parametrize("target", FLOATS)
+def test_cast_touches_every_float_and_nothing_else(tmp_path, target):
+    def floats(dtype=None):
+        present = [name for name in FLOATS if hasattr(np, name) or hasattr(ml_dtypes, name)]
+        tensors = {n: np.array([[0, 0.5], [-1.5, 6]]).astype(numpy(dtype or n)) for n in present}
+        edges = {"scalar": np.array(2.0), "empty": np.zeros((0, 2))}
+        return tensors | {n: v.astype(numpy(dtype or "float64")) for n, v in edges.items()}
+
+    view = opened(tmp_path, floats() | OTHERS).cast(target)
+    assert fingerprints(opened(tmp_path, view)) == fingerprints(
+        floats(target) | OTHERS | {"text": np.array(b"x", object)}
+    )
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("target", LIMITS)
+def test_overflow_is_an_error(tmp_path, target, sign):
+    largest, beyond = (sign * float(value) for value in LIMITS[target])
+    tensors = {"fits": [0, largest * (1 + 1e-9)], "big": [0, beyond], "huge": [sign * 1e300]}
+    view = opened(tmp_path, tensors).cast(numpy(target))
+    assert view["fits"].astype("f8")[1] == largest
+    for name in "big", "huge":
+        with pytest.raises(CheckpointError, match=f"overflows {target}") as caught:
+            tfckpt.save(tmp_path / "out", view.select(name))
+        assert caught.value.tensor == name
+    assert not list(tmp_path.glob("*out*"))
+
+
+@pytest.mark.parametrize(
+    ("target", "value", "holds"),
+    [
+        ("float16", -np.inf, True),
+        ("float16", np.nan, True),
+        ("float8_e4m3fn", np.nan, True),
+        ("float8_e4m3fn", np.inf, False),
+        ("float4_e2m1fn", np.nan, False),
+        ("float4_e2m1fn", np.inf, False),
+    ],
+)
+def test_what_was_not_finite_stays_so_or_is_refused(tmp_path, target, value, holds):
+    view = opened(tmp_path, {"w": [1, value]}).cast(numpy(target))
+    if holds:
+        np.testing.assert_equal(view["w"].astype("f8"), [1, value])
+    else:
+        with pytest.raises(CheckpointError, match="overflows"):
+            view["w"]
+
+
+def test_a_nan_hides_no_overflow(tmp_path):
+    with pytest.raises(CheckpointError, match="70000 overflows"):
+        opened(tmp_path, {"w": [np.nan, 7e4]}).cast("float16")["w"]
+
+
+@pytest.mark.parametrize("target", ["int8", "complex64", "fp16", "", ",", None, 3, int])
+def test_cast_takes_only_floats(tmp_path, target):
+    with pytest.raises(CheckpointError, match="Choose one of: float32"):
+        opened(tmp_path, {"w": 1.0}).cast(target)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("float32", [2**24, 1, 1, -(2**24)]),
+        ("float16", [65504, 65504, 60000]),
+        ("bfloat16", [256, 1, 1, 1, 1]),
+        ("float8_e4m3fn", [448, 448, 64]),
+        ("float64", [2.0**1023] * 3),
+        ("float64", [2.0**-1074] * 3),
+    ],
+)
+def test_average_sums_in_float64(tmp_path, dtype, values):
+    inputs = [opened(tmp_path, {"w": np.array(float(v)).astype(numpy(dtype))}) for v in values]
+    mean = np.array(float(sum(map(Fraction, values)) / len(values))).astype(numpy(dtype))
+    assert fingerprints(tfckpt.average(inputs)) == fingerprints({"w": mean})
+
+
+def test_average_streams_across_formats(tmp_path):
+    arrays = np.random.default_rng(0).standard_normal((3, 1500, 1000), "f4")
+    names = "a.npz", "b.safetensors", "c"
+    mean = tfckpt.average(
+        tfckpt.save(tmp_path / n, {"w": a}) for n, a in zip(names, arrays, strict=True)
+    )
+    expected = arrays.mean(0, "f8").astype("f4")
+    np.testing.assert_array_equal(opened(tmp_path, mean)["w"], expected)
+    np.testing.assert_array_equal(mean.tensors["w"][700:, 3:5], expected[700:, 3:5])
+
+
+def test_all_else_comes_from_the_last(tmp_path):
+    table = "t/.ATTRIBUTES/table"
+    rests = [
+        {"step": 1, "text": b"a", "z": 1j, f"{table}-keys": [1, 2], f"{table}-values": [5.0, 6]},
+        {"step": 4, "text": b"bc", "z": 3j, f"{table}-keys": [2, 1], f"{table}-values": [6.0, 5]},
+    ]
+    mean = tfckpt.average(
+        opened(tmp_path, objects({"w": n}, tables=["t"]) | rests[n]) for n in (0, 1)
+    )
+    assert {name: mean[name].tolist() for name in rests[1]} == rests[1]
+    assert restored(mean, "w") == mean["w" + V] == 0.5
+
+
+@pytest.mark.parametrize("other", [{"w": [1.0]}, {"w": np.float32(1)}, {"w": 1.0, "x": 1}, {}])
+def test_average_refuses_a_mismatch(tmp_path, other):
+    with pytest.raises(CheckpointError, match=r"name, shape or dtype of '[wx]'"):
+        tfckpt.average([opened(tmp_path, other), opened(tmp_path, {"w": 1.0})])
+
+
+def test_average_needs_all_its_inputs(tmp_path):
+    path = tfckpt.save(tmp_path / "a", {"w": 1.0})
+    for inputs, message in ([], "nothing to"), (path, "pass a list"), ([path, path + "bc"], "abc"):
+        with pytest.raises(CheckpointError, match=message):
+            tfckpt.average(inputs)

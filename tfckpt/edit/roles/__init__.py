@@ -1,0 +1,36 @@
+"""Tell weights from optimizer state and moving averages, by structure. When unsure: a weight."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tfckpt.dtypes import Shape
+from tfckpt.edit.graph import Graph
+from tfckpt.edit.keys import GRAPH
+from tfckpt.edit.roles import named, objects
+from tfckpt.pieces import Pieces
+
+
+class Roles(NamedTuple):
+    optimizer: set[str]
+    averages: dict[str, str | None]  # each average's variable, if that is there
+
+    def of(self, name: str) -> str:
+        if name in self.optimizer:
+            return "optimizer"
+        if name in self.averages:
+            return "moving averages"
+        return "object graph" if name == GRAPH else "model"
+
+
+def classify(pieces: Pieces) -> Roles:
+    shapes = {name: piece.shape for name, piece in pieces.items()}
+    if GRAPH not in pieces:
+        return by_names(shapes)
+    return Roles(*objects.state_and_averages(Graph.of(pieces), shapes))
+
+
+def by_names(shapes: Mapping[str, Shape]) -> Roles:
+    """For a checkpoint without a graph."""
+    return Roles(named.state(shapes), named.averages(shapes))

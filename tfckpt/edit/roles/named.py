@@ -1,0 +1,83 @@
+"""Roles in a name-based checkpoint, where a slot or an average is named after its variable."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from tfckpt.dtypes import Shape
+from tfckpt.edit import keys
+
+Shapes = Mapping[str, Shape]
+
+_OPTIMIZERS = (
+    "Adam|AdamW|AdaMax|Adamax|Nadam|LazyAdam|AdamWeightDecay|AdamWeightDecayOptimizer|RMSProp|"
+    "RMSprop|Momentum|MomentumW|LARSOptimizer|Adagrad|AdagradDA|ProximalAdagrad|Ftrl|Adadelta|"
+    "Adafactor|SGD|LAMB"
+)
+# TF1 names a slot after its variable. BERT and Mesh TensorFlow have spellings of their own.
+_SLOT = re.compile(
+    rf"(.+)(?:/(?:{_OPTIMIZERS}|adam_[mv]|lamb_[mv]|adafactor_(?:m|v|vr|vc))(?:_\d+)?"
+    r"|_slot_(?:m|v|vr|vc)|/(?:adam|momentum)_slot_\w+)",
+    re.S,
+)
+_FACTORED = re.compile(r".*(?:Adafactor(?:_\d+)?|_vr|_vc)", re.S)
+_ACCUMULATOR = re.compile(r"(?:.*/)?beta[12]_power(?:_\d+)?", re.S)
+# Keras optimizers, saved by name, put their own name first.
+_KERAS_SCOPE = rf"(?:.*?/)?(?:{_OPTIMIZERS})(?:_\d+)?/"
+_KERAS_SLOT = re.compile(
+    _KERAS_SCOPE + r"(.+)/(?:m|v|vhat|rms|mg|momentum|accumulator|linear|accum_grad|accum_var)",
+    re.S,
+)
+_SETTINGS = "iter|iterations|lr|learning_rate|decay|beta_1|beta_2|momentum|rho|epsilon|weight_decay"
+_KERAS_SETTING = re.compile(rf"{_KERAS_SCOPE}(?:{_SETTINGS})", re.S)
+_AVERAGE = re.compile(r"(.+)/ExponentialMovingAverage(?:_\d+)?", re.S)
+
+
+def state(shapes: Shapes) -> set[str]:
+    found = {name for name in shapes if _is_state(name, shapes)}
+    if found:
+        found |= {n for n, shape in shapes.items() if not shape and _ACCUMULATOR.fullmatch(n)}
+    return found
+
+
+def _is_state(name: str, shapes: Shapes) -> bool:
+    if keys.SLOT in name:
+        return not _is_average_slot(name)
+    if match := _SLOT.fullmatch(name) or _KERAS_SLOT.fullmatch(name):
+        shape = None if _FACTORED.fullmatch(name) else shapes[name]
+        return _variable(match[1], shape, shapes) is not None
+    return not shapes[name] and bool(_KERAS_SETTING.fullmatch(name))
+
+
+def averages(shapes: Shapes) -> dict[str, str | None]:
+    """Each moving average's variable, if that is there."""
+    found = {}
+    for name, shape in shapes.items():
+        if stem := average_stem(name):
+            found[name] = _variable(stem, shape, shapes)
+        elif _is_average_slot(name):
+            path = name.partition(keys.SLOT)[0]
+            spellings = path + keys.ATTRIBUTES + keys.VALUE, path
+            found[name] = next(filter(shapes.__contains__, spellings), None)
+    return found
+
+
+def _is_average_slot(name: str) -> bool:
+    return keys.SLOT in name and keys.plain(name).endswith("/average")
+
+
+def average_stem(name: str) -> str | None:
+    match = _AVERAGE.fullmatch(name)
+    return match[1] if match else None
+
+
+def _variable(stem: str, shape: Shape | None, shapes: Shapes) -> str | None:
+    """The variable that a slot or an average is named after."""
+    parts = stem.split("/")[:64]
+    # It may be made inside a scope of its own: `train/dense/kernel/Adam`.
+    candidates = ["/".join(parts[i:]) for i in range(len(parts))]
+    # A partitioned variable's has a piece of a partition's name: `dense/kernel/t_0/Adagrad`.
+    if re.search(r"(?:^|t|/)_\d+$", parts[-1]):
+        candidates += ["/".join(parts[:i]) for i in range(len(parts) - 1, 0, -1)]
+    return next((c for c in candidates if c in shapes and shape in (None, shapes[c])), None)
