@@ -25,33 +25,38 @@ class Stats(NamedTuple):
     finite: int = 0
     min: float = math.inf
     max: float = -math.inf
-    mean: float = 0.0
+    rise: float = 0.0  # half the way from min to the mean: precise beside a large mean, and finite
     std: float = 0.0
     zeros: int = 0
     nan: int = 0
     inf: int = 0
 
+    @property
+    def mean(self) -> float:
+        return self.min + self.rise + self.rise
+
     def merge(self, other: Stats) -> Stats:
         """Chan's update, which a large mean doesn't upset as it would a sum of squares."""
-        finite = self.finite + other.finite
-        a, b = self.finite / (finite or 1), other.finite / (finite or 1)
-        half_gap = other.mean / 2 - self.mean / 2
-        spread = self.std * math.sqrt(a), other.std * math.sqrt(b), half_gap * math.sqrt(4 * a * b)
-        return Stats(
-            finite,
-            min(self.min, other.min),
-            max(self.max, other.max),
-            self.mean + half_gap * b + half_gap * b,
-            math.hypot(*spread),
-            self.zeros + other.zeros,
-            self.nan + other.nan,
-            self.inf + other.inf,
+        zeros, nan, inf = self.zeros + other.zeros, self.nan + other.nan, self.inf + other.inf
+        low, high = (self, other) if self.min <= other.min else (other, self)
+        if not high.finite:
+            return low._replace(zeros=zeros, nan=nan, inf=inf)
+        finite = low.finite + high.finite
+        a, b = low.finite / finite, high.finite / finite
+        step = (high.min - low.min) / 2  # exact for integers
+        half_gap = (
+            (step if math.isfinite(step) else high.min / 2 - low.min / 2) + high.rise - low.rise
         )
+        std = math.hypot(
+            low.std * math.sqrt(a), high.std * math.sqrt(b), half_gap * math.sqrt(4 * a * b)
+        )
+        rise = low.rise + half_gap * b
+        return Stats(finite, low.min, max(low.max, high.max), rise, std, zeros, nan, inf)
 
     def record(self) -> dict[str, float | None]:
-        fields = self._asdict()
-        del fields["finite"]
-        return fields if self.finite else fields | dict.fromkeys(["min", "max", "mean", "std"])
+        figures = {"min": self.min, "max": self.max, "mean": self.mean, "std": self.std}
+        counts = {"zeros": self.zeros, "nan": self.nan, "inf": self.inf}
+        return {**(figures if self.finite else dict.fromkeys(figures)), **counts}
 
 
 def has_stats(piece: Piece) -> bool:
@@ -86,13 +91,18 @@ def of_block(block: Array) -> Stats:
     zeros = int(np.count_nonzero(values == 0))
     # Scaled by a power of two, which is exact, so that no sum or square overflows.
     scale = 2.0 ** max(math.frexp(max(-low, high))[1] - 1, -1000)
-    values *= 1 / scale
-    mean = float(values.mean())
-    values -= mean
-    std = math.sqrt(np.square(values, out=values).mean())
     if block.dtype.kind in "iu":  # float64 would round those past 2^53
         low, high = block.min(), block.max()
-    return Stats(len(values), low.item(), high.item(), mean * scale, std * scale, zeros, nan, inf)
+        values = (block - low).view(f"u{block.itemsize}") / scale
+    else:
+        values *= 1 / scale
+        values -= low / scale
+    rise = float(values.mean())
+    values -= rise
+    std = math.sqrt(np.square(values, out=values).mean())
+    return Stats(
+        len(values), low.item(), high.item(), rise / 2 * scale, std * scale, zeros, nan, inf
+    )
 
 
 def _of_slab(piece: Piece, box: Box | None, reading: Reading) -> Stats:
