@@ -16,6 +16,7 @@ from tests.faults import (
     OLD,
     before_each_step,
     contents,
+    in_child,
     kills,
     needs_fork,
     prepare,
@@ -355,3 +356,40 @@ def test_v2_leaves_another_kind_of_file_at_its_prefix(folder):
     save(folder, NEW, "v2")
     assert state(folder) == "new"
     assert before.items() < contents(folder).items()
+
+
+@needs_fork
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("limit", [0, 70, 300_000])
+def test_a_write_that_the_kernel_refuses_changes_nothing(folder, layout, limit):
+    import resource
+
+    def work():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        with pytest.raises(OSError, match="cannot write it") as caught:
+            save(folder, {"w": np.zeros(1 << 17)}, layout)
+        assert isinstance(caught.value, tfckpt.CheckpointError)
+
+    prepare(folder, layout)
+    before = contents(folder)
+    assert in_child(work) == 0
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(("old", "new"), PAIRS)
+def test_a_reader_that_opened_at_any_step_never_mixes_old_and_new(folder, old, new):
+    prepare(folder, old)
+    readers = []
+
+    def open_one(*step):
+        readers.append(tfckpt.open(folder / "m", verify=False))
+        readers.append(tfckpt.open(folder / "m", verify=False))
+        readers[-1]["a"]
+
+    with before_each_step(open_one):
+        save(folder, NEW, new)
+    for reader in readers:
+        try:
+            assert which(reader) in ("old", "new")
+        except tfckpt.CheckpointError as error:
+            assert "replaced since it was opened" in str(error)

@@ -66,8 +66,8 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: Occupants)
     """Refuse, before anything is written, what can't be done in one step or would lose data."""
     label = folder.label(name)
     if format is not V2:
-        if _names_a_part(name, format):
-            raise InvalidError("this names one part of a checkpoint. Give a prefix.", label)
+        if naming.V1_SHARD.fullmatch(name) and (format is not V1 or name[-14:] != "00000-of-00001"):
+            raise InvalidError("this names one shard of a V1 checkpoint. Give a prefix.", label)
         if not name or ((stat := folder.stat(name)) and stat.is_folder):
             raise InvalidError("this is a folder. Add a file name.", label)
         if name in old.head and state_file.parse(sample(folder, name).head):
@@ -85,13 +85,6 @@ def count_check(folder: Folder, name: str, format: Format, old: Occupants) -> Ca
             raise _sharded_v1(folder.label(name))
 
     return check
-
-
-def _names_a_part(name: str, format: Format) -> bool:
-    """Whether one file of this name would be taken for part of another checkpoint, or spoil it."""
-    if shard := naming.V1_SHARD.fullmatch(name):
-        return format is not V1 or (shard["id"], shard["count"]) != ("00000", "00001")
-    return name.endswith(naming.INDEX) or bool(naming.DATA_SHARD.fullmatch(name))
 
 
 def _sharded_v1(label: str) -> CheckpointError:
