@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.support import corpus, flip
+from tests.support import FIXTURES, corpus, flip
 
 INF, NAN = math.inf, math.nan
 
@@ -85,6 +85,15 @@ def test_strings_across_formats(diff, format):
     )
     assert found.renamed == {"a": "b"}
     assert {name: c.detail for name, c in found.changed.items()} == {"n": "string -> int64"}
+
+
+def test_variants_compare_by_their_bytes(tmp_path):
+    original = tfckpt.open(FIXTURES / "2.21" / "v2-variant")
+    [name] = (name for name, tensor in original.tensors.items() if tensor.tf_dtype == "variant")
+    assert tfckpt.diff(original, tfckpt.save(tmp_path / "copy", original)).same
+    moved = tfckpt.save(tmp_path / "moved", {"state": original.tensors[name]})
+    assert tfckpt.diff(original, moved).renamed == {name: "state"}
+    assert tfckpt.diff(original, original | {name: b""}).changed[name].kind in ("dtype", "shape")
 
 
 def test_equal_checksums_prove_nothing(diff):

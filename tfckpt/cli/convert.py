@@ -31,9 +31,9 @@ def run(args: argparse.Namespace) -> int:
     steps = [original, checkpoint]
     for edit in _edits(args):
         steps.append(edit(steps[-1]))
-    result = steps[-1].cast(args.cast) if args.cast else steps[-1]
+    result = steps[-1].cast(args.cast) if args.cast is not None else steps[-1]
 
-    if not args.use_ema and _has_averages(result):
+    if not args.use_ema and _has_averages(checkpoint):
         note("hint: it has moving averages, which often score better: --use-ema puts them in place")
     if args.dry_run:
         _print_plan(args, steps, result._view(saving.holdable(where, result)))
@@ -53,7 +53,7 @@ def _edits(args: argparse.Namespace) -> Iterator[Edit]:
         yield lambda checkpoint: _select(checkpoint, args.include, args.exclude)
     if args.variable_names:
         yield Checkpoint.with_variable_names
-    if args.rename or args.rename_file:
+    if args.rename or args.rename_file is not None:
         yield lambda checkpoint: _rename(checkpoint, args.rename, args.rename_file)
 
 
@@ -77,7 +77,7 @@ def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) ->
             current = {old: regex.sub(replacement, new) for old, new in current.items()}
         except (re.error, IndexError) as error:
             raise InvalidError(f"--rename '{pattern}' '{replacement}' is wrong: {error}") from None
-    listed = rename_file.read(file, set(current.values())) if file else {}
+    listed = rename_file.read(file, set(current.values())) if file is not None else {}
     return checkpoint.rename({old: listed.get(new, new) for old, new in current.items()})
 
 

@@ -13,11 +13,10 @@ from tfckpt import text
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError, os_errors, warn
 
-_HEADING = re.compile(
-    r"(.*[ _-])?(old|new|from|to|source|src|target|dst|dest\w*|orig\w*|before|after|current|renamed"
-    r"|name|key|tensor|variable)s?([ _-]?\w*)?",
-    re.I,
-)
+_NOUN = r"(?:[ _-]?(?:tensor|variable|var|name|key)s?)"
+_OLD = re.compile(rf"(?:old|from|source|src|orig|original|before|current){_NOUN}*", re.I)
+_NEW = re.compile(rf"(?:new|to|target|dst|dest|destination|after|renamed){_NOUN}*", re.I)
+_NAME = re.compile(rf"{_NOUN}+|[a-z]+[ _-]names?", re.I)
 _ARROW = re.compile(r"\s*(?:-+>|=>|\N{RIGHTWARDS ARROW})\s*|\s+=\s+|:\s+")
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
@@ -25,6 +24,7 @@ Pair = tuple[str, str, str]  # where in the file, old name, new name
 
 
 def read(path: str, known: Collection[str]) -> dict[str, str]:
+    """Each old name's new one. A line that could mean something else is an error."""
     with os_errors(path, "read it"), open(os.path.expanduser(path), "rb") as file:
         data = file.read()
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
@@ -39,6 +39,11 @@ def read(path: str, known: Collection[str]) -> dict[str, str]:
     renames: dict[str, str] = {}
     for place, old, new in _json(content, path) if is_json else _columns(content, known, path):
         if old not in known:
+            if new in known and not renames:
+                raise InvalidError(
+                    f"there is no tensor '{old}', but there is '{new}'. Put the old name first.",
+                    path + place,
+                )
             raise names.missing(old, known, path + place)
         if renames.setdefault(old, new) != new:
             raise InvalidError(f"'{old}' gets two new names. Keep one.", path + place)
@@ -64,47 +69,85 @@ def _json(content: str, path: str) -> Iterator[Pair]:
 
 
 def _record(fields: tuple[tuple[str, Any], ...]) -> Any:
-    """{"old": ..., "new": ...} in a list, or {"from": ..., "to": ...}."""
-    record = {key.lower(): value for key, value in fields}
-    for old, new in ("old", "new"), ("from", "to"), ("source", "target"), ("old_name", "new_name"):
-        if old in record and new in record:
-            return record[old], record[new]
-    return fields[0] if len(fields) == 1 else None
+    """{"old": ..., "new": ...} or the like, or {old name: new name}."""
+    if len(fields) == 1:
+        return fields[0]
+    return [fields[at][1] for at in _heading([key for key, _ in fields]) or ()]
+
+
+def _heading(cells: list[str]) -> tuple[int, int] | None:
+    """The columns of the old and the new names, if these cells are their titles."""
+    old, new, name = (
+        [at for at, cell in enumerate(cells) if title.fullmatch(cell)]
+        for title in (_OLD, _NEW, _NAME)
+    )
+    rest = [at for at in name if at not in old + new]
+    if not old and not new and len(rest) == 2:
+        return rest[0], rest[1]
+    old, new = old or rest, new or rest
+    return (old[0], new[0]) if len(old) == len(new) == 1 else None
 
 
 def _columns(content: str, known: Collection[str], path: str) -> Iterator[Pair]:
-    started = False
-    for number, line in enumerate(content.split("\n"), 1):
-        if not line.strip(' \t,;|"-\xa0') or line.lstrip().startswith("#"):
-            continue
-        readings = list(_readings(line))
-        pairs = [cells for cells in readings if len(cells) == 2]
-        place = f", line {number}"
-        if fitting := [cells for cells in pairs if cells[0] in known]:
-            started = True
-            yield place, fitting[0][0], fitting[0][1]
-        elif not started and _is_heading(readings, known):
-            continue
-        elif pairs and not any(cells[0] in known for cells in readings if cells):
-            yield place, pairs[0][0], pairs[0][1]
-        else:
-            raise InvalidError("expected two columns: the old name and the new.", path + place)
-
-
-def _readings(line: str) -> Iterator[list[str]]:
-    """The line's cells under each likely separator. The tensor names settle which is meant."""
-    line = re.sub(r"\s+#\s.*", "", line.replace("\xa0", " ")).strip()
-    splits = [
-        next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in "\t,;|" if d in line
+    if not re.search(r"\S *\t+ *\S[^\t\n]*\t+ *\S", content):  # two columns, aligned by hand
+        content = re.sub("\t[\t ]*", "\t", content)
+    rows = [
+        (f", line {number}", _readings(line))
+        for number, line in enumerate(content.split("\n"), 1)
+        if line.strip(' \t,;|"-:`\xa0') and not line.lstrip().startswith("#")
     ]
+    start, columns = _top([readings for _, readings in rows], known)
+    for place, readings in rows[start:]:
+        pairs = [pair for cells in readings if (pair := _pair(cells, columns))]
+        old, new = next(
+            (pair for pair in pairs if pair[0] in known), pairs[0] if pairs else ("", "")
+        )
+        # A stray separator or remark would otherwise become part of the new name.
+        if not old or (old in known and set(re.findall(r"[\s,;|]", new)) - set(old)):
+            raise InvalidError(
+                "expected two columns: the old name and the new. Title them 'old' and 'new' if "
+                "there are more, and use JSON for a new name with a space or a comma.",
+                path + place,
+            )
+        yield place, old, new
+
+
+def _top(rows: list[list[list[str]]], known: Collection[str]) -> tuple[int, tuple[int, int] | None]:
+    """How many rows are titles, and the columns that they name. A mistyped row is no title."""
+    for number, readings in enumerate(rows):
+        if any(cell in known for cells in readings for cell in cells):
+            break
+        if columns := next(filter(None, map(_heading, readings)), None):
+            return number + 1, columns
+    for number, readings in enumerate(rows):
+        if any(
+            _pair(cells, None) or any(c in known or "/" in c for c in cells) for cells in readings
+        ):
+            return number, None
+    return len(rows), None
+
+
+def _pair(cells: list[str], columns: tuple[int, int] | None) -> tuple[str, str] | None:
+    if columns is None:
+        filled = [at for at, cell in enumerate(cells) if cell]
+        if len(filled) != 2 or filled[0] + 1 != filled[1]:
+            return None
+        columns = filled[0], filled[1]
+    old, new = (cells[at] if at < len(cells) else "" for at in columns)
+    return (old, new) if old and new else None
+
+
+def _readings(line: str) -> list[list[str]]:
+    """The line's cells under each likely separator. The tensor names settle which is meant."""
+    line = re.sub(r"\s+#.*", "", line.replace("\xa0", " ")).strip(" ")
+    splits = [_split(line, separator) for separator in "\t,;|" if separator in line.rstrip()]
     splits += [_ARROW.split(line.rstrip(","))] if _ARROW.search(line) else []
-    for cells in splits or [next(csv.reader([line], delimiter=" "))]:
-        yield [cell for raw in cells if (cell := raw.strip().strip(_QUOTES))]
+    splits = splits or [_split(line.strip(), " ")]
+    return [[cell.strip().strip(_QUOTES) for cell in cells] for cells in splits]
 
 
-def _is_heading(readings: list[list[str]], known: Collection[str]) -> bool:
-    """A title or column names. A mistyped first row must not pass for one."""
-    cells = readings[0]
-    if any(cell in known or "/" in cell for cell in cells):
-        return False
-    return len(cells) != 2 or all(map(_HEADING.fullmatch, cells))
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # not text at all
+        return [line]

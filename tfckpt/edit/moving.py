@@ -23,40 +23,35 @@ def relocate(graph: Graph, moves: Mapping[Path, Path]) -> None:
     homes = _homes(moves)
     variables = {new for old, new in moves.items() if nodes[old].is_variable}
     for old, new in moves.items():
-        if any(new[:depth] in variables for depth in range(len(new))) and not any(
-            nodes[old[:depth]].is_variable for depth in range(len(old))
-        ):
+        was_inside = any(nodes[path].is_variable for path in _above(old))
+        if not (was_inside or variables.isdisjoint(_above(new))):
             refuse(f"'{_spell(new)}' would lie inside a variable. Pick another name.")
     _cut(nodes, homes)
 
-    tree = Graph()
-    twins: dict[Node, Node] = {}
+    tree, twins = Graph(), dict[Node, Node]()
     for old, node in nodes.items():
-        home = homes[old]
-        in_the_way = old not in moves and home in variables  # what was in it has left
-        if node not in twins and not in_the_way:
-            twins[node] = _settle(node, tree.make(home), home)
+        # An object that its contents have left gives way to a variable.
+        gives_way = old not in moves and not variables.isdisjoint([homes[old], *_above(homes[old])])
+        if node not in twins and not gives_way:
+            twins[node] = _settle(node, tree.make(homes[old]), homes[old])
     for old, node in nodes.items():
         if node in twins:
             _carry_edges(node, twins[node], homes[old], twins, set())
+        if node.slots and old not in moves:
+            _keep_optimizer_in_reach(tree, twins, node, _with_parent(old, homes))
     if len({old[:1] for old in moves if old != _COUNTER}) == 1:
         # One object moved into a new scope, or the whole model did: allow for either.
         tree.root.children = graph.root.children | tree.root.children
-    for old, node in nodes.items():
-        if (
-            node.slots
-            and node in twins
-            and old
-            and old not in moves
-            and homes[old] != (*homes[old[:-1]], old[-1])
-        ):
-            _keep_optimizer_in_reach(tree, twins, node, (*homes[old[:-1]], old[-1]))
     graph.replace(twins, tree)
+
+
+def _above(path: Path) -> list[Path]:
+    return [path[:depth] for depth in range(len(path))]
 
 
 def _prefixes(paths: Mapping[Path, Path]) -> list[Path]:
     """Parents come before their children."""
-    return list(dict.fromkeys(path[:depth] for path in paths for depth in range(len(path) + 1)))
+    return list(dict.fromkeys(each for path in paths for each in (*_above(path), path)))
 
 
 def _homes(moves: Mapping[Path, Path]) -> dict[Path, Path]:
@@ -71,23 +66,29 @@ def _homes(moves: Mapping[Path, Path]) -> dict[Path, Path]:
     for path in _prefixes(moves):
         wanted = {moves[path]} if path in moves else votes[path]
         home = next(iter(wanted)) if len(wanted) == 1 else None
-        if home is None:
-            home = (*homes[path[:-1]], path[-1]) if path else ()
-        homes[path] = home
+        homes[path] = _with_parent(path, homes) if home is None else home
     return homes
 
 
 def _cut(nodes: Mapping[Path, Node], homes: Mapping[Path, Path]) -> None:
     """Remove the edges that the keys spell, which leaves the others."""
-    for path, node in nodes.items():
-        if path:
-            edges = nodes[path[:-1]].children
-            edges.pop(path[-1], None)
-            if homes[path] != (*homes[path[:-1]], path[-1]):
-                # Keras lists a layer again by position, which would now mean another layer.
-                for name in [k for k, v in edges.items() if v is node]:
-                    if _KERAS_POSITION.fullmatch(name):
-                        del edges[name]
+    for path in filter(None, nodes):
+        nodes[path[:-1]].children.pop(path[-1], None)
+    # Keras lists a layer again by position, which after a move would mean another layer.
+    moved = {
+        (nodes[path[:-1]], nodes[path])
+        for path in nodes
+        if path and homes[path] != _with_parent(path, homes)
+    }
+    for node in nodes.values():
+        for name, child in list(node.children.items()):
+            if (node, child) in moved and _KERAS_POSITION.fullmatch(name):
+                del node.children[name]
+
+
+def _with_parent(path: Path, homes: Mapping[Path, Path]) -> Path:
+    """Where an object would be if it only went along with its parent."""
+    return (*homes[path[:-1]], path[-1]) if path else ()
 
 
 def _settle(node: Node, twin: Node, home: Path) -> Node:
@@ -129,12 +130,15 @@ def _leads_to_values(start: Node, twins: Mapping[Node, Node]) -> bool:
 def _keep_optimizer_in_reach(
     tree: Graph, twins: Mapping[Node, Node], node: Node, path: Path
 ) -> None:
-    """Its own variables moved, but its slots' names did not: it may be meant at either place."""
-    if sum(twin is twins[node] for twin in twins.values()) > 1:
+    """If its own variables moved but its slots' names did not, it may be meant at either place."""
+    twin = twins.get(node, node)
+    if tree.find(path) is twin or not path:
+        return
+    if tree.find(path) or list(twins.values()).count(twin) != 1:
         refuse(
             f"the optimizer '{_spell(path)}' would lose its slots. Rename it in their names too."
         )
-    tree.make(path[:-1]).children.setdefault(path[-1], twins[node])
+    tree.make(path[:-1]).children[path[-1]] = twin
 
 
 def _spell(path: Path) -> str:
