@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -38,13 +39,23 @@ def imap(
     """Yield `function(item)` in order. `weigh` gives the bytes that a pending result holds."""
     rest = iter(items)
     head = list(itertools.islice(rest, 2))
-    if threads == 1 or len(head) < 2:
+    exiting = not threading.main_thread().is_alive()  # as in an `atexit` handler: pools refuse
+    if threads == 1 or len(head) < 2 or exiting:
         yield from map(function, itertools.chain(head, rest))
         return
 
     from concurrent.futures import Future, ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(threads, thread_name_prefix="tfckpt")
+
+    def submit(item: A) -> Future[B]:
+        try:
+            return pool.submit(function, item)
+        except RuntimeError:  # the main thread has ended while this one was saving
+            done: Future[B] = Future()
+            done.set_result(function(item))
+            return done
+
     pending: collections.deque[tuple[Future[B], int]] = collections.deque()
     held = 0
     try:
@@ -53,7 +64,7 @@ def imap(
             while pending and (held + weight > IN_FLIGHT or len(pending) >= 8 * threads):
                 held -= pending[0][1]
                 yield pending.popleft()[0].result()
-            pending.append((pool.submit(function, item), weight))
+            pending.append((submit(item), weight))
             held += weight
         while pending:
             yield pending.popleft()[0].result()

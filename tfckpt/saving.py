@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tfckpt import commit, formats, naming, storage, text
+from tfckpt import commit, dtypes, formats, naming, storage, text
 from tfckpt.checkpoint import as_pieces, refuse
 from tfckpt.edit.keys import GRAPH
 from tfckpt.errors import CheckpointError, InvalidError, about, warn
@@ -62,8 +63,15 @@ def destination(path: storage.Path, format: str | None, options: storage.Options
     folder, name = storage.split(path, options)
     typed = os.path.expanduser(os.fsdecode(path))
     chosen = format_named(format) if format is not None else formats.by_suffix(name) or V2
+    if pattern := naming.V1_PATTERN.fullmatch(name):
+        name = pattern["prefix"]  # a file of this very name would be hidden by the shards
     if chosen is V2:
         name = name.removesuffix(naming.INDEX)
+    elif name.endswith(naming.INDEX) or naming.DATA_SHARD.fullmatch(name):
+        raise InvalidError(
+            f"only V2 has files named so. Choose another name for {chosen.name}.",
+            folder.label(name),
+        )
     if os.path.basename(typed) in (os.curdir, os.pardir):
         typed = os.path.join(typed, "")
     return Destination(folder, name, chosen, typed)
@@ -85,9 +93,10 @@ class Layout(NamedTuple):
     def of(
         cls, format: Format, max_shard_size: int | str | None, alignment: int, compress: bool
     ) -> Layout:
-        if not isinstance(alignment, int) or not 1 <= alignment <= _MAX_ALIGNMENT:
+        if not isinstance(alignment, numbers.Integral) or not 1 <= alignment <= _MAX_ALIGNMENT:
             raise InvalidError(f"alignment must be from 1 to {_MAX_ALIGNMENT}, not {alignment!r}")
-        layout = cls(None if max_shard_size is None else _size(max_shard_size), alignment, compress)
+        limit = None if max_shard_size is None else _size(max_shard_size)
+        layout = cls(limit, int(alignment), bool(compress))
         for option, value, default in zip(cls._fields, layout, cls(), strict=True):
             if value != default and option not in format.options:
                 takers = " and ".join(f.name for f in formats.TABLE if option in f.options)
@@ -99,7 +108,7 @@ def _size(value: int | str) -> int:
     size = 0
     if match := _SIZE.fullmatch(str(value)):
         power = " kmgt".index((match[2] or " ").lower())
-        size = int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+        size = round(float(match[1]) * (1024 if match[3] else 1000) ** power)
     if size < 1:
         raise InvalidError(f"max_shard_size must be bytes or a size like '2GB', not {value!r}")
     return size
@@ -119,7 +128,7 @@ def holdable(where: Destination, tensors: Mapping[str, Any]) -> Pieces:
     for name, piece in pieces.items():
         if piece.dtype in unfit:
             problems[name] = f"{format.name} can't hold {piece.dtype.name}"
-        elif problem := writer.name_problem(name):
+        elif problem := writer.name_problem(name) or dtypes.shape_problem(piece.shape):
             problems[name] = problem
     refuse(problems, f"be saved as {format.name}", where.folder.label(where.name))
     return pieces
@@ -140,9 +149,11 @@ def write(
     _validate(pieces)
     old = commit.occupants(folder, name, format)
     commit.check_replaceable(folder, name, format, old)
+    owner = name if series is None else series
+    check_count = commit.count_check(folder, name, format, old)
     with (
         job("saving", pieces, threads, progress) as saving,
-        Staging(folder, name, owner=name if series is None else series) as staging,
+        Staging(folder, name, owner=owner, check_count=check_count) as staging,
     ):
         written = format.writer.write(pieces, Target(name, staging, saving, *layout))
         commit.publish(folder, name, written, old, staging, durable=series is not None)

@@ -11,8 +11,9 @@ import numpy as np
 from tfckpt import boxes, text
 from tfckpt.boxes import Box
 from tfckpt.dtypes import Array, Shape
+from tfckpt.errors import about
 from tfckpt.pieces.fetch import fetch
-from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.piece import Broken, Piece
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.scan import threads_for
 
@@ -60,6 +61,7 @@ class Tensor:
         return self._piece.nbytes
 
     def __getitem__(self, index: Any) -> Any:
+        self._require_shape()
         box, within = _plan(index, self.shape)
         if not all(boxes.shape_of(box)) and self.size:
             return np.empty(boxes.shape_of(box), self.dtype)[within]
@@ -70,6 +72,7 @@ class Tensor:
         return values if dtype is None else values.astype(dtype, copy=False)
 
     def __len__(self) -> int:
+        self._require_shape()
         if not self.shape:
             raise TypeError("a scalar has no length")
         return self.shape[0]
@@ -85,6 +88,10 @@ class Tensor:
         from tfckpt.display import html
 
         return html.tensor(self._name, self._piece, self._reading(True))
+
+    def _require_shape(self) -> None:
+        if isinstance(self._piece, Broken):  # its shape may be a stand-in
+            raise about(self._name, self._piece.error)
 
     def _reading(self, partial: bool) -> Reading:
         # A whole read that isn't mapped gets its bytes anew, so it checks them anew.
@@ -103,7 +110,12 @@ class Tensor:
 def _plan(index: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]]:
     """The smallest box that an index touches, and the index within that box."""
     items = index if isinstance(index, tuple) else (index,)
-    axes = sum(item is not None and item is not ... for item in items)
+    indices = [item for item in items if item is not None and item is not ...]
+    if not all(isinstance(item, slice) or _is_positions(item) for item in indices):
+        return boxes.whole(shape), items  # a mask, or an index that NumPy will explain
+    if sum(item is ... for item in items) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    axes = len(indices)
     if axes > len(shape):
         raise IndexError(f"{axes} indices are too many for a tensor of {len(shape)} axes")
     box: list[tuple[int, int]] = []
@@ -113,23 +125,24 @@ def _plan(index: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]]:
             box += boxes.whole(shape[len(box) :][: len(shape) - axes]) if item is ... else ()
             within.append(item)
             continue
-        if len(box) == len(shape) or (planned := _plan_axis(item, shape[len(box)])) is None:
-            return boxes.whole(shape), items  # a mask, or an index that NumPy will explain
+        planned = _plan_axis(item, shape[len(box)])
         box.append(planned[0])
         within.append(planned[1])
     return (*box, *boxes.whole(shape[len(box) :])), tuple(within)
 
 
-def _plan_axis(item: Any, size: int) -> tuple[tuple[int, int], Any] | None:
+def _is_positions(item: Any) -> bool:
+    positions = np.asarray(item)
+    return positions.dtype.kind in "iu" and positions.size > 0
+
+
+def _plan_axis(item: Any, size: int) -> tuple[tuple[int, int], Any]:
     if isinstance(item, slice):
         if not (picked := range(size)[item]):
             return (0, 0), slice(None)
-        return (min(picked[0], picked[-1]), max(picked[0], picked[-1]) + 1), slice(
-            None, None, picked.step
-        )
+        low, high = sorted((picked[0], picked[-1]))
+        return (low, high + 1), slice(None, None, picked.step)
     positions = np.asarray(item)
-    if positions.dtype.kind not in "iu" or not positions.size:
-        return None
     if positions.min() < -size or positions.max() >= size:
         raise IndexError(f"index {item} is out of bounds for an axis of size {size}")
     positions = positions.astype(np.int64) % size

@@ -68,21 +68,26 @@ def piece_of(value: Any) -> Piece:
     """Raises InvalidError, with a clause that says why, for what is no tensor."""
     if type(value) is np.ndarray:
         return InMemory(value)
-    if isinstance(value, str | bytes | bytearray):
-        strings = np.empty((), object)
-        strings[()] = value
-        return InMemory(strings)
+    if isinstance(value, bytearray):
+        value = bytes(value)
     dtype = getattr(value, "dtype", None)
     is_lazy = not isinstance(value, np.ndarray | np.generic) and hasattr(value, "shape")
     try:
         if is_lazy and isinstance(dtype, np.dtype) and dtypes.from_numpy(dtype).itemsize:
             return Deferred(value)
-        array = np.asarray(value)
-        if array.dtype.kind in "SU" and isinstance(value, list | tuple):
-            array = np.array(value, object)  # NumPy's own strings lose trailing NULs
-    except (TypeError, ValueError) as error:
+        # NumPy's own strings would lose trailing NULs, and pad all to the longest.
+        array = np.asarray(value, object if _starts_with_string(value) else None)
+    except (TypeError, ValueError, RuntimeError) as error:  # the last is PyTorch's
         raise InvalidError(f"it is no array ({error})") from error
+    if array.dtype.kind in "SU" and isinstance(value, list | tuple):
+        array = np.array(value, object)  # or numbers among strings would become text
     return InMemory(array)
+
+
+def _starts_with_string(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, str | bytes)
 
 
 def as_bytes_objects(array: Array) -> Array:
@@ -101,4 +106,6 @@ def _as_bytes(value: object) -> bytes:
             return text.encode_name(value)
     except UnicodeError:
         raise InvalidError("it holds text that has no UTF-8 form") from None
-    raise InvalidError(f"it holds a {type(value).__name__}, which is no number or string")
+    raise InvalidError(
+        f"it holds a Python {type(value).__name__}, and is neither all strings nor a numeric array"
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from tfckpt import boxes
 from tfckpt.boxes import Box
 from tfckpt.checksum import Bytes
-from tfckpt.dtypes import Array, DType, Shape
+from tfckpt.dtypes import STRING, Array, DType, Shape
 from tfckpt.errors import CorruptCheckpointError
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
@@ -97,7 +97,7 @@ class Joined(Piece):
         return (run for piece in self._in_order() for run in piece.lengths(reading))
 
     def contents(self, reading: Reading) -> Iterator[Bytes]:
-        if not self._in_rows:
+        if not self._in_rows and self.dtype is STRING:
             return super().contents(reading)
         return (data for piece in self._in_order() for data in piece.contents(reading))
 

@@ -65,7 +65,10 @@ class Piece:
 
     def contents(self, reading: Reading) -> Iterator[Bytes]:
         """The strings end to end, or a variant as V2 stores it. Checked by the time it ends."""
-        return map(b"".join, self._runs(reading))
+        for run in self._runs(reading):
+            step = max(CHUNK // max(*map(len, run), 1), 1)
+            for start in range(0, len(run), step):
+                yield b"".join(run[start : start + step])
 
     def _runs(self, reading: Reading) -> Iterator[list[bytes]]:
         strings = self.read(None, reading).reshape(-1)

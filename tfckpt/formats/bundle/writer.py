@@ -39,7 +39,7 @@ def name_problem(name: str) -> str | None:
 
 def write(pieces: Pieces, target: Target) -> Written:
     units, entries = _units(pieces)
-    sizes = (_stored_size(piece, target) for _, piece, _ in units)
+    sizes = (_stored_size(name, piece, target) for name, piece, _ in units)
     groups = shards(units, sizes, target.max_shard_size)
     numeric = [(name, piece) for name, piece, _ in units if piece.dtype.itemsize]
     slabs = scan(numeric, _encode, target.job)
@@ -127,9 +127,10 @@ def _interleaved(units: list[_Unit], firsts: list[int]) -> list[_Unit]:
     return [units[i] for i in sorted(range(len(units)), key=places.__getitem__)]
 
 
-def _stored_size(piece: Piece, target: Target) -> int:
+def _stored_size(name: str, piece: Piece, target: Target) -> int:
     size = piece.nbytes
     if piece.dtype is dtypes.STRING:
-        runs = piece.lengths(target.job.reading.fresh())
-        size = 4 + sum(int(run.sum() + varint.sizes(run).sum()) for run in runs)
+        with naming_tensor(name):
+            runs = piece.lengths(target.job.reading.fresh())
+            size = 4 + sum(int(run.sum() + varint.sizes(run).sum()) for run in runs)
     return size + -size % target.alignment

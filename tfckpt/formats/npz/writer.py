@@ -20,6 +20,7 @@ from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import Tap
 from tfckpt.formats.writing import Target, Written
 from tfckpt.pieces import Pieces
+from tfckpt.pieces.joined import Joined
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.scan import scan
@@ -31,7 +32,14 @@ Note = dict[str, Any]
 
 
 def holds(dtype: dtypes.DType) -> bool:
-    return dtype.kind != "foreign" or (dtype.itemsize > 0 and not dtype.numpy.hasobject)
+    return dtype.kind != "foreign" or (dtype.itemsize > 0 and _is_numpys_own(dtype.numpy))
+
+
+def _is_numpys_own(dtype: np.dtype[Any]) -> bool:
+    """A header can't name another library's dtype, which would come back as void."""
+    if dtype.names:
+        return all(_is_numpys_own(dtype[name].base) for name in dtype.names)
+    return not dtype.hasobject and dtype.type.__module__ == "numpy"
 
 
 def name_problem(name: str) -> str | None:
@@ -92,6 +100,8 @@ def _member_names(pieces: Pieces) -> dict[str, str]:
 
 
 def _variant(piece: Piece, reading: Reading) -> tuple[Note, Iterator[Bytes]]:
+    if isinstance(piece, Joined) and len(piece.parts) > 1:  # each part has its own checksums
+        raise InvalidError("only V2 can hold a partitioned variant. Leave it out.")
     head = header.encode(_BYTE, (piece.nbytes,))
     note = {"dtype": "variant", "shape": piece.shape}
     return note, itertools.chain([head], piece.contents(reading))

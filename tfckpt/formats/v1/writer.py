@@ -55,6 +55,7 @@ def write(pieces: Pieces, target: Target) -> Written:
     slices = [each for name, piece in pieces.items() for each in _slices(name, piece, target.job)]
     sizes = dict(zip(map(id, slices), _payload_sizes(slices, target.job.quiet()), strict=True))
     groups = shards(slices, iter(sizes.values()), target.max_shard_size)
+    target.staging.expect(len(groups))
     written: Written = {}
     for number, group in enumerate(groups):
         name = naming.v1_shard(target.name, number, len(groups)) if groups[1:] else target.name
@@ -67,7 +68,7 @@ def write(pieces: Pieces, target: Target) -> Written:
 def _slices(name: str, tensor: Piece, job: Job) -> Iterator[_Slice]:
     """The tensor's own partitions, each cut further if its message could pass the limit."""
     parts = [((protos.WHOLE_AXIS,) * len(tensor.shape), boxes.whole(tensor.shape), tensor)]
-    if isinstance(tensor, Joined):
+    if isinstance(tensor, Joined) and tensor.parts:
         parts = list(tensor.parts)
     room = MESSAGE_LIMIT - _OVERHEAD - len(text.encode_name(name))
     for extents, box, piece in parts:
