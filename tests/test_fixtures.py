@@ -40,7 +40,8 @@ def test_load(case, copy):
         assert (digest(array), array.flags.writeable) == (tensor["sha256"], copy), name
 
 
-@written("v2-whole", "v2-partitioned", "interleaved", "variant", "v1-whole")
+# In V1, only 0.12 doesn't sort its list of tensors.
+@written("v2-whole", "v2-partitioned", "interleaved", "variant", "1.15/v1-whole", "2.21/v1-whole")
 def test_a_copy_is_identical(case, tmp_path):
     tfckpt.convert(path_of(case), tmp_path / case["open"], format=case["format"])
     for file in tmp_path.iterdir():

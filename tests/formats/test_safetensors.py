@@ -1,0 +1,53 @@
+import json
+
+import pytest
+import safetensors
+import safetensors.numpy
+
+import tfckpt
+from tests.samples import HOLDS, as_tensorflow_gives, sample
+from tests.support import fingerprints
+from tests.written import CASES, path_of
+
+RELEASE = tuple(map(int, safetensors.__version__.split(".")[:2]))
+NEWER = {"complex64": (0, 7), "float8_e4m3fnuz": (0, 8), "float8_e5m2fnuz": (0, 8)}
+DTYPES = [name for name in HOLDS["safetensors"] if NEWER.get(name, (0,)) <= RELEASE]
+SHAPES = (), (0, 2), (3, 5)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a.safetensors"
+
+
+def test_we_read_what_the_library_writes_and_it_reads_ours(path):
+    arrays = {f"{d}{shape}": sample(d, shape) for d in DTYPES for shape in SHAPES}
+    safetensors.numpy.save_file(arrays, path, metadata={"format": "np"})
+    assert fingerprints(tfckpt.load(path)) == fingerprints(arrays)
+    theirs = dict(safetensors.deserialize(path.read_bytes()))
+    tfckpt.save(path, arrays)
+    assert dict(safetensors.deserialize(path.read_bytes())) == theirs
+
+
+def test_the_library_gives_arrays_of_ours(path):
+    arrays = {dtype: sample(dtype, (3,)) for dtype in ("bool", "bfloat16", "qint8", "float64")}
+    tfckpt.save(path, {name: as_tensorflow_gives(name, array) for name, array in arrays.items()})
+    assert fingerprints(safetensors.numpy.load_file(path)) == fingerprints(arrays)
+    assert all(array.flags.aligned for array in tfckpt.open(path).values())
+    with safetensors.safe_open(path, "numpy") as file:
+        assert json.loads(file.metadata()["tfckpt.dtypes.v1"]) == {"qint8": "qint8"}
+
+
+def test_a_variant_is_left_out_with_a_warning_and_the_object_graph_without(path):
+    with pytest.warns(tfckpt.CheckpointWarning, match="ITERATOR_STATE") as caught:
+        tfckpt.convert(path_of(CASES["2.21/v2-variant"]), path)
+    assert len(caught) == 1 and "OBJECT_GRAPH" not in str(caught[0].message)
+    assert caught[0].filename == __file__
+    tfckpt.convert(path_of(CASES["2.21/v2-max-shard-size"]), path)
+    assert [a.shape for a in safetensors.numpy.load_file(path).values()] == [(30,), (3, 5, 7)]
+
+
+@pytest.mark.parametrize("name", ["__metadata__", "\udcff"], ids=ascii)
+def test_names_that_it_cannot_hold(path, name):
+    with pytest.raises(tfckpt.CheckpointError, match="its name must be"):
+        tfckpt.save(path, {name: 1})

@@ -1,0 +1,27 @@
+import pytest
+
+import tfckpt
+from tests import forge
+
+
+def test_a_partitioned_variant_is_verified_and_copied_but_never_joined(tmp_path):
+    data, crc = forge.stored_variant([b"one", b"two"])
+    boxes = [(forge.WHOLE, (column, 1)) for column in range(2)]
+    items = {b"": forge.header(), b"v": forge.entry(21, (2, 2), slices=boxes)}
+    for i, box in enumerate(boxes):
+        items[forge.slice_key("v", box)] = forge.entry(21, (2, 1), 0, i * len(data), len(data), crc)
+    path = forge.write_bundle(tmp_path / "a", forge.table(sorted(items.items())), [data * 2])
+    assert tfckpt.verify(path).problems == []
+    tfckpt.convert(path, tmp_path / "b")
+    assert (tmp_path / "b.data-00000-of-00001").read_bytes() == data * 2
+    with pytest.raises(tfckpt.CheckpointError, match="'v': only V2"):
+        tfckpt.convert(path, tmp_path / "b.npz")
+
+
+def test_an_empty_tensor_of_no_slices_is_copied(tmp_path):
+    path = forge.v1(tmp_path / "a", {}, listed=forge.v1_listing("w", 1, (0, 3), []))
+    for format in "v1", "v2":
+        assert tfckpt.open(tfckpt.convert(path, tmp_path / format, format=format))["w"].shape == (
+            0,
+            3,
+        )

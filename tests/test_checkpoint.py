@@ -1,0 +1,140 @@
+import copy
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import tfckpt
+from tests.samples import reads
+from tests.support import fingerprints, flip
+
+TENSORS = {
+    "dense/kernel": np.arange(6, dtype=np.float32).reshape(2, 3),
+    "dense/bias": np.ones(3, np.float32),
+    "step": np.array(7),
+    "note": np.array(b"hi\0", object),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tfckpt.save(tmp_path / "model", TENSORS)
+
+
+@pytest.fixture
+def data(path):
+    return path + ".data-00000-of-00001"
+
+
+def test_it_is_a_mapping_in_the_order_of_the_data(path):
+    ckpt = tfckpt.open(path)
+    assert list(ckpt) == list(ckpt.tensors) == list(tfckpt.load(path)) == list(TENSORS)
+    assert fingerprints(dict(ckpt)) == fingerprints(TENSORS)
+    assert all(type(array) is np.ndarray and not array.flags.writeable for array in ckpt.values())
+    assert (ckpt.get("step"), ckpt.get("nope", 1), ckpt.tensors.get("nope")) == (7, 1, None)
+    assert (ckpt.path, ckpt.format, len(ckpt.tensors)) == (path, "v2", 4)
+    assert ckpt.records()[0] == {
+        "name": "dense/kernel",
+        "dtype": "float32",
+        "shape": (2, 3),
+        "nbytes": 24,
+    }
+
+
+def test_an_index_alone_lists(path, data):
+    os.remove(data)
+    ckpt = tfckpt.open(path)
+    assert {n: t.shape for n, t in ckpt.tensors.items()} == {n: a.shape for n, a in TENSORS.items()}
+    for read in ckpt.__getitem__, ckpt.get:
+        with pytest.raises(FileNotFoundError, match="data-00000-of-00001"):
+            read("step")
+
+
+@pytest.mark.parametrize("wrong", ["dense/kernel:0", "dense/kernal", "kernel", "Dense/Kernel"])
+def test_a_wrong_name_suggests_near_ones(path, wrong):
+    ckpt = tfckpt.open(path)
+    for read in ckpt.__getitem__, ckpt.tensors.__getitem__, lambda name: tfckpt.load(path, [name]):
+        with pytest.raises(KeyError, match="Did you mean 'dense/kernel'") as caught:
+            read(wrong)
+        assert isinstance(caught.value, tfckpt.CheckpointError) and caught.value.tensor == wrong
+
+
+@pytest.mark.parametrize("key", [0, None, b"step", ""])
+def test_a_key_that_is_no_name(path, key):
+    ckpt = tfckpt.open(path)
+    assert key not in ckpt
+    with pytest.raises(KeyError):
+        ckpt[key]
+
+
+def test_arrays_outlive_a_close(path):
+    with tfckpt.open(path) as ckpt:
+        kernel = ckpt["dense/kernel"]
+    ckpt.close()
+    assert kernel.sum() == 15 and list(ckpt) == list(TENSORS)
+    for use in ckpt.__getitem__, lambda _: tfckpt.load(ckpt), lambda _: tfckpt.save(path, ckpt):
+        with pytest.raises(ValueError, match="closed"):
+            use("step")
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux")
+def test_close_lets_go_of_the_files(path):
+    def held():
+        links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+        return [link for link in links if link.startswith(os.path.realpath(path))]
+
+    with tfckpt.open(path) as ckpt:
+        assert ckpt["step"] == 7 and held()
+    assert not held()
+
+
+def test_damage_spoils_one_tensor_each_time_it_is_read(path, data):
+    flip(data, 0)
+    ckpt = tfckpt.open(path)
+    for _ in range(2):
+        with pytest.raises(tfckpt.CorruptCheckpointError, match="checksum") as caught:
+            ckpt["dense/kernel"]
+    assert (caught.value.file, caught.value.tensor) == (data, "dense/kernel")
+    assert ckpt["step"] == 7
+    assert tfckpt.open(path, verify=False)["dense/kernel"].view(np.uint32)[0, 0] == 1
+    with pytest.raises(tfckpt.CorruptCheckpointError):
+        tfckpt.load(tfckpt.open(path, verify=False))
+
+
+def test_an_unmapped_read_checks_the_bytes_that_it_gets(path, data):
+    ckpt = tfckpt.open(path, mmap=False)
+    kernel = ckpt["dense/kernel"]
+    with open(data, "r+b") as file:
+        file.write(b"\1")
+    assert kernel[0, 0] == 0
+    with pytest.raises(tfckpt.CheckpointError):
+        ckpt["dense/kernel"]
+
+
+@pytest.mark.parametrize("names", ["step", ["step"], iter(["step", "step"]), {"step": 1}])
+def test_load_reads_only_the_names(path, data, names):
+    with reads() as log:
+        assert tfckpt.load(path, names) == {"step": 7}
+    assert [size for file, _, size in log if file == data] == [8]
+
+
+def test_loaded_arrays_are_the_callers_own(path):
+    extra = np.zeros(3)
+    ckpt = tfckpt.open(path) | {"extra": extra}
+    for array in tfckpt.load(ckpt).values():
+        array[...] = 9
+    assert not ckpt["extra"].flags.writeable and extra.flags.writeable
+    assert fingerprints(ckpt) == fingerprints(TENSORS | {"extra": np.zeros(3)})
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda ckpt: pickle.loads(pickle.dumps(ckpt))])
+def test_it_pickles(path, clone):
+    ckpt = tfckpt.open(path)
+    assert ckpt["step"] == 7
+    assert fingerprints(clone(ckpt)) == fingerprints(TENSORS)
+
+
+def test_threads_must_be_positive(path):
+    with pytest.raises(ValueError, match="threads"):
+        tfckpt.load(path, threads=0)
