@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import re
 
 from tfckpt import naming, storage
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError
 from tfckpt.formats import V2
 from tfckpt.locate import failures, state_file
-from tfckpt.locate.following import follow
+from tfckpt.locate.following import follow, last_name
 from tfckpt.locate.location import Location
-from tfckpt.locate.survey import Survey, newest, stem_of, step_of
+from tfckpt.locate.state_file import State
+from tfckpt.locate.survey import Survey, newest
 from tfckpt.storage.folder import Folder
 
 
@@ -44,14 +44,13 @@ def history(
     TensorFlow finds them wherever the folder is.
     """
     survey = Survey(_folder(directory, storage_options))
-    headless = [Location(survey.folder, prefix, V2) for prefix in survey.without_index()]
-    entries = {each: describe(each, survey) for each in survey.checkpoints + headless}
+    entries = {each: describe(each, survey) for each in survey.checkpoints + survey.without_index}
     by_time = sorted(entries, key=lambda each: entries[each].modified)
     # Copying a folder scrambles its times, so each series takes its places in order of step.
     series: dict[tuple[str, bool], list[Location]] = {}
-    for each in sorted(by_time, key=lambda each: step_of(each) or 0, reverse=True):
-        series.setdefault((stem_of(each), step_of(each) is None), []).append(each)
-    ordered = [series[stem_of(each), step_of(each) is None].pop() for each in by_time]
+    for each in sorted(by_time, key=lambda each: each.step or 0, reverse=True):
+        series.setdefault((each.stem, each.step is None), []).append(each)
+    ordered = [series[each.stem, each.step is None].pop() for each in by_time]
     if repair:
         _repair(survey.folder, [each for each in ordered if entries[each].complete])
     return [entries[each] for each in ordered]
@@ -60,14 +59,13 @@ def history(
 def last_of_series(directory: storage.Path, count: int, options: storage.Options) -> list[str]:
     """The paths of the highest steps, in a folder that has a single numbered series."""
     survey = Survey(_folder(directory, options))
-    headless = [Location(survey.folder, prefix, V2) for prefix in survey.without_index()]
-    numbered = [each for each in survey.checkpoints + headless if step_of(each) is not None]
-    if len({stem_of(each) for each in numbered}) > 1:
+    numbered = [each for each in survey.checkpoints + survey.without_index if each.step is not None]
+    if len({each.stem for each in numbered}) > 1:
         failures.ambiguous(survey.folder, numbered, "there are several series: ")
     if len(numbered) < count:
         problem = f"it has {len(numbered)} numbered checkpoints, not {count}. Ask for fewer."
         raise NotFoundError(problem, survey.folder.label())
-    return [each.path for each in sorted(numbered, key=lambda each: step_of(each) or 0)[-count:]]
+    return [each.path for each in sorted(numbered, key=lambda each: each.step or 0)[-count:]]
 
 
 def _folder(path: storage.Path, options: storage.Options) -> Folder:
@@ -97,7 +95,7 @@ def describe(location: Location, survey: Survey) -> HistoryEntry:
     except CheckpointError:
         complete = False
     size, modified = sum(s.size for s in stats), max((s.modified for s in stats), default=0.0)
-    return HistoryEntry(location.path, step_of(location), size, modified, complete)
+    return HistoryEntry(location.path, location.step, size, modified, complete)
 
 
 def _repair(folder: Folder, complete: list[Location]) -> None:
@@ -107,22 +105,30 @@ def _repair(folder: Folder, complete: list[Location]) -> None:
         )
     state_file.check_replaceable(folder, naming.STATE_FILE)
     state = state_file.read(folder, naming.STATE_FILE)
-    named = None
-    with contextlib.suppress(InvalidError):
-        named = state and follow(folder, state)
-    here = named and named.location.folder.identity() == folder.identity()
-    latest = next((c for c in complete if named and here and c.name == named.location.name), None)
-    latest = latest or newest(complete) or failures.ambiguous(folder, complete)
-    names = [each.name or "./" for each in [*(c for c in complete if c is not latest), latest]]
+    latest = _named_among(complete, folder, state) or newest(complete)
+    if latest is None:
+        advice = 'Put `model_checkpoint_path: "NAME"` in the file `checkpoint`, with one of'
+        failures.ambiguous(folder, complete, advice=advice)
+    # TensorFlow joins each name to the folder, which an empty one would leave out.
+    names = [each.name or "./" for each in sorted(complete, key=lambda each: each is latest)]
+    state_file.write(folder, naming.STATE_FILE, names, _times(state, names) if state else {})
 
-    # A CheckpointManager adopts only checkpoints that have a timestamp, so keep those.
-    times = {}
-    if state and len(state.timestamps) == len(state.paths):
-        basenames = (re.split(r"[/\\]", path)[-1] for path in state.paths)
-        known = dict(zip(basenames, state.timestamps, strict=True))
-        if any(name in known for name in names):
-            # One that it didn't list was preserved, and stays so by being no newer than the mark.
-            stamps = [known.get(name, state.last_preserved) for name in names]
-            times = {"all_model_checkpoint_timestamps": stamps}
-            times["last_preserved_timestamp"] = [state.last_preserved]
-    state_file.write(folder, naming.STATE_FILE, names, times)
+
+def _named_among(locations: list[Location], folder: Folder, state: State | None) -> Location | None:
+    with contextlib.suppress(InvalidError, NotFoundError):  # it names something else
+        if state and (followed := follow(folder, state)):
+            named = followed.location.folder.identity(), followed.location.name
+            return next((c for c in locations if (c.folder.identity(), c.name) == named), None)
+    return None
+
+
+def _times(state: State, names: list[str]) -> dict[str, list[float]]:
+    """A CheckpointManager adopts only checkpoints that have a timestamp, so keep those."""
+    known = dict(zip(map(last_name, state.paths), state.timestamps, strict=False))
+    if len(state.timestamps) != len(state.paths) or known.keys().isdisjoint(names):
+        return {}
+    # One that it didn't list was preserved, and stays so by being no newer than the mark.
+    return {
+        "all_model_checkpoint_timestamps": [known.get(n, state.last_preserved) for n in names],
+        "last_preserved_timestamp": [state.last_preserved],
+    }

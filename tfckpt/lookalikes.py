@@ -31,6 +31,9 @@ class LookAlike(NamedTuple):
     advice: str
 
 
+Table = tuple[LookAlike, ...]
+
+
 def _starts(pattern: bytes) -> Callable[[Sample], object]:
     return lambda file: re.match(pattern, file.head, re.S)
 
@@ -47,8 +50,18 @@ def _link_text(file: Sample) -> bool:
     return 3 < file.size < 1024 and path.isprintable() and bool(looks_like_one or ends_alike)
 
 
+def _msgpack(file: Sample) -> bool:
+    """A map whose first key is a name of the stated length, and then a likely value."""
+    start = re.match(rb"(?:[\x81-\x8f]|\xde..)(?:([\xa1-\xbf])|\xd9(.))", file.head, re.S)
+    if not start:
+        return False
+    length = start[1][0] - 0xA0 if start[1] else start[2][0]
+    # A short key could be chance, so it must lead to a map or an array.
+    value = rb"." if length > 3 else rb"(?:[\x81-\x8f][\xa1-\xbf]\w|[\xc7-\xc9].{1,4}\x01\x93)"
+    return re.match(rb"(?s)[\w./~ -]{%d}%b" % (length, value), file.head[start.end() :]) is not None
+
+
 _VARINT = rb"[\x80-\xff]{0,4}[\x01-\x7f]"
-_FIND_WEIGHTS = "Look for the .index and .data-* files that were saved with it."
 _TORCH = "Load it with torch.load."
 
 # What a failed download or checkout leaves in place of any file.
@@ -60,9 +73,14 @@ PLACEHOLDERS = (
         "Run `git lfs pull` in the repository to fetch the real file.",
     ),
     LookAlike(
-        _starts(rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)*<(!doctype html|html|head>|body|\?xml)"),
+        _starts(rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)*<(!doctype html|html|head>|body)"),
         "a saved web page (HTML)",
         "The download gave the page and not the file: use the raw or direct link.",
+    ),
+    LookAlike(
+        _starts(rb"<\?xml[^>]*>\s*<Error>"),
+        "a server's error page",
+        "Read the reason in it, and download the file again.",
     ),
     LookAlike(
         _link_text,
@@ -71,8 +89,9 @@ PLACEHOLDERS = (
     ),
 )
 
+# The likelier weights come first: a folder is explained by the first row that a file matches.
 OTHER_FORMATS = (
-    LookAlike(_zip_with(rb"(?:^|[/\0])data\.pkl"), "a PyTorch file (zip)", _TORCH),
+    LookAlike(_zip_with(rb"/data\.pkl"), "a PyTorch file (zip)", _TORCH),
     LookAlike(
         _zip_with(rb"model\.weights\.(h5|npz)"),
         "a Keras model (.keras)",
@@ -89,39 +108,48 @@ OTHER_FORMATS = (
         "tfckpt never unpickles; if you trust it, load it with the program that wrote it.",
     ),
     LookAlike(
-        _starts(rb"\x89HDF\r?\n"), "an HDF5 file", "Read it with h5py or Keras's load_weights."
+        _starts(rb"(.{512}|.{1024}|.{2048})?\x89HDF\r?\n"),  # after any user block
+        "an HDF5 file",
+        "Read it with h5py or Keras's load_weights.",
     ),
     LookAlike(_starts(rb"\x93NUMPY"), "one NumPy array (.npy)", "Read it with numpy.load."),
     LookAlike(
-        _starts(rb"(?:[\x81-\x8f]|\xde..)[\xa1-\xbf][\w./-]{1,31}"),
+        _msgpack,
         "a Flax checkpoint (msgpack)",
         "Read it with flax.serialization.msgpack_restore.",
     ),
     LookAlike(_starts(rb"....TFL3"), "a TFLite model", "Read it with the LiteRT interpreter."),
     LookAlike(
-        _starts(rb".{12}\x09.{10}brain\.Event:"),
-        "a TensorBoard event file",
-        "It holds logs and no weights; open the folder that it is in.",
-    ),
-    LookAlike(
-        _starts(rb"\x08\x01\x12|saved_model_schema_version"),
+        _starts(rb"\x08\x01\x12" + _VARINT + rb"[\x0a\x12]|saved_model_schema_version"),
         "a SavedModel's graph",
-        "The weights are in the folder `variables` that belongs beside it.",
+        "Its weights belong in the folder `variables` beside it; a frozen model has none there.",
     ),
     LookAlike(
         lambda file: file.name.endswith(".meta") and file.head[:1] in (b"\x0a", b"\x12"),
         "a .meta file, which holds a graph and no weights",
-        _FIND_WEIGHTS,
+        "Look for the .index and .data-* files that were saved with it.",
     ),
-    LookAlike(
-        _starts(rb"\x0a" + _VARINT + rb"\x0a" + _VARINT + rb"[\w./-]|node \{"),
+    LookAlike(  # a node, its name and its operation
+        _starts(rb"(\x0a" + _VARINT + rb"){2}[\w./>-]+\x12[\x01-\x7f][A-Z_]|node \{"),
         "a frozen graph (GraphDef)",
         "Any weights are constants inside it: read them with TensorFlow's GraphDef.",
     ),
+    LookAlike(
+        _starts(rb".{12}\x09.{10}brain\.Event:"),
+        "a TensorBoard event file",
+        "It holds logs and no weights: look for .index and .data-* files near it.",
+    ),
+    LookAlike(
+        _starts(rb"\0\x05\x16\x07"),
+        "a file in which macOS keeps attributes",
+        "Use the file of the same name without `._`.",
+    ),
 )
 
+TABLE = PLACEHOLDERS + OTHER_FORMATS
 
-def identify(file: Sample, table: tuple[LookAlike, ...], expected: str) -> str | None:
+
+def identify(file: Sample, table: Table, expected: str) -> str | None:
     """A message that says what the file is and what to do, if the table knows it."""
     for row in table:
         if row.matches(file):

@@ -2,111 +2,158 @@
 
 from __future__ import annotations
 
-import difflib
+import os
 from typing import NoReturn
 
 from tfckpt import naming, text
 from tfckpt.errors import InvalidError, NotFoundError
-from tfckpt.locate.location import Location, prefix_of, refuse_lookalike, sample
-from tfckpt.locate.survey import Survey
-from tfckpt.lookalikes import OTHER_FORMATS, PLACEHOLDERS
+from tfckpt.locate.location import Location, refuse_lookalike, sample
+from tfckpt.locate.state_file import State
+from tfckpt.locate.survey import Survey, is_likely
+from tfckpt.lookalikes import PLACEHOLDERS, TABLE, Sample, Table
 from tfckpt.storage.archive import is_archive
 from tfckpt.storage.folder import Folder
 
 
-def ambiguous(folder: Folder, candidates: list[Location], why: str = "") -> NoReturn:
-    inside = folder.path("")
-    names = [each.path.removeprefix(inside) for each in candidates]
-    if folder.remote:  # their paths may hold credentials
-        names = [each.label.removeprefix(folder.label()) for each in candidates]
+def ambiguous(
+    folder: Folder, candidates: list[Location], why: str = "", advice: str = "Open one of"
+) -> NoReturn:
+    names = (os.path.relpath(each.label, folder.label()) for each in candidates)
     raise InvalidError(
-        f"{why}it holds {len(names):,} checkpoints, and nothing says which you mean. "
-        f"Open one of: {text.some(names)}",
+        f"{why}it holds {len(candidates):,} checkpoints, and nothing says which you mean. "
+        f"{advice}: {text.some(names)}",
         folder.label(),
     )
 
 
-def no_such_step(folder: Folder, step: int, steps: list[int]) -> NoReturn:
-    there = f"Choose one of: {text.some(map(str, steps))}" if steps else "None has a step."
-    raise folder.denial or NotFoundError(f"no checkpoint has step {step}. {there}", folder.label())
-
-
-def incomplete(survey: Survey, prefix: str) -> None:
-    """Raise if only parts of the checkpoint with this prefix are there."""
-    folder, index = survey.folder, prefix + naming.INDEX
-    if prefix in survey.data_files:
-        data = survey.data_files[prefix][0]
-        refuse_lookalike(folder, sample(folder, data), PLACEHOLDERS[1:])
-        strays = [name for name in survey.files if name.startswith(index)]
-        strays += [
-            c.name + naming.INDEX for c in survey.checkpoints if c.name not in survey.data_files
-        ]
-        strays = [name for name in strays if name in survey.files]
-        advice = "The data can't be read without it: copy it from where the data came from."
-        if strays:
-            advice = f"If '{strays[0]}' is that index under another name, rename it."
-        raise NotFoundError(
-            f"this index is missing; only the data ('{data}') is there. {advice}",
-            folder.label(index),
-        )
-    if prefix + naming.META in survey.files:
-        refuse_lookalike(folder, sample(folder, prefix + naming.META), PLACEHOLDERS)
-        raise NotFoundError(
-            "a .meta file holds a graph and no weights, and the weights are not beside it. "
-            f"Get '{index}' and '{prefix}.data-*' (V2), or the file '{prefix}' (V1).",
-            folder.label(prefix + naming.META),
-        )
+def no_such_step(folder: Folder, step: int | None, candidates: list[Location]) -> NoReturn:
+    steps = sorted({each.step for each in candidates if each.step is not None})
+    advice = f"Choose one of: {text.some(map(str, steps))}" if steps else "Leave the step out."
+    raise NotFoundError(f"no checkpoint has step {step}. {advice}", folder.label())
 
 
 def bad_name(folder: Folder, name: str) -> NoReturn:
-    survey, prefix = Survey(folder), prefix_of(name)
+    survey = Survey(folder)
+    if name in naming.SAVED_MODEL:
+        refuse_incomplete(Survey(folder.child(naming.VARIABLES)), naming.VARIABLES)
     if folder.has_file(name):
-        if prefix != name:
-            incomplete(survey, prefix)
-        refuse_lookalike(folder, file := sample(folder, name))
-        if naming.DATA_SHARD.fullmatch(name):  # on a server that can't be listed
-            raise NotFoundError("this index is missing.", folder.label(prefix + naming.INDEX))
-        what = "this is not a checkpoint, or both its ends are damaged"
-        if not any(file.head + file.tail):
-            what = "this file is zero-filled, as after an unfinished download"
-        raise InvalidError(f"{what}. {_suggestion(survey, name)}", folder.label(name))
-    incomplete(survey, prefix)
-    if folder.denial:
-        raise folder.denial
-    if folder.listing() == {} and not folder.remote and folder.stat("") is None:
-        raise NotFoundError("there is no such folder. Check the path.", folder.label())
+        _bad_file(survey, name)
+    refuse_incomplete(survey, naming.prefix_of(name))
+    _require_folder(folder)
+    for listed in name, name + naming.INDEX:
+        if listed in survey.files:
+            problem = "this is a broken link, or no regular file. Check what it points to."
+            raise NotFoundError(problem, folder.label(listed))
     problem = f"there is no checkpoint of this name. {_suggestion(survey, name)}"
     raise NotFoundError(problem, folder.label(name))
 
 
+def _bad_file(survey: Survey, name: str) -> NoReturn:
+    folder, prefix = survey.folder, naming.prefix_of(name)
+    if naming.DATA_SHARD.fullmatch(name):
+        _no_index(survey, prefix, name)
+    if name.endswith(naming.META):
+        refuse_incomplete(survey, prefix)
+    refuse_lookalike(folder, name)
+    file = sample(folder, name)
+    if any(file.head + file.tail):
+        problem = "this is not a checkpoint, or both its ends are damaged."
+        raise InvalidError(f"{problem} {_suggestion(survey, name)}", folder.label(name))
+    problem = (
+        "this file is zero-filled, as after an unfinished download. Copy or download it again."
+    )
+    raise InvalidError(problem, folder.label(name))
+
+
+def refuse_incomplete(survey: Survey, prefix: str) -> None:
+    """Raise if only parts of the checkpoint with this prefix are there."""
+    folder, meta = survey.folder, prefix + naming.META
+    if any(each.prefix == prefix for each in survey.checkpoints):
+        return
+    if prefix in survey.data_files:
+        _no_index(survey, prefix, survey.data_files[prefix][0])
+    if folder.has_file(meta):
+        for name in prefix, prefix + naming.INDEX, meta:
+            refuse_lookalike(folder, name, PLACEHOLDERS)
+        raise NotFoundError(
+            "a .meta file holds a graph and no weights, and the weights are not beside it. "
+            f"Get '{prefix}.index' and '{prefix}.data-*' (V2), or the file '{prefix}' (V1).",
+            folder.label(meta),
+        )
+
+
+def _no_index(survey: Survey, prefix: str, data: str) -> NoReturn:
+    folder, index = survey.folder, prefix + naming.INDEX
+    if sample(folder, data).size:  # a bundle of empty tensors has an empty data file
+        refuse_lookalike(folder, data, PLACEHOLDERS)
+    strays = [name for name in survey.files if name.startswith(index)]
+    unpaired = [
+        c.name + naming.INDEX for c in survey.checkpoints if c.name not in survey.data_files
+    ]
+    strays += [name for name in unpaired if name in survey.files]
+    advice = "The data can't be read without it: copy it from where the data came from."
+    if strays:
+        advice = f"If '{strays[0]}' is that index under another name, rename it."
+    problem = f"this index is missing; only the data ('{data}') is there. {advice}"
+    raise folder.denial or NotFoundError(problem, folder.label(index))
+
+
 def _suggestion(survey: Survey, name: str) -> str:
-    names = [each.name or naming.INDEX for each in survey.checkpoints + survey.converted]
+    import difflib
+
+    names = [each.handle for each in survey.checkpoints + survey.converted]
     if not names:
         return "Pass a training folder, a SavedModel, or the .index file of a checkpoint."
     near = difflib.get_close_matches(name, names, 1)
     return f"The folder holds: {text.some(dict.fromkeys(near + names))}"
 
 
-def empty_folder(survey: Survey, named: str | None) -> NoReturn:
-    """`named` is what the state file names, if there is one."""
-    folder = survey.folder
-    metas = [name.removesuffix(naming.META) for name in survey.files if name.endswith(naming.META)]
-    for prefix in [*survey.without_index(), *metas][:1]:
-        incomplete(survey, prefix)
-    likely_first = sorted(survey.strangers, key=lambda f: ("ckpt" not in f.name, -f.size))
-    for file in likely_first:
-        if file.size or "ckpt" in file.name:
-            refuse_lookalike(folder, file, PLACEHOLDERS + OTHER_FORMATS)
-    if named is not None:
-        problem = f"its state file names '{text.shorten(named)}', but no checkpoint is there."
-    elif folder.stat("") is None and not folder.remote:
-        problem = "there is no such folder."
-    else:
-        problem = "there is no checkpoint in this folder or a few levels below it."
-    archives = [file.name for file in survey.strangers if is_archive(file.head)]
-    advice = "Check the path, and that the .index and .data-* files were copied."
-    if archives:
+def refuse_remains(surveys: list[Survey], state: State | None) -> None:
+    """Raise if the folders hold part of a checkpoint, or a placeholder for one."""
+    for survey in surveys:
+        metas = [name for name in survey.files if name.endswith(naming.META) and name[:2] != "._"]
+        prefixes = [*survey.data_files, *map(naming.prefix_of, metas)]
+        named = [prefix for prefix in prefixes if state and state.latest.endswith(prefix)]
+        for prefix in named + prefixes:
+            refuse_incomplete(survey, prefix)
+    _refuse_strangers(surveys, PLACEHOLDERS, likely_only=True)
+
+
+def empty(surveys: list[Survey], state: State | None) -> NoReturn:
+    """No checkpoint is in these folders, of which the user named the first."""
+    folder = surveys[0].folder
+    _require_folder(folder)
+    refuse_remains(surveys, state)
+    _refuse_strangers(surveys, TABLE, likely_only=True)
+    if archives := [file.name for file in surveys[0].strangers if _is_packed(file)]:
         advice = f"Try the archive '{archives[0]}'."
     elif folder.listing() is None:
         advice = "It can't be listed, so name the checkpoint's prefix or its .index file."
-    raise folder.denial or NotFoundError(f"{problem} {advice}", folder.label())
+    else:
+        _refuse_strangers(surveys, TABLE, likely_only=False)
+        advice = "Check the path, and that the .index and .data-* files were copied."
+    problem = "there is no checkpoint in this folder or a few levels below it."
+    if state:
+        problem = f"its state file names '{text.shorten(state.latest)}', which is not there."
+    raise NotFoundError(f"{problem} {advice}", folder.label())
+
+
+def _is_packed(file: Sample) -> bool:
+    return is_archive(file.head) and not any(row.matches(file) for row in TABLE)
+
+
+def _refuse_strangers(surveys: list[Survey], table: Table, likely_only: bool) -> None:
+    """The table's order says which of several files best explains the lack of a checkpoint."""
+    for row in table:
+        for survey in surveys:
+            for file in survey.strangers:
+                is_suspect = is_likely(file.name) or (file.size and not likely_only)
+                if is_suspect and row.matches(file):
+                    refuse_lookalike(survey.folder, file.name)
+
+
+def _require_folder(folder: Folder) -> None:
+    if folder.denial:
+        raise folder.denial
+    if not folder.remote and folder.stat("") is None:
+        raise NotFoundError("there is no such folder. Check the path.", folder.label())

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from tfckpt import formats, lookalikes, naming
 from tfckpt.errors import CorruptCheckpointError, InvalidError
 from tfckpt.formats import V1, V2, Format
-from tfckpt.lookalikes import OTHER_FORMATS, PLACEHOLDERS, Sample
+from tfckpt.lookalikes import Sample
 from tfckpt.pieces import Pieces
 from tfckpt.storage.folder import Folder
-
-_ANY_V1_SHARDS = re.compile(r"(.*)-(?:\?{5}|\*)-of-(?:\?{5}|\*)|(.*)-\*-of-\d{5}|(.*)-\*", re.S)
 
 
 class Location(NamedTuple):
@@ -22,16 +19,29 @@ class Location(NamedTuple):
 
     @property
     def path(self) -> str:
-        return self.folder.path(self.name or naming.INDEX)
+        return self.folder.path(self.handle)
 
     @property
     def label(self) -> str:
-        return self.folder.label(self.name or naming.INDEX)
+        return self.folder.label(self.handle)
+
+    @property
+    def handle(self) -> str:
+        """The name, unless that would mean a folder, as the prefixes "" and "." do."""
+        return self.name + naming.INDEX if self.name in ("", ".", "..") else self.name
 
     @property
     def prefix(self) -> str:
         match = naming.V1_PATTERN.fullmatch(self.name) if self.format is V1 else None
         return match["prefix"] if match else self.name
+
+    @property
+    def stem(self) -> str:
+        return naming.split_step(self.prefix)[0]
+
+    @property
+    def step(self) -> int | None:
+        return naming.split_step(self.prefix)[1]
 
     def read(self) -> Pieces:
         try:
@@ -39,8 +49,8 @@ class Location(NamedTuple):
         except CorruptCheckpointError as error:
             names = [self.name + naming.INDEX] if self.format is V2 else naming.v1_files(self.name)
             for name in names:
-                if self.folder.label(name) == error.file and self.folder.has_file(name):
-                    refuse_lookalike(self.folder, sample(self.folder, name))
+                if self.folder.label(name) == error.file:
+                    refuse_lookalike(self.folder, name)
             raise
 
 
@@ -48,59 +58,56 @@ def sample(folder: Folder, name: str) -> Sample:
     return lookalikes.sample(folder.file(name), name)
 
 
-def refuse_lookalike(
-    folder: Folder, file: Sample, table: tuple[lookalikes.LookAlike, ...] = ()
-) -> None:
-    expected = "an index" if file.name.endswith(naming.INDEX) else "a TensorFlow checkpoint"
-    if problem := lookalikes.identify(file, table or PLACEHOLDERS + OTHER_FORMATS, expected):
-        raise InvalidError(problem, folder.label(file.name)) from None
-
-
-def prefix_of(name: str) -> str:
-    """The prefix that a member file or a V1 pattern belongs to."""
-    for pattern in naming.DATA_SHARD, naming.V1_SHARD, naming.V1_PATTERN:
-        if match := pattern.fullmatch(name):
-            return match["prefix"]
-    if match := _ANY_V1_SHARDS.fullmatch(name):
-        return match[match.lastindex or 0]
-    return re.sub(r"\.(index|meta)\Z", "", name)
+def refuse_lookalike(folder: Folder, name: str, table: lookalikes.Table = lookalikes.TABLE) -> None:
+    """Raise if the file is there and the table knows it as something else."""
+    expected = "an index" if name.endswith(naming.INDEX) else "a TensorFlow checkpoint"
+    if folder.has_file(name) and (
+        problem := lookalikes.identify(sample(folder, name), table, expected)
+    ):
+        raise InvalidError(problem, folder.label(name)) from None
 
 
 def exactly(folder: Folder, name: str) -> Location | None:
     """The checkpoint that a prefix, a pattern or one of its files stands for. Never a guess."""
-    if folder.has_file(name + naming.INDEX):
-        return Location(folder, name, V2)
-    prefix = prefix_of(name)
-    if name == prefix + naming.INDEX and folder.has_file(name):
-        return Location(folder, prefix, V2)
+    prefix = naming.prefix_of(name)
+    if found := bundle(folder, name):
+        return found
+    if name.endswith(naming.INDEX) or naming.DATA_SHARD.fullmatch(name):
+        return bundle(folder, prefix)
     if match := naming.V1_SHARD.fullmatch(name) or naming.V1_PATTERN.fullmatch(name):
-        count = int(match["count"])
-        pattern = naming.v1_pattern(prefix, count)
-        some = (name, naming.v1_shard(prefix, 0, count), naming.v1_shard(prefix, count - 1, count))
-        if count and (any(map(folder.has_file, some)) or pattern in _v1_patterns(folder, prefix)):
-            return Location(folder, pattern, V1)
-        return None
-    if naming.DATA_SHARD.fullmatch(name):
-        return Location(folder, prefix, V2) if folder.has_file(prefix + naming.INDEX) else None
+        return _v1_of_count(folder, prefix, int(match["count"]))
     if folder.has_file(name) and (format := formats.by_content(sample(folder, name))):
         return Location(folder, name, format)
-    if prefix != name:
-        return exactly(folder, prefix)
-    patterns = _v1_patterns(folder, name)
+    if name.endswith(naming.META):
+        return exactly(folder, prefix) or _v1_of_any_count(folder, name)
+    return _v1_of_any_count(folder, prefix)
+
+
+def bundle(folder: Folder, prefix: str) -> Location | None:
+    return Location(folder, prefix, V2) if folder.has_file(prefix + naming.INDEX) else None
+
+
+def saved_model(folder: Folder) -> Location | None:
+    return bundle(folder.child(naming.VARIABLES), naming.VARIABLES)
+
+
+def _v1_of_count(folder: Folder, prefix: str, count: int) -> Location | None:
+    """One shard is enough here: reading names those that are missing."""
+    pattern = naming.v1_pattern(prefix, count)
+    shards, listing = naming.v1_files(pattern), folder.listing()
+    if listing is None:
+        is_there = any(map(folder.has_file, shards[:1] + shards[-1:]))
+    else:
+        is_there = any(shard in listing for shard in shards)
+    return Location(folder, pattern, V1) if is_there else None
+
+
+def _v1_of_any_count(folder: Folder, prefix: str) -> Location | None:
+    sets = naming.v1_sets(name for name in folder.listing() or () if name.startswith(prefix))
+    patterns = [pattern for pattern in sets if naming.prefix_of(pattern) == prefix]
     if len(patterns) > 1:
         raise InvalidError(
             f"shards of several saves have this prefix. Open one of: {', '.join(patterns)}",
-            folder.label(name),
+            folder.label(prefix),
         )
     return Location(folder, patterns[0], V1) if patterns else None
-
-
-def _v1_patterns(folder: Folder, prefix: str) -> list[str]:
-    """The patterns of the V1 shards with a prefix: the complete sets, if there are any."""
-    found: dict[int, int] = {}
-    for name in folder.listing() or {}:
-        match = naming.V1_SHARD.fullmatch(name) if name.startswith(prefix) else None
-        if match and match["prefix"] == prefix and match["id"] < match["count"]:
-            found[int(match["count"])] = found.get(int(match["count"]), 0) + 1
-    counts = [count for count, present in found.items() if present == count] or list(found)
-    return [naming.v1_pattern(prefix, count) for count in sorted(counts)]

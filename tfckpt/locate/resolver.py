@@ -3,162 +3,160 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import re
+from typing import NamedTuple
 
-from tfckpt import naming, storage, text
-from tfckpt.errors import NotFoundError, warn
-from tfckpt.formats import V2
+from tfckpt import lookalikes, naming, storage, text
+from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError, warn
 from tfckpt.locate import failures, state_file
-from tfckpt.locate.following import follow
-from tfckpt.locate.location import Location, exactly, prefix_of, refuse_lookalike, sample
-from tfckpt.locate.survey import Survey, newest, step_of
-from tfckpt.lookalikes import OTHER_FORMATS
+from tfckpt.locate.following import follow, last_name
+from tfckpt.locate.location import Location, exactly, refuse_lookalike, sample, saved_model
+from tfckpt.locate.state_file import State
+from tfckpt.locate.survey import Survey, newest, search
 from tfckpt.storage.folder import Folder
 
-_SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
-_VARIABLES = "variables"
-_SKIPPED_FOLDER = re.compile(r"\..*|__MACOSX|__pycache__|.*_temp_[0-9a-f]{32}", re.S)
-_SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 2000
+_CUT_SHORT = re.compile(r"(-|\.|\.data-?)\Z")  # where a shell's completion stops
+
+
+class _Choice(NamedTuple):
+    location: Location
+    doubt: str = ""  # why the user should hear of it
 
 
 def resolve(
     path: storage.Path, step: int | None = None, options: storage.Options = None
 ) -> Location:
+    if not isinstance(step, numbers.Integral | None):
+        raise InvalidError(f"step must be a whole number, not {step!r}.")
     folder, name = storage.split(path, options)
-    if not name:
-        return _in_folder(folder, step)
-    found = exactly(folder, name)
-    if found and step in (None, step_of(found)):
-        return found
-    if not found and (inner := _as_folder(folder, name, step)):
-        return inner
-
-    prefix = prefix_of(name)
-    if step is not None:
-        return _with_step(folder, naming.split_step(prefix)[0] if found else prefix, step)
-    if not folder.has_file(name) and (found := _complete(folder, name)):
-        warn(f"{folder.label(name)} is not a whole name; opening {found.label}")
-        return found
-    return failures.bad_name(folder, name)
+    location, doubt = _by_name(folder, name, step) if name else _in_folder(folder, step)
+    if doubt:
+        warn(f"{doubt}; opening {location.label}")
+    return location
 
 
-def _as_folder(folder: Folder, name: str, step: int | None) -> Location | None:
-    """Resolve a name that stands for a folder: itself, an archive, or a file that describes one."""
+def _by_name(folder: Folder, name: str, step: int | None) -> _Choice:
+    found = saved_model(folder) if name in naming.SAVED_MODEL else exactly(folder, name)
+    if found and step in (None, found.step):
+        return _Choice(found)
+    if found:
+        return _in_series(found.folder, found.stem, step)
+    return _as_folder(folder, name, step) or _completed(folder, name, step)
+
+
+def _as_folder(folder: Folder, name: str, step: int | None) -> _Choice | None:
+    """Resolve a name that stands for a folder: the folder's own, an archive's or a state file's."""
     stat = folder.stat(name)
     if stat and stat.is_folder:
         return _in_folder(folder.child(name), step)
-    if stat and name in _SAVED_MODEL and (found := _saved_model(folder)):
-        return found
-    if stat and not naming.DATA_SHARD.fullmatch(name) and not name.endswith(naming.META):
-        file = sample(folder, name)
-        refuse_lookalike(folder, file, OTHER_FORMATS)
-        if name == naming.STATE_FILE or state_file.parse(file.head):
+    if stat and name == naming.prefix_of(name):
+        if archive := storage.open_archive(folder, name):
+            try:
+                return _in_folder(archive, step)
+            except (NotFoundError, CorruptCheckpointError):
+                refuse_lookalike(folder, name)  # other frameworks save zip files
+                raise
+        if name == naming.STATE_FILE or state_file.parse(sample(folder, name).head):
+            refuse_lookalike(folder, name, lookalikes.OTHER_FORMATS)
             return _in_folder(folder, step, name)
-        if inside := storage.open_archive(folder, name):
-            return _in_folder(inside, step)
     if folder.remote and folder.listing() is None:  # plain HTTP can't tell what is a folder
         with contextlib.suppress(NotFoundError):
             return _in_folder(folder.child(name), step)
     return None
 
 
-def _complete(folder: Folder, name: str) -> Location | None:
-    """A prefix whose step was left out, or a data file's name cut short."""
-    if name.endswith(".data") and (found := exactly(folder, name.removesuffix(".data"))):
-        return found
-    series = Survey(folder).series(name.removesuffix("-") or name)
-    if len(series) > 1 and not newest(series):
-        failures.ambiguous(folder, series)
-    return newest(series) if series else None
-
-
-def _with_step(folder: Folder, stem: str | None, step: int) -> Location:
-    if stem is not None and (found := exactly(folder, f"{stem}-{step}")):
-        return found
+def _completed(folder: Folder, name: str, step: int | None) -> _Choice:
+    """Resolve a name that was cut short, or whose step was left out."""
+    prefix = naming.prefix_of(name)
+    stem = _CUT_SHORT.sub("", prefix)
+    if folder.has_file(name) and not name.endswith(naming.META):  # one .meta may serve all steps
+        failures.bad_name(folder, name)
+    if step is not None:
+        return _in_series(folder, stem, step)
     survey = Survey(folder)
-    candidates = survey.checkpoints if stem is None else survey.series(stem)
-    matches = [each for each in candidates if step_of(each) == step]
+    candidates = [each for each in survey.checkpoints if each.prefix == stem != prefix]
+    candidates = candidates or survey.series(stem)
+    if not candidates or prefix in survey.data_files:
+        failures.bad_name(folder, name)
+    found = newest(candidates) or failures.ambiguous(folder, candidates)
+    return _Choice(found, f"{folder.label(name)} is not a whole name")
+
+
+def _in_series(folder: Folder, stem: str, step: int | None) -> _Choice:
+    if found := exactly(folder, f"{stem}-{step}"):
+        return _Choice(found)
+    survey = Survey(folder)
+    candidates = [each for each in survey.checkpoints + survey.without_index if each.stem == stem]
+    return _at_step(folder, candidates or failures.bad_name(folder, stem), step)
+
+
+def _at_step(folder: Folder, candidates: list[Location], step: int | None) -> _Choice:
+    matches = [each for each in candidates if each.step == step]
+    if not matches:
+        failures.no_such_step(folder, step, candidates)
     if len(matches) > 1:
         failures.ambiguous(folder, matches, f"at step {step}, ")
-    if not matches:
-        for prefix in survey.without_index():
-            if naming.split_step(prefix)[1] == step:
-                failures.incomplete(survey, prefix)
-        steps = {step_of(each) for each in candidates}
-        failures.no_such_step(folder, step, sorted(s for s in steps if s is not None))
-    return matches[0]
+    failures.refuse_incomplete(Survey(matches[0].folder), matches[0].prefix)
+    return _Choice(matches[0])
 
 
-def _saved_model(folder: Folder) -> Location | None:
-    inside = folder.child(_VARIABLES)
-    return Location(inside, _VARIABLES, V2) if inside.has_file(_VARIABLES + naming.INDEX) else None
-
-
-def _in_folder(folder: Folder, step: int | None, state_name: str = naming.STATE_FILE) -> Location:
+def _in_folder(folder: Folder, step: int | None, state_name: str = naming.STATE_FILE) -> _Choice:
     state, state_label = state_file.read(folder, state_name), folder.label(state_name)
-    if step is None and state and (followed := follow(folder, state)):
-        if not followed.as_written:
-            warn(f"{state_label} names {state.latest}; opening {followed.location.label} instead")
-        return followed.location
-
-    survey, unlisted = Survey(folder), folder.listing() is None
-    if step is not None and (survey.checkpoints or unlisted):
-        last = re.split(r"[/\\]", state.latest)[-1] if state and unlisted else None
-        return _with_step(folder, last and naming.split_step(prefix_of(last))[0], step)
-    found = _choose(survey, step) or (exactly(folder, "") if unlisted else None)
-    if found is None:
-        failures.empty_folder(survey, state.latest if state else None)
-
-    if state and step is None:
-        named = text.shorten(state.latest)
-        warn(f"{state_label} names {named}, which is not there; opening {found.label}")
-    elif step is None and state_name in survey.files and found.name != state_name:
-        warn(f"{state_label} is not a readable state file; opening {found.label}")
-    elif step is None and found.folder is folder and len(survey.checkpoints) > 1:
-        warn(f"{folder.label()} has no state file; opening the highest step, {found.label}")
-    return found
+    if step is not None:
+        return _in_folder_at_step(folder, state, step)
+    if state:
+        names = f"{state_label} names {text.shorten(state.latest)}"
+        if followed := follow(folder, state):
+            return _Choice(followed.location, "" if followed.as_written else names)
+        return _Choice(_unaided(folder, state).location, f"{names}, which is not there")
+    location, doubt = _unaided(folder, None)
+    if folder.has_file(state_name) and location.name != state_name:
+        doubt = f"{state_label} is not a readable state file"
+    return _Choice(location, doubt)
 
 
-def _choose(survey: Survey, step: int | None) -> Location | None:
-    """What a folder opens without a state file's help."""
-    folder = survey.folder
-    is_saved_model = folder.listing() is None or any(name in survey.files for name in _SAVED_MODEL)
-    if step is None and is_saved_model and (found := _saved_model(folder)):
-        return found
-    if survey.checkpoints:
-        return newest(survey.checkpoints) or failures.ambiguous(folder, survey.checkpoints)
-    if survey.without_index():
-        return None
-    below = _search(survey)
-    holders = [inner for inner in below if inner.checkpoints]
+def _in_folder_at_step(folder: Folder, state: State | None, step: int) -> _Choice:
+    """The state file says which series is meant, if that has the step."""
+    if state and (found := exactly(folder, f"{naming.stem_of(last_name(state.latest))}-{step}")):
+        return _Choice(found)
+    surveys = search(Survey(folder))
+    candidates = [each for survey in surveys for each in survey.checkpoints + survey.without_index]
+    return _at_step(folder, candidates or failures.empty(surveys, state), step)
+
+
+def _unaided(folder: Folder, state: State | None) -> _Choice:
+    """What a folder opens where its state file is of no help."""
+    if folder.listing() is None:  # so only fixed names can be tried
+        found = saved_model(folder) or exactly(folder, "")
+        return _Choice(found or failures.empty([Survey(folder)], state))
+    top = Survey(folder)
+    if any(name in top.files for name in naming.SAVED_MODEL) and (found := saved_model(folder)):
+        return _Choice(found)
+    if top.checkpoints:
+        return _highest(top)
+
+    surveys = search(top)
+    holders = [survey for survey in surveys if survey.checkpoints]
     if len(holders) > 1:
-        candidates = [each for inner in holders for each in inner.checkpoints]
-        matches = [each for each in candidates if step is not None and step_of(each) == step]
-        return matches[0] if len(matches) == 1 else failures.ambiguous(folder, candidates)
-    if below:
-        return _in_folder((holders or below)[0].folder, step)
-    if len(survey.converted) > 1:
-        failures.ambiguous(folder, survey.converted)
-    return survey.converted[0] if survey.converted and step is None else None
+        failures.ambiguous(folder, [each for survey in holders for each in survey.checkpoints])
+    if holders:
+        return _in_folder(holders[0].folder, None)
+    # Beside the remains of a checkpoint, a .npz is more likely the training data.
+    failures.refuse_remains(surveys, state)
+    if state or not top.converted:
+        failures.empty(surveys, state)
+    if len(top.converted) > 1:
+        failures.ambiguous(folder, top.converted)
+    return _Choice(top.converted[0])
 
 
-def _search(top: Survey) -> list[Survey]:
-    """The folders below that hold a checkpoint, or the data of one."""
-    found, level, visited = [], [top], 0
-    seen = {top.folder.identity()}
-    for _ in range(_SEARCH_DEPTH):
-        names = [(s.folder, name) for s in level for name in s.subfolders]
-        folders = [
-            folder.child(name) for folder, name in names if not _SKIPPED_FOLDER.fullmatch(name)
-        ]
-        visited += len(folders)
-        if visited > _SEARCH_FOLDERS:
-            raise NotFoundError(
-                "it has too many folders to search. Pass the one that holds the checkpoint.",
-                top.folder.label(),
-            )
-        fresh = {folder.identity(): folder for folder in folders}
-        level = [Survey(folder) for identity, folder in fresh.items() if identity not in seen]
-        seen |= fresh.keys()
-        found += [survey for survey in level if survey.checkpoints or survey.data_files]
-    return found
+def _highest(survey: Survey) -> _Choice:
+    found = newest(survey.checkpoints) or failures.ambiguous(survey.folder, survey.checkpoints)
+    label = survey.folder.label()
+    for name in survey.files:
+        stem, step = naming.split_step(naming.prefix_of(name))
+        if stem == found.stem and (step or 0) > (found.step or 0):
+            return _Choice(found, f"step {step} in {label} is incomplete")
+    several = f"{label} has several steps, and no state file to name one"
+    return _Choice(found, several if len(survey.checkpoints) > 1 else "")

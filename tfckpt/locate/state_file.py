@@ -92,13 +92,21 @@ def _quote(path: str) -> str:
 
 
 def check_replaceable(folder: Folder, name: str) -> None:
-    """Some people's weights are in a file named `checkpoint`."""
-    file = sample(folder, name) if folder.has_file(name) else None
-    if file and (
-        formats.by_content(file) or lookalikes.identify(file, lookalikes.OTHER_FORMATS, "")
-    ):
+    """Some people's weights are in a file or a folder named `checkpoint`."""
+    stat = folder.stat(name)
+    if stat and stat.is_folder:
+        problem = "this is a folder, and the state file needs its name. Rename it first."
+        raise InvalidError(problem, folder.label(name))
+    if stat and _may_hold_a_model(sample(folder, name)):
         problem = "this file holds a model, and a state file would replace it. Rename it first."
         raise InvalidError(problem, folder.label(name))
+
+
+def _may_hold_a_model(file: lookalikes.Sample) -> bool:
+    if formats.by_content(file) or any(row.matches(file) for row in lookalikes.OTHER_FORMATS):
+        return True
+    is_binary = not text.is_utf8(text.decode_name(file.head))
+    return is_binary and file.size > len(file.head) and not parse(file.head)
 
 
 def write(

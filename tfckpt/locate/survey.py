@@ -1,4 +1,4 @@
-"""What one folder holds."""
+"""What one folder holds, and what lies below it."""
 
 from __future__ import annotations
 
@@ -6,19 +6,27 @@ import contextlib
 import re
 
 from tfckpt import formats, naming
-from tfckpt.errors import StorageError
-from tfckpt.formats import V1, V2
+from tfckpt.errors import NotFoundError, StorageError
+from tfckpt.formats import V1, V2, Format
 from tfckpt.locate.location import Location, sample
 from tfckpt.lookalikes import Sample
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.staging import TEMPORARY
 
-# A V1 file can have any name, so files are opened and looked at; these never need to be.
+_LEFTOVER = re.compile(rf"(\._|{re.escape(TEMPORARY)}).*|.*\.tempstate\d+", re.S)
+# A V1 file can have any name, so files are opened and looked at. These never need to be; a copy of
+# an index, such as `.index.bak`, would even pass for one.
 _NEVER_V1 = re.compile(
-    r".*\.(py[c]?|ipynb|txt|md|json|ya?ml|csv|log|html?|png|jpe?g|gif|wav|mp[34]|ldb|sst)", re.I
+    r".*\.(pyc?|ipynb|txt|md|json|ya?ml|csv|log|png|jpe?g|gif|wav|mp[34]|ldb|sst|meta"
+    r"|index[^a-z].*)",
+    re.I | re.S,
 )
-_LEFTOVER = re.compile(rf"(\._|{re.escape(TEMPORARY)}).*|.*\.(tempstate\d+|index.+)", re.S)
-_MAX_ODD_NAMES = 200
+_LIKELY = re.compile(r"ckpt|checkpoint|\.index\Z|-\d+\Z", re.I)
+_MAX_UNLIKELY = 200
+
+_HIDDEN_FOLDER = re.compile(r"\..*|__MACOSX|__pycache__", re.S)
+_SAVE_IN_PROGRESS = re.compile(r"_temp(_[0-9a-f]{32})?[/\\]part-\d{5}(-of-\d{5})?\Z")
+_SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 2000
 
 
 class Survey:
@@ -27,41 +35,59 @@ class Survey:
         listing = folder.listing() or {}
         self.subfolders = sorted(name for name, is_folder in listing.items() if is_folder)
         self.files = sorted(name for name, is_folder in listing.items() if not is_folder)
-        self.checkpoints: list[Location] = []  # V1 and V2
-        self.converted: list[Location] = []  # the other formats
-        self.strangers: list[Sample] = []
         self.data_files: dict[str, list[str]] = {}  # by prefix
+        self.strangers: list[Sample] = []  # looked at, and of no format of ours
 
-        patterns: set[str] = set()
-        unknown = []
+        indexes, v1_shards, others = [], [], []
         for name in self.files:
-            if (_LEFTOVER.fullmatch(name) and not name.endswith(naming.INDEX)) or name[:2] == "._":
+            if _LEFTOVER.fullmatch(name):
                 continue
             if name.endswith(naming.INDEX):
-                self.checkpoints.append(Location(folder, name.removesuffix(naming.INDEX), V2))
+                indexes.append(name)
             elif match := naming.DATA_SHARD.fullmatch(name):
                 self.data_files.setdefault(match["prefix"], []).append(name)
-            elif match := naming.V1_SHARD.fullmatch(name):
-                pattern = naming.v1_pattern(match["prefix"], int(match["count"]))
-                if pattern not in patterns and self._format(name) is V1:
-                    patterns.add(pattern)
-            elif not _NEVER_V1.fullmatch(name) and not name.endswith(naming.META):
-                unknown.append(name)
+            elif naming.V1_SHARD.fullmatch(name):
+                v1_shards.append(name)
+            elif not _NEVER_V1.fullmatch(name):
+                others.append(name)
 
-        bundles = {location.name for location in self.checkpoints}
-        singles = [Location(folder, pattern, V1) for pattern in sorted(patterns)]
-        odd = [n for n in unknown if "ckpt" not in n and naming.split_step(n)[1] is None]
-        skipped = set(odd[_MAX_ODD_NAMES:])
-        for name in unknown:
-            if name not in skipped and (format := self._format(name)):
-                singles.append(Location(folder, name, format))
-        for location in singles:
-            if location.prefix not in bundles:  # V2 wins
-                (self.checkpoints if location.format is V1 else self.converted).append(location)
-        self.checkpoints.sort(key=_by_series_and_step)
+        bundles = self._bundles(indexes)
+        taken = {each.prefix for each in bundles}  # V2 wins at a prefix
+        rest = self._sharded_v1(v1_shards) + self._single_files(others)
+        rest = [each for each in rest if each.prefix not in taken]
+        self.checkpoints = bundles + [each for each in rest if each.format is V1]
+        self.checkpoints.sort(key=lambda each: (each.stem, each.step or 0))
+        self.converted = [each for each in rest if each.format is not V1]
+        self.without_index = [Location(folder, p, V2) for p in self.data_files if p not in taken]
 
-    def _format(self, name: str) -> formats.Format | None:
-        with contextlib.suppress(StorageError):  # not ours to read
+    def series(self, stem: str) -> list[Location]:
+        """The numbered checkpoints of one stem, lowest step first."""
+        return [each for each in self.checkpoints if each.stem == stem and each.step is not None]
+
+    def _bundles(self, indexes: list[str]) -> list[Location]:
+        """Other programs write `.index` files too, so one without data must be a table."""
+        prefixes = {name: name.removesuffix(naming.INDEX) for name in indexes}
+        return [
+            Location(self.folder, prefix, V2)
+            for name, prefix in prefixes.items()
+            if prefix in self.data_files or self._look_at(name) is V1
+        ]
+
+    def _sharded_v1(self, names: list[str]) -> list[Location]:
+        """Data sets are named like V1 shards, in their thousands, so a few stand for each set."""
+        return [
+            Location(self.folder, pattern, V1)
+            for pattern, shards in naming.v1_sets(names).items()
+            if any(self._look_at(shard) is V1 for shard in shards[:3])
+        ]
+
+    def _single_files(self, names: list[str]) -> list[Location]:
+        unlikely = [name for name in names if not is_likely(name)]
+        names = [*filter(is_likely, names), *unlikely[:_MAX_UNLIKELY]]
+        return [Location(self.folder, n, format) for n in names if (format := self._look_at(n))]
+
+    def _look_at(self, name: str) -> Format | None:
+        with contextlib.suppress(StorageError, NotFoundError):  # not ours to read, or just deleted
             if self.folder.has_file(name):
                 file = sample(self.folder, name)
                 if format := formats.by_content(file):
@@ -69,32 +95,46 @@ class Survey:
                 self.strangers.append(file)
         return None
 
-    def series(self, stem: str) -> list[Location]:
-        """The numbered checkpoints of one stem, lowest step first."""
-        return [c for c in self.checkpoints if step_of(c) is not None and stem_of(c) == stem]
 
-    def without_index(self) -> list[str]:
-        prefixes = {location.prefix for location in self.checkpoints}
-        return [prefix for prefix in self.data_files if prefix not in prefixes]
-
-
-def stem_of(location: Location) -> str:
-    return naming.split_step(location.prefix)[0]
-
-
-def step_of(location: Location) -> int | None:
-    return naming.split_step(location.prefix)[1]
-
-
-def _by_series_and_step(location: Location) -> tuple[str, int]:
-    step = step_of(location)
-    return stem_of(location), -1 if step is None else step
+def is_likely(name: str) -> bool:
+    """Whether a file is named as checkpoints are."""
+    return _LIKELY.search(name) is not None
 
 
 def newest(candidates: list[Location]) -> Location | None:
     """The only candidate, or the highest step of a single series. Anything else is a guess."""
-    if len(candidates) == 1:
-        return candidates[0]
-    steps = [step_of(each) for each in candidates]
-    one_series = len({stem_of(each) for each in candidates}) == 1 and None not in steps
-    return candidates[-1] if one_series and steps[-1] != steps[-2] else None
+    steps = [each.step for each in candidates if each.step is not None]
+    if len(steps) == len(candidates) and len({each.stem for each in candidates}) == 1:
+        highest = max(steps)
+        candidates = [each for each in candidates if each.step == highest]
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def search(top: Survey) -> list[Survey]:
+    """A folder and those below it, nearest first."""
+    found, level, seen = [top], [top], {top.folder.identity()}
+    for _ in range(_SEARCH_DEPTH):
+        below = {folder.identity(): folder for survey in level for folder in _ways_on(survey)}
+        if len(seen) + len(below) > _SEARCH_FOLDERS:
+            raise NotFoundError(
+                "it has too many folders to search. Pass the one that holds the checkpoint.",
+                top.folder.label(),
+            )
+        level = [Survey(folder) for identity, folder in below.items() if identity not in seen]
+        level = [survey for survey in level if not _is_unfinished(survey)]
+        seen |= below.keys()
+        found += level
+    return found
+
+
+def _ways_on(survey: Survey) -> list[Folder]:
+    """None from a checkpoint's folder: what lies below that, such as an export, comes second."""
+    if survey.checkpoints or survey.data_files:
+        return []
+    return [survey.folder.child(n) for n in survey.subfolders if not _HIDDEN_FOLDER.fullmatch(n)]
+
+
+def _is_unfinished(survey: Survey) -> bool:
+    """TensorFlow's staging folder, in which each bundle may hold only some of the tensors."""
+    parts = survey.checkpoints + survey.without_index
+    return any(_SAVE_IN_PROGRESS.search(part.label) for part in parts)
