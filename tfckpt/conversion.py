@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from tfckpt import storage, text
 from tfckpt.checkpoint import Checkpoint, opened
 from tfckpt.edit import names
 from tfckpt.edit.keys import GRAPH
-from tfckpt.errors import CorruptCheckpointError, InvalidError, warn
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, warn
 from tfckpt.saving import save
 from tfckpt.verification import Problem, verify
 
@@ -51,12 +52,9 @@ def rescue(
     if problems and not checkpoint.keys() - lost - {GRAPH}:
         raise CorruptCheckpointError(f"no tensor is intact. {problems[0].message}")
     if GRAPH not in lost:
-        try:
-            return checkpoint._edited(
-                names.keep(checkpoint._pieces, lambda n: n not in lost)
-            ), problems
-        except InvalidError:  # half of a hash table: keep that half, and the graph as it is
-            pass
-    return checkpoint._view(
-        {n: p for n, p in checkpoint._pieces.items() if n not in lost}
-    ), problems
+        # A graph that makes no sense, or half of a hash table: then the graph stays as it is.
+        with contextlib.suppress(CheckpointError):
+            fates = names.keep(checkpoint._pieces, lambda name: name not in lost)
+            return checkpoint._edited(fates), problems
+    intact = {name: piece for name, piece in checkpoint._pieces.items() if name not in lost}
+    return checkpoint._view(intact), problems

@@ -29,13 +29,14 @@ M = TypeVar("M", bound=Message)
 VERSION = 1  # of both formats, as producer and as consumer
 MAX_SLICES = 100_000  # of one tensor
 WHOLE_AXIS = (0, -1)
+_MAX_SHAPE_SIZE = 1 << 16  # parsing takes many times a message's size in memory
 _KEY_START = re.compile(rb"\x00(?:[^\x00\xff]|\x00\xff|\xff\x00)*\x00\x01")
 
 
 def parse(message: type[M], data: bytes) -> M:
     try:
         return message.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
+    except (DecodeError, UnicodeDecodeError, MemoryError):
         raise Malformed(f"a {message.__name__} doesn't parse") from None
 
 
@@ -49,6 +50,8 @@ def check_version(version: VersionDef, file: str) -> None:
 
 
 def decode_shape(data: bytes) -> Shape:
+    if len(data) > _MAX_SHAPE_SIZE:
+        raise Malformed(f"its shape takes {len(data):,} bytes")
     proto = parse(TensorShapeProto, data)
     if proto.unknown_rank:
         raise Malformed("its shape is unknown")

@@ -111,6 +111,8 @@ def _pieces(header: dict[str, Any], source: Source, base: int) -> Pieces:
         shape, (start, stop) = tuple(entry["shape"]), entry["data_offsets"]
         if any(type(n) is not int for n in (*shape, start, stop)) or dtypes.shape_problem(shape):
             raise ValueError(f"the shape of '{name}' is impossible")
+        if not text.is_utf8(name):  # JSON can spell half of a surrogate pair
+            raise ValueError("a name is not UTF-8")
         if start != position or stop < start:
             raise ValueError(f"the data of '{name}' doesn't follow that of the tensor before")
         position = stop

@@ -55,7 +55,7 @@ class Table:
         index, _ = _handle(footer, position)
         expected = sum(index) + TRAILER_SIZE + FOOTER_SIZE
         if expected != size:
-            cause = damage.added_carriage_returns(self.source, 1) if size > expected else None
+            cause = damage.added_carriage_returns(self.source)
             if 0 < expected - size <= 4 + size // 256 and self._lost_carriage_returns(index):
                 cause = f"Its line ends were probably converted (CRLF to LF). {damage.BINARY_MODE}"
             raise self._corrupt(
@@ -83,11 +83,11 @@ class Table:
             stored = Memory(stored.read(0, stored.size), stored.label)
         trailer = stored[size:]
         expected = unmask(int.from_bytes(trailer[1:], "little"))
-        if check and stored.checksum(0, size + 1, CRC32C, threads, mapped) != expected:
-            raise self._corrupt(
-                f"the block at byte {offset:,} fails its checksum. "
-                + self.source.blame(offset, stored.size)
-            )
+        if check and (crc := stored.checksum(0, size + 1, CRC32C, threads, mapped)) != expected:
+            cause = self.source.blame(offset, stored.size)
+            if damage.is_one_bit(CRC32C, crc ^ expected, size + 1):
+                cause = damage.UNKNOWN_CAUSE
+            raise self._corrupt(f"the block at byte {offset:,} fails its checksum. {cause}")
         if trailer[0] == PLAIN:
             return Window(stored, 0, size)
         with self.parsing():

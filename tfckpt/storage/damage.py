@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from tfckpt.checksum import Algorithm
 
 if TYPE_CHECKING:
     from tfckpt.storage.source import Source
@@ -16,18 +19,46 @@ LINE_END_SAMPLE = 8 << 20
 
 _MARGIN = 4096
 _MIN_ZERO_RUN = 64
+_ONE_BIT_REACH = 16 << 20  # at this size, 3% of all differences pass for one bit
+_STRIDE = 1024
 
 
-def evident_cause(source: Source, offset: int, size: int) -> str | None:
-    return added_carriage_returns(source) or zero_fill(source, offset, size)
-
-
-def added_carriage_returns(source: Source, at_least: int = 2) -> str | None:
-    """In binary data, one line feed in 256 follows a carriage return; here all do."""
+def added_carriage_returns(source: Source) -> str | None:
+    """For a file of the wrong size. In binary data one LF in 256 follows a CR; here all do."""
     sample = source[:LINE_END_SAMPLE]
-    if sample.count(b"\n") == sample.count(b"\r\n") >= at_least:
+    if sample.count(b"\n") == sample.count(b"\r\n") > 0:
         return f"Its line ends were converted in transit (LF to CRLF). {BINARY_MODE}"
     return None
+
+
+def is_one_bit(algorithm: Algorithm, difference: int, size: int) -> bool:
+    """Whether one flipped bit in `size` bytes explains the XOR of two CRCs.
+
+    Nothing else tells damage to a tensor that has zeros of its own from a zero-filled region.
+    A CRC is linear, so the difference is that of the bit alone, and depends only on how far from
+    the end it lies. Append zeros until that distance is one in our table.
+    """
+    if size > _ONE_BIT_REACH:
+        return False
+    known, zeros = _distant_bits(algorithm), bytes(_STRIDE)
+    difference = algorithm.join(difference, 0, _ONE_BIT_REACH - size)
+    of_zeros = algorithm.extend(zeros, 0)
+    for _ in range(size // _STRIDE + 1):
+        if (difference := algorithm.extend(zeros, difference) ^ of_zeros) in known:
+            return True
+    return False
+
+
+@functools.cache
+def _distant_bits(algorithm: Algorithm) -> frozenset[int]:
+    """What each bit adds to a CRC, in the stride that lies `_ONE_BIT_REACH` before the end."""
+    of_zero, found = algorithm.extend(b"\0", 0), set()
+    for bit in range(8):
+        crc = algorithm.join(algorithm.extend(bytes([1 << bit]), 0) ^ of_zero, 0, _ONE_BIT_REACH)
+        for _ in range(_STRIDE):
+            found.add(crc)
+            crc = algorithm.extend(b"\0", crc) ^ of_zero
+    return frozenset(found)
 
 
 def zero_fill(source: Source, offset: int, size: int) -> str | None:
@@ -48,7 +79,9 @@ def zero_fill(source: Source, offset: int, size: int) -> str | None:
         if octets[-1]:
             run_start = position
     rest = size - (min(found + longest, offset + size) - max(found, offset))
-    if longest < min(_MIN_ZERO_RUN, source.size) or not longest or nonzero < rest // 2:
+    if longest < min(_MIN_ZERO_RUN, source.size) or not longest:
+        return None
+    if nonzero == 1 or nonzero < rest // 2:  # a stray byte among zeros, or sparse data
         return None
     return (
         f"A zero-filled region of at least {longest:,} bytes starts at byte {found:,}, as after "

@@ -72,7 +72,7 @@ class Source(abc.ABC):
 
     def blame(self, offset: int, size: int) -> str:
         """The likely cause of a wrong checksum over a range, and the next step."""
-        return damage.evident_cause(self, offset, size) or damage.UNKNOWN_CAUSE
+        return damage.zero_fill(self, offset, size) or damage.UNKNOWN_CAUSE
 
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise if the name now stands for another file."""

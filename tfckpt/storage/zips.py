@@ -9,19 +9,25 @@ import zlib
 from collections.abc import Iterator
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError
-from tfckpt.storage.damage import FETCH_AGAIN
+from tfckpt.storage import damage
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
+from tfckpt.varint import Malformed
 
 # Signature, version, flags, method, time, date, CRC, both sizes, lengths of name and extra field.
 LOCAL_HEADER = struct.Struct("<4s5H3I2H")
 LOCAL_SIGNATURE, END_SIGNATURE, END64_SIGNATURE = b"PK\3\4", b"PK\5\6", b"PK\6\6"
 ENCRYPTED, UTF8_NAME = 0x1, 0x800
 _MAX_DEFLATE_RATIO = 1032
+_READ_AHEAD = 2304
 
 
-def damaged(source: Source, what: str) -> CheckpointError:
-    return CorruptCheckpointError(f"the zip file is damaged: {what}. {FETCH_AGAIN}", source.label)
+def damaged(source: Source, what: str, header_offset: int = -1) -> CheckpointError:
+    cause = None
+    if 0 <= header_offset <= source.size - LOCAL_HEADER.size:
+        cause = damage.zero_fill(source, header_offset, LOCAL_HEADER.size)
+    problem = f"the zip file is damaged: {what}. {cause or damage.FETCH_AGAIN}"
+    return CorruptCheckpointError(problem, source.label)
 
 
 def directory(source: Source) -> list[zipfile.ZipInfo]:
@@ -36,7 +42,10 @@ def directory(source: Source) -> list[zipfile.ZipInfo]:
     except CheckpointError:
         raise
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
+        _check_line_ends(source)
         raise damaged(source, f"its directory is unreadable ({error})") from error
+    if members and members[0].header_offset:  # zipfile shifts all offsets to where it found the end
+        _check_line_ends(source)
 
     # The directory has no checksum, and zipfile doesn't notice when damage hides entries.
     expected = int.from_bytes(tail[end + 10 : end + 12], "little")
@@ -45,6 +54,15 @@ def directory(source: Source) -> list[zipfile.ZipInfo]:
     if len(members) != expected:
         raise damaged(source, f"its directory lists {len(members):,} of {expected:,} members")
     return members
+
+
+def _check_line_ends(source: Source) -> None:
+    if cause := damage.added_carriage_returns(source):
+        raise CorruptCheckpointError(f"the zip file is damaged. {cause}", source.label)
+
+
+class Missing(CorruptCheckpointError):
+    """A member is not where the directory says. The others may be intact."""
 
 
 class Member:
@@ -58,12 +76,17 @@ class Member:
                 label,
             )
         offset = info.header_offset
-        header = source[offset : offset + LOCAL_HEADER.size] if offset >= 0 else b""
+        self._file, self._offset = source, offset
+        # One request for the header and for what `head` will want.
+        guess = len(info.orig_filename) + len(info.extra) + _READ_AHEAD
+        self._ahead = source[offset : offset + guess] if offset >= 0 else b""
+        header = self._ahead[: LOCAL_HEADER.size]
         if len(header) < LOCAL_HEADER.size or not header.startswith(LOCAL_SIGNATURE):
-            raise damaged(source, f"the header of '{info.filename}' is missing")
+            problem = f"the header of '{info.filename}' is missing"
+            raise Missing(damaged(source, problem, offset).args[0], source.label)
         _, _, flags, *_, name_size, extra_size = LOCAL_HEADER.unpack(header)
-        start = offset + len(header) + name_size + extra_size
-        rest = source[offset + len(header) : start]
+        self.start = start = offset + len(header) + name_size + extra_size
+        rest = self._read(offset + len(header), name_size + extra_size)
         name = rest[:name_size].decode("utf-8" if flags & UTF8_NAME else "cp437", "replace")
         largest = info.compress_size * (_MAX_DEFLATE_RATIO if self.deflated else 1)
         if name != info.orig_filename or info.file_size > largest:
@@ -79,12 +102,18 @@ class Member:
 
     def head(self, size: int) -> bytes:
         """The first bytes, unchecked, without unpacking the rest."""
+        packed_size = 2 * size + 1024 if self.deflated else size
+        packed = self._read(self.start, min(packed_size, self._packed.size))
         if not self.deflated:
-            return self._packed[:size]
+            return packed
         try:
-            return zlib.decompressobj(-15).decompress(self._packed[: 2 * size + 1024], size)
+            return zlib.decompressobj(-15).decompress(packed, size)
         except zlib.error as error:
-            raise damaged(self._packed, "a member does not inflate") from error
+            raise Malformed("a member does not inflate") from error
+
+    def _read(self, offset: int, size: int) -> bytes:
+        data = self._ahead[offset - self._offset :][:size]
+        return data if len(data) == size else self._file[offset : offset + size]
 
 
 def _inflate(packed: Source, size: int, crc: int) -> Iterator[bytes]:

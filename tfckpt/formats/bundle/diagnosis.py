@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 from typing import Any, NamedTuple
@@ -103,36 +104,54 @@ class Examination:
         return (
             f"the file is truncated: it has {actual:,} bytes of the {self._expected:,} that the "
             f"index expects, which hits {hit:,} of its {text.count(len(self._ranges), 'tensor')}. "
-            + (self.proven_cause or f"{damage.FETCH_AGAIN} {_RESCUE}")
+            + (self._proven_cause or f"{damage.FETCH_AGAIN} {_RESCUE}")
         )
 
     @functools.cached_property
-    def proven_cause(self) -> str | None:
+    def _proven_cause(self) -> str | None:
         return self._line_ends() or self._sibling()
 
+    def cause(self, offset: int, size: int) -> str:
+        """Why the tensor in that range fails its checksum."""
+        unknown = (
+            "The file was damaged, or the index and the data come from different saves. "
+            f"{damage.FETCH_AGAIN} {_RESCUE}"
+        )
+        return self._proven_cause or self._other_save or self._zero_fill(offset, size) or unknown
+
     @functools.cached_property
-    def likely_cause(self) -> str:
-        tried = self._sample(self._ranges)
-        if len(tried) >= 2 and 2 * sum(map(self._matches, tried)) < len(tried):
+    def _other_save(self) -> str | None:
+        # Zeros are no evidence: they are either damage, or the slots of an early save.
+        tried = [r for r in self._sample(self._ranges) if self._is_nonzero(r)]
+        failed = [r for r in tried if not self._matches(r)]
+        failed = [r for r in failed if not self._zero_fill(r.offset, r.size)]
+        if len(failed) >= 2 and 2 * len(failed) > len(tried):
             return (
                 "Most tensors fail, so the index and the data probably come from different saves. "
                 "Copy both again, from one save."
             )
-        return (
-            "The file was damaged, or the index and the data come from different saves. "
-            f"{damage.FETCH_AGAIN} {_RESCUE}"
-        )
+        return None
+
+    def _zero_fill(self, offset: int, size: int) -> str | None:
+        if not (cause := damage.zero_fill(self._file, offset, size)):
+            return None
+        at = bisect.bisect_left(self._ranges, (offset, size))
+        for r in self._ranges[at : at + 1]:
+            if r.numeric and damage.is_one_bit(CRC32C, self._crc(r) ^ r.crc, r.size):
+                return None
+        return f"{cause} {_RESCUE}"
 
     def _line_ends(self) -> str | None:
         growth = self._file.size - self._expected
         if growth > 0:
-            return damage.added_carriage_returns(self._file, 1)
-        # Dropped bytes shift what follows, so tensors fail that a mere cut would have spared.
-        intact_if_cut = [r for r in self._ranges if r.offset + r.size <= self._file.size]
+            return damage.added_carriage_returns(self._file)
         if 0 < -growth <= 16 + self._expected // 256:
             sample = self._file[: damage.LINE_END_SAMPLE]
-            shifted = not all(map(self._matches, self._sample(intact_if_cut)))
-            if b"\r\n" not in sample and (shifted or len(sample) > 1 << 20):
+            # Dropped bytes shift what follows, so tensors fail that a mere cut would have spared.
+            spared = self._sample([r for r in self._ranges if self._fits(r)])
+            if b"\r\n" not in sample and (
+                not all(map(self._matches, spared)) or _would_hold_crlf(sample)
+            ):
                 return f"Its line ends were converted in transit (CRLF to LF). {damage.BINARY_MODE}"
         return None
 
@@ -145,6 +164,8 @@ class Examination:
             try:
                 ranges = _ranges(self._bundle.folder.file(name), self._shard)
             except CheckpointError:
+                continue
+            if not ranges or ranges[-1].offset + ranges[-1].size != self._file.size:
                 continue
             tried = self._sample(sorted(set(ranges) - set(self._ranges)))
             if tried and all(map(self._matches, tried)):
@@ -161,6 +182,20 @@ class Examination:
         totals = itertools.accumulate((r.size for r in spread), initial=0)
         return [r for r, before in zip(spread, totals, strict=False) if before < _SAMPLE_BYTES]
 
+    def _fits(self, r: _Range) -> bool:
+        return r.offset + r.size <= self._file.size
+
+    def _crc(self, r: _Range) -> int:
+        return self._file.checksum(r.offset, r.size, CRC32C, 1, False)
+
     def _matches(self, r: _Range) -> bool:
-        fits = r.offset + r.size <= self._file.size
-        return fits and self._file.checksum(r.offset, r.size, CRC32C, 1, False) == r.crc
+        return self._fits(r) and self._crc(r) == r.crc
+
+    def _is_nonzero(self, r: _Range) -> bool:
+        return self._fits(r) and any(self._file[r.offset : r.offset + min(r.size, 1 << 16)])
+
+
+def _would_hold_crlf(sample: bytes) -> bool:
+    """Whether the pairs of bytes next to CRLF are so common that its absence can't be chance."""
+    neighbours = b"\x0c\n", b"\x0e\n", b"\r\x09", b"\r\x0b"
+    return min(map(sample.count, neighbours)) >= 5

@@ -16,6 +16,7 @@ from tfckpt.varint import Malformed
 
 LITTLE, BIG = 0, 1
 _ONE_REQUEST = 256 << 20
+_MAX_ENTRY_SIZE = 16 << 20  # ample for the most slices that a tensor may have
 
 
 class Index:
@@ -43,6 +44,8 @@ class Index:
     def entries(self) -> Iterator[tuple[bytes, BundleEntryProto]]:
         with self._table.parsing():
             for key, value in self.items:
+                if len(value) > _MAX_ENTRY_SIZE:
+                    raise Malformed(f"an entry takes {len(value):,} bytes")
                 yield key, protos.parse(BundleEntryProto, value)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from tfckpt import lookalikes
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, MissingShardError, NotFoundError
 from tfckpt.formats.bundle import diagnosis
-from tfckpt.storage import damage
 from tfckpt.storage.source import Source
 
 
@@ -46,7 +45,7 @@ class Shard(Source):
     def _placeholder(self, file: Source) -> str | None:
         expected = f"the {self.expected_size:,} bytes of data that the index describes"
         sample = lookalikes.sample(file, self._name)
-        return lookalikes.identify(sample, lookalikes.PLACEHOLDERS, expected)
+        return lookalikes.identify(sample, lookalikes.TABLE, expected)
 
     @property
     def size(self) -> int:
@@ -77,11 +76,7 @@ class Shard(Source):
     def blame(self, offset: int, size: int) -> str:
         if self.remote:  # no descriptor pins the version that was opened
             self._bundle.index.check_unchanged()
-        return (
-            self._examination.proven_cause
-            or damage.zero_fill(self._file, offset, size)
-            or self._examination.likely_cause
-        )
+        return self._examination.cause(offset, size)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {k: v for k, v in vars(self).items() if k not in ("_lock", "_examination")}

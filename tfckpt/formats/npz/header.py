@@ -5,6 +5,7 @@
 
 import ast
 import functools
+import math
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -51,6 +52,8 @@ def decode(data: bytes) -> Header:
     except Exception:  # both parsers raise whatever they run into
         raise Malformed("its header is unreadable") from None
     if any(type(n) is not int for n in shape) or dtypes.shape_problem(shape) or dtype.subdtype:
+        raise Malformed("its shape is impossible")
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:  # NumPy's limit, even if empty
         raise Malformed("its shape is impossible")
     return header
 

@@ -20,15 +20,23 @@ from tfckpt.pieces.derived import Derived
 from tfckpt.pieces.piece import STRINGS_AT_ONCE, Piece, variant_refusal
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.stored import Stored
-from tfckpt.storage import zips
+from tfckpt.storage import damage, zips
 from tfckpt.storage.source import CHUNK
 from tfckpt.varint import Malformed
+
+_HEADER = 1024  # the CRC covers the .npy header too, and nearly all are shorter
 
 
 class Zipped(Stored):
     """An array in C order. Its CRC goes on from that of the header, which is set as `seed`."""
 
     algorithm = CRC32
+
+    def compare(self, crc: int) -> None:
+        difference = crc ^ (self.crc or 0)
+        if difference and damage.is_one_bit(CRC32, difference, self.size + _HEADER):
+            raise zips.damaged(self.source, "a member fails its checksum")
+        super().compare(crc)
 
 
 def _check(body: Zipped, reading: Reading) -> None:

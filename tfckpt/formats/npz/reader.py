@@ -7,7 +7,6 @@ import json
 import math
 import struct
 import zipfile
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from tfckpt.pieces.derived import byte_swapped
 from tfckpt.pieces.piece import Broken, Piece
 from tfckpt.storage import zips
 from tfckpt.storage.folder import Folder
+from tfckpt.storage.source import Source
 from tfckpt.storage.spool import Spool
 from tfckpt.varint import Malformed
 
@@ -36,46 +36,50 @@ def read(folder: Folder, name: str) -> Pieces:
             raise zips.damaged(source, "its members overlap")
     pieces: Pieces = {}
     for info in listed:
-        member = zips.Member(source, info, source.label, spool)
-        key = info.filename.removesuffix(SUFFIX)
-        try:
-            note = _note(info, member)
-            if "name" in note:
-                key = text.decode_name(bytes.fromhex(note["name"]))
-        except (Malformed, ValueError, TypeError) as error:
-            raise zips.damaged(source, f"the note on '{key}' is unreadable") from error
-        if note.get("version", VERSION) != VERSION:
-            raise InvalidError(
-                f"its layout is version {note['version']}, and this tfckpt reads {VERSION}. "
-                "Upgrade tfckpt.",
-                source.label,
-            )
+        key, note = _note(source, info)
         if key in pieces:
             raise zips.damaged(source, f"it holds '{key}' twice")
         try:
-            pieces[key] = _piece(info, member, note)
+            member = zips.Member(source, info, source.label, spool)
+            # No checksum covers a name or a note, so the two copies must agree.
+            if _note_in(member.local_extra) != _note_in(info.extra):
+                raise zips.damaged(source, f"the two copies of the note on '{key}' differ")
+            pieces[key] = _piece(source, info, member, note)
+        except zips.Missing as error:
+            pieces[key] = Broken(dtypes.by_number(0), (), error)
         except Malformed as error:
             pieces[key] = Broken(dtypes.by_number(0), (), zips.damaged(source, str(error)))
     return pieces
 
 
-def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
+def _note_in(extra: bytes) -> bytes | None:
     while len(extra) >= 4:
         kind, size = struct.unpack_from("<HH", extra)
-        yield kind, extra[4 : 4 + size]
+        if kind == NOTE_FIELD:
+            return extra[4 : 4 + size]
         extra = extra[4 + size :]
+    return None
 
 
-def _note(info: zipfile.ZipInfo, member: zips.Member) -> dict[str, Any]:
-    central, local = (
-        dict(_extra_fields(extra)).get(NOTE_FIELD) for extra in (info.extra, member.local_extra)
-    )
-    if central != local:  # no checksum covers either copy
-        raise Malformed("its two copies differ")
-    return {} if central is None else dict(json.loads(central))
+def _note(source: Source, info: zipfile.ZipInfo) -> tuple[str, dict[str, Any]]:
+    """The tensor's name, and the note on it."""
+    key = info.filename.removesuffix(SUFFIX)
+    try:
+        note = dict(json.loads(_note_in(info.extra) or "{}"))
+        if "name" in note:
+            key = text.decode_name(bytes.fromhex(note["name"]))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise zips.damaged(source, f"the note on '{key}' is unreadable") from error
+    if note.get("version", VERSION) != VERSION:
+        raise InvalidError(
+            f"its layout is version {note['version']}, and this tfckpt reads {VERSION}. "
+            "Upgrade tfckpt.",
+            source.label,
+        )
+    return key, note
 
 
-def _piece(info: zipfile.ZipInfo, member: zips.Member, note: dict[str, Any]) -> Piece:
+def _piece(file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[str, Any]) -> Piece:
     head = member.head(_FIRST_READ)
     start = header.size(head)
     head = head[:start] if start <= len(head) else member.head(start)
@@ -95,7 +99,9 @@ def _piece(info: zipfile.ZipInfo, member: zips.Member, note: dict[str, Any]) -> 
     crc = None if member.deflated else info.CRC  # inflating checks it
     if start + size > source.size:
         raise Malformed("a member is smaller than its array")
-    body = members.Zipped(UINT8, (source.size - start,), source, start, source.size - start, crc)
+    # Members that lie on the file itself can share a read with their neighbours.
+    place = (source, start) if member.deflated else (file, member.start + start)
+    body = members.Zipped(UINT8, (source.size - start,), *place, source.size - start, crc)
     body.seed = CRC32.extend(head, 0)
 
     wanted = dtypes.BY_NAME.get(str(note["dtype"])) if "dtype" in note else dtype

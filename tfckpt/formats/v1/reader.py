@@ -94,6 +94,8 @@ class _File:
             message = protos.parse(SavedTensorSlices, value)
             if not message.HasField("meta"):
                 raise Malformed("it has no list of tensors")
+            if len(message.meta.tensor) > self.source.size // 4:
+                raise Malformed(f"it is too small for its {len(message.meta.tensor):,} tensors")
         protos.check_version(message.meta.versions, self.source.label)
         return message.meta
 

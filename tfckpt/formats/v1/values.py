@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tfckpt import varint
+from tfckpt import text, varint
 from tfckpt.dtypes import STRING, Array, DType, Shape
 from tfckpt.formats import protos, strings
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
@@ -77,7 +77,7 @@ def _narrow(numbers: Array, dtype: DType) -> Array:
 
 def _check_count(found: float, count: int) -> None:
     if found != count:
-        raise Malformed(f"a slice of {count:,} elements holds {found:,.0f} values")
+        raise Malformed(f"a slice of {count:,} elements holds {text.count(int(found), 'value')}")
 
 
 class _Varints(Flat):
