@@ -19,5 +19,12 @@ def message_classes() -> dict[str, type]:
         build = factory.GetMessageClass
     else:  # protobuf before 4.22
         build = factory.MessageFactory(pool).GetPrototype
+
+    def with_nested(descriptor: Any) -> type:
+        message: type = build(descriptor)
+        for nested in descriptor.nested_types:  # protobuf 3 leaves this to generated code
+            setattr(message, nested.name, with_nested(nested))
+        return message
+
     descriptors = pool.FindFileByName("messages.proto").message_types_by_name
-    return {name: build(descriptor) for name, descriptor in descriptors.items()}
+    return {name: with_nested(descriptor) for name, descriptor in descriptors.items()}
