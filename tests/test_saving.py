@@ -103,7 +103,7 @@ def test_any_mapping(path, tmp_path):
 
 
 def test_a_chunked_array_is_computed_in_blocks(path):
-    lazy = Chunked(np.arange(5 << 20, dtype=np.int32).reshape(5, -1))
+    lazy = Chunked(np.arange(5 << 20, dtype=np.int32).reshape(1, 5, -1))
     assert (tfckpt.open(tfckpt.save(path, {"w": lazy}))["w"] == lazy.values).all()
     assert sum(lazy.asked) == lazy.values.size > max(lazy.asked)
 

@@ -44,7 +44,7 @@ def test_a_variant_is_left_out_with_a_warning_and_the_object_graph_without(path)
     assert len(caught) == 1 and "OBJECT_GRAPH" not in str(caught[0].message)
     assert caught[0].filename == __file__
     tfckpt.convert(path_of(CASES["2.21/v2-max-shard-size"]), path)
-    assert [a.shape for a in safetensors.numpy.load_file(path).values()] == [(30,), (3, 5, 7)]
+    assert {a.shape for a in safetensors.numpy.load_file(path).values()} == {(30,), (3, 5, 7)}
 
 
 @pytest.mark.parametrize("name", ["__metadata__", "\udcff"], ids=ascii)

@@ -60,7 +60,9 @@ class Deferred(Piece):
         if not self._chunked or not self.nbytes or not self.shape:
             return max(self.nbytes, CHUNK)
         # Whole rows of Dask's blocks, so that none is computed twice.
-        rows = getattr(self._array, "chunksize", (1,))[0] * (self.nbytes // self.shape[0])
+        block = getattr(self._array, "chunksize", (1,) * len(self.shape))
+        axis = next((i for i, size in enumerate(block) if size > 1), len(block) - 1)
+        rows = block[axis] * math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
         return int(min(rows * math.ceil(4 * CHUNK / rows), _MAX_BLOCK))
 
 
