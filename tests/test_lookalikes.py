@@ -16,7 +16,8 @@ def zipped(*names):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w") as archive:
         for name in names:
-            archive.writestr(name, b"\1" * 5000)
+            content = b"\x89HDF\r\n" if name.endswith(".h5") else b"\x80\2}"
+            archive.writestr(name, content.ljust(5000))
     return out.getvalue()
 
 
@@ -31,9 +32,9 @@ FILES = [
     ("error page", b"<?xml version='1.0'?><Error><Code>AccessDenied</Code></Error>"),
     ("symlink", b"../runs/3/model-301.index"),
     ("symlink", b"/data/blobs/5f3a"),
-    ("PyTorch", zipped("archive/data.pkl", "archive/data/0", "archive/version")),
-    ("PyTorch", zipped("archive/data.pkl", "archive/data/0")[:6000]),
-    ("PyTorch", zipped("jit/data/0", "jit/data.pkl")),
+    (r"PyTorch file \(zip", zipped("archive/data.pkl", "archive/data/0", "archive/version")),
+    (r"PyTorch file \(zip", zipped("archive/data.pkl", "archive/data/0")[:6000]),
+    (r"PyTorch file \(zip", b"PK\3\4" + bytes(22) + b"\n\0\x18\0jit/data/0FB\x14\0" + b"Z" * 20),
     *(("PyTorch file", pickle.dumps(0x1950A86A20F9469CFC6C, protocol)) for protocol in (2, 4)),
     *(("pickle", pickle.dumps({"w": [1.0]}, protocol)) for protocol in (2, 3, 5)),
     (r"\.keras", zipped("metadata.json", "config.json", "model.weights.h5")),

@@ -78,7 +78,8 @@ def _folder(path: storage.Path, options: storage.Options) -> Folder:
     elif name:  # an archive, or a file in the folder that is meant
         folder = storage.open_archive(folder, name) or folder
     if folder.listing() is None:
-        raise InvalidError("it can't be listed. Open a checkpoint by name.", folder.label())
+        problem = "it can't be listed. Open a checkpoint by name."
+        raise folder.denial or InvalidError(problem, folder.label())
     return folder
 
 

@@ -38,8 +38,8 @@ def _starts(pattern: bytes) -> Callable[[Sample], object]:
     return lambda file: re.match(pattern, file.head, re.S)
 
 
-def _zip_with(pattern: bytes) -> Callable[[Sample], object]:
-    return lambda file: file.head[:4] == b"PK\3\4" and re.search(pattern, file.head + file.tail)
+def _keras(file: Sample) -> bool:
+    return file.head.startswith(b"PK\3\4") and b"model.weights." in file.head + file.tail
 
 
 def _link_text(file: Sample) -> bool:
@@ -91,9 +91,13 @@ PLACEHOLDERS = (
 
 # The likelier weights come first: a folder is explained by the first row that a file matches.
 OTHER_FORMATS = (
-    LookAlike(_zip_with(rb"/data\.pkl"), "a PyTorch file (zip)", _TORCH),
+    LookAlike(  # by its first member: the pickle, or any with PyTorch's padding
+        _starts(rb"PK\x03\x04.{26}[^/\0]+/(data\.pkl|[\w./]+FB.\0Z)"),
+        "a PyTorch file (zip)",
+        _TORCH,
+    ),
     LookAlike(
-        _zip_with(rb"model\.weights\.(h5|npz)"),
+        _keras,
         "a Keras model (.keras)",
         "Load it with keras.saving.load_model, or unzip it and read the weights with h5py.",
     ),

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from tfckpt import lookalikes, naming, storage, text
-from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError, warn
+from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, warn
 from tfckpt.locate import failures, state_file
 from tfckpt.locate.following import follow, last_name
 from tfckpt.locate.location import Location, exactly, refuse_lookalike, sample, saved_model
@@ -54,7 +54,7 @@ def _as_folder(folder: Folder, name: str, step: int | None) -> _Choice | None:
         if archive := storage.open_archive(folder, name):
             try:
                 return _in_folder(archive, step)
-            except (NotFoundError, CorruptCheckpointError):
+            except CheckpointError:
                 refuse_lookalike(folder, name)  # other frameworks save zip files
                 raise
         if name == naming.STATE_FILE or state_file.parse(sample(folder, name).head):

@@ -110,13 +110,20 @@ def _may_hold_a_model(file: lookalikes.Sample) -> bool:
 
 
 def write(
-    folder: Folder, name: str, paths: Sequence[str], times: Mapping[str, Sequence[float]] = {}
+    folder: Folder,
+    name: str,
+    paths: Sequence[str],
+    times: Mapping[str, Sequence[float]] = {},
+    owner: str | None = None,
 ) -> None:
-    """Replace the file in one durable step. The latest path comes last."""
+    """Replace the file in one durable step. The latest path comes last.
+
+    Writers that share a folder give different `owner`s, or each would sweep away the other's file.
+    """
     lines = [f"model_checkpoint_path: {_quote(paths[-1])}"]
     lines += [f"all_model_checkpoint_paths: {_quote(path)}" for path in paths]
     lines += [f"{field}: {value!r}" for field, values in times.items() for value in values]
-    with Staging(folder, name, owner=name) as staging:
+    with Staging(folder, name, owner=name if owner is None else owner) as staging:
         out = staging.create()
         out.write("".join(line + "\n" for line in lines).encode())
         out.close()
