@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from tfckpt.cli.arguments import parse
-from tfckpt.cli.output import FAILED, FOUND, note
+from tfckpt.cli.output import FAILED, FOUND, discreet, note
 from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
@@ -22,17 +22,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # the console may not be UTF-8
+    words = sys.argv[1:] if argv is None else argv
     try:
-        args = parse(argv)
-        with warnings.catch_warnings(), _cleaning_up_when_terminated():
-            warnings.simplefilter("always", CheckpointWarning)
-            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-            status: int = importlib.import_module(f"tfckpt.cli.{args.command}").run(args)
-        sys.stdout.flush()
+        return _run(words)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except CheckpointError as error:
-        note(str(error))
+        note(discreet(str(error), words))
         return FOUND if isinstance(error, CorruptCheckpointError) else FAILED
     except OSError as error:  # from printing: the library raises only its own
         # Or Python would complain when it flushes at exit.
@@ -46,7 +42,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         note(f"internal error: {error!r}. Please report it; `python -X dev -m tfckpt` shows more.")
         return FAILED
-    return status
+
+
+def _run(words: Sequence[str]) -> int:
+    try:
+        args = parse(words)
+        with warnings.catch_warnings(), _cleaning_up_when_terminated():
+            warnings.simplefilter("always", CheckpointWarning)
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            return int(importlib.import_module(f"tfckpt.cli.{args.command}").run(args))
+    finally:
+        sys.stdout.flush()  # so that a closed pipe is met here, even after --help
 
 
 @contextlib.contextmanager

@@ -6,9 +6,11 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tfckpt import __version__
+from tfckpt.cli.output import discreet
+from tfckpt.text import printable
 
 _PATH = "a prefix, any file of a checkpoint, a folder, an archive or a URL"
 _ABOUT = """Read and write TensorFlow checkpoints without TensorFlow.
@@ -45,13 +47,17 @@ _COMMANDS = {
 }
 
 
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    top = argparse.ArgumentParser(
-        "tfckpt", **_described(_ABOUT, [examples[1] for examples in _COMMANDS.values()])
-    )
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            # KEY=VALUE may be a secret, after a misspelled --storage-option.
+            message = re.sub(r"(\w=)\S+(?<!KEY=VALUE)(?!\S)", r"\1...", discreet(message, argv))
+            super().error(printable(message))
+
+    top = Parser("tfckpt", **_described(_ABOUT, [examples[1] for examples in _COMMANDS.values()]))
     top.add_argument("--version", action="version", version=f"tfckpt {__version__}")
     group = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    commands = {
+    commands: dict[str, argparse.ArgumentParser] = {
         name: group.add_parser(name, help=summary, **_described(summary, examples))
         for name, (summary, *examples) in _COMMANDS.items()
     }
@@ -62,7 +68,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, command in commands.items():
         _add_common(command, reads_data=name != "history")
 
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = list(argv)
     if "--slice" in words[:-1]:  # or argparse would take `-5:` for an option
         at = words.index("--slice")
         words[at : at + 2] = [f"--slice={words[at + 1]}"]

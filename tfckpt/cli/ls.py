@@ -38,8 +38,6 @@ def run(args: argparse.Namespace) -> int:
             "name": name,
             "dtype": piece.dtype.name,
             "shape": list(piece.shape),
-        }
-        record |= {
             "nbytes": piece.nbytes,
             "role": role_of(name),
             "variable_name": readable.get(name),

@@ -16,6 +16,15 @@ def note(message: str) -> None:
     print(f"tfckpt: {printable(message)}", file=sys.stderr)
 
 
+def discreet(message: str, words: Iterable[str]) -> str:
+    """A URL typed in the wrong place is quoted back, so take the credentials out of it."""
+    from tfckpt.storage import without_credentials
+
+    for word in sorted(words, key=len, reverse=True):
+        message = message.replace(word, without_credentials(word))
+    return message
+
+
 def say(*lines: str) -> None:
     say_all(lines)
 

@@ -1,0 +1,101 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tfckpt
+from tests.support import FIXTURES
+
+CUBE = np.arange(60).reshape(3, 4, 5)
+
+
+@pytest.fixture
+def show(cli, tmp_path):
+    return lambda value, *options: cli(
+        "show", tfckpt.save(tmp_path / "m", {"t": value}), "t", *options
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "header", "printed", "as_json"),
+    [
+        (np.int64(7), "int64 []", "7", 7),
+        (np.uint64([2**64 - 1]), "uint64 [1]", f"[{2**64 - 1}]", [2**64 - 1]),
+        (np.array([True, False]), "bool [2]", "[ True False]", [True, False]),
+        (np.zeros((0, 3), np.float32), "float32 [0, 3]", "[]", []),
+        (np.float32([np.nan, -np.inf]), "float32 [2]", "[ nan -inf]", ["NaN", "-Infinity"]),
+        (np.complex64(1 + 2j), "complex64 []", "1.+2.j", [1, 2]),
+        (np.array([1.5, -2], ml_dtypes.bfloat16), "bfloat16 [2]", "[ 1.5 -2. ]", [1.5, -2]),
+        (np.array([-8, 7], ml_dtypes.int4), "int4 [2]", "[-8  7]", [-8, 7]),
+        (b"hi\x1b", "string []", r"b'hi\x1b'", "hi\x1b"),
+        (
+            np.array([b"a\0", b"\xff"], object),
+            "string [2]",
+            r"[b'a\x00' b'\xff']",
+            ["a\0", "\udcff"],
+        ),
+    ],
+)
+def test_values(show, value, header, printed, as_json):
+    status, out, err = show(value)
+    assert (status, err) == (0, "")
+    assert out.startswith(f"t: {header}, ")
+    assert out.splitlines()[-1] == printed
+    assert show(value, "--json").json["values"] == as_json
+
+
+@pytest.mark.parametrize(
+    ("typed", "index"),
+    [
+        ("1", 1),
+        ("-2:", np.s_[-2:]),
+        ("1,2,3", np.s_[1, 2, 3]),
+        ("[:, 1:3]", np.s_[:, 1:3]),
+        ("...,::-2", np.s_[..., ::-2]),
+        ("5:9", np.s_[5:9]),
+    ],
+)
+def test_slice(show, typed, index):
+    shown = show(CUBE, "--slice", typed, "--json").json
+    assert (shown["values"], shown["shape"]) == (CUBE[index].tolist(), list(CUBE[index].shape))
+    assert show(CUBE, "--slice", typed).out.endswith(f"\n{CUBE[index]}\n")
+
+
+@pytest.mark.parametrize("typed", ["3", "0,0,0,0", "...,...", "::0", "a", "", "9" * 30])
+def test_a_wrong_slice(show, typed):
+    status, out, err = show(CUBE, "--slice", typed)
+    assert (status, out) == (2, "")
+    assert "[3, 4, 5]" in err or "is no index" in err
+
+
+@pytest.mark.parametrize(
+    ("value", "middle"), [(np.arange(5000), " 2345 "), (b"a" * 999 + b"Z", "Z")]
+)
+def test_full(show, value, middle):
+    assert middle not in show(value).out
+    assert middle in show(value, "--full").out
+
+
+def test_statistics_and_histogram(show):
+    lines = show(np.repeat(np.float32([0.5, 12.5]), [30, 10])).out.splitlines()
+    assert lines[1].split()[:6] == ["min", "0.5", "max", "12.5", "mean", "3.5"]
+    bins = [line.split() for line in lines if " to " in line]
+    assert [int(words[3]) for words in bins] == [30, *[0] * 10, 10]
+    assert len(bins[0][4]) > len(bins[-1][4]) > 0
+
+
+def test_names(cli, objects):
+    assert cli("show", objects, "dense/kernel", "--json").json["values"] == [1, 2]
+    status, _, err = cli("show", objects, "dense/kernel:0")
+    assert (status, "Did you mean 'dense/kernel'" in err) == (2, True)
+
+
+def test_a_variant_is_refused(cli):
+    [(path, name), *_] = [
+        (index, record["name"])
+        for index in sorted(FIXTURES.glob("2.21/*.index"))
+        for record in tfckpt.open(index).records()
+        if record["dtype"] == "variant"
+    ]
+    status, out, err = cli("show", path, name)
+    assert (status, out, "only TensorFlow can decode" in err) == (2, "", True)
+    assert cli("ls", path, "--stats").status == 0
