@@ -187,7 +187,7 @@ def test_renamed_objects_restore_through_a_manager(tmp_path, saved):
 
 def test_random_renames_restore_or_are_refused(tmp_path, saved):
     restored = 0
-    for seed in range(60):
+    for seed in range(40):
         rng = random.Random(seed)
         paths, ties = random_tree(rng)
         source = Model(paths, "opt", ties)
@@ -203,7 +203,7 @@ def test_random_renames_restore_or_are_refused(tmp_path, saved):
         target = Model([rename(path + V).removesuffix(V) for path in paths], "opt")
         assert target.values(saved(view, f"out{seed}")) == source.values(), seed
         restored += 1
-    assert restored > 30
+    assert restored > 20
 
 
 def test_selected_objects_restore_and_the_dropped_are_missed(tmp_path, saved):

@@ -11,7 +11,7 @@ from tfckpt import text
 from tfckpt.edit import growing, keys, rewiring
 from tfckpt.edit.graph import Graph
 from tfckpt.edit.keys import GRAPH
-from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
+from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError, warn
 from tfckpt.pieces import Pieces
 from tfckpt.pieces.piece import Broken
 
@@ -61,6 +61,7 @@ def keep(pieces: Pieces, wanted: Callable[[str], bool]) -> Fates:
 def apply(pieces: Pieces, fates: Fates) -> Pieces:
     """The pieces under their new names, in their old order."""
     _check_names(fates)
+    _warn_of_lost_weights(fates)
     kept = {old: new for old, new in fates.items() if new is not None}
     result = {
         kept.get(name, GRAPH): p for name, p in pieces.items() if name in kept or name == GRAPH
@@ -93,6 +94,16 @@ def _check_names(fates: Fates) -> None:
     clashes = [f"{text.quoted(olds, 3)} -> '{new}'" for new, olds in sources.items() if olds[1:]]
     if clashes:
         raise InvalidError(f"names would collide: {text.some(clashes, 5)}. Keep them apart.")
+
+
+def _warn_of_lost_weights(fates: Fates) -> None:
+    """Excluding `*optimizer*` is the obvious way to shrink a checkpoint, and ruins Keras 3's."""
+    weights = [name for name in fates if "optimizer/_trainable_variables/" in name]
+    if weights and not any(map(fates.get, weights)):
+        warn(
+            f"this drops the model's trainable weights, which Keras 3 stores as '{weights[0]}' and "
+            "so on. To drop only the optimizer, use without_optimizer() or --strip-optimizer."
+        )
 
 
 def _with_first_graph(before: Pieces, after: Pieces) -> Pieces:
