@@ -55,6 +55,9 @@ def rescue(
         # A graph that makes no sense, or half of a hash table: then the graph stays as it is.
         with contextlib.suppress(CheckpointError):
             fates = names.keep(checkpoint._pieces, lambda name: name not in lost)
-            return checkpoint._edited(fates), problems
+            edited = checkpoint._edited(fates)
+            if GRAPH in edited:
+                edited._pieces[GRAPH].validate()
+            return edited, problems
     intact = {name: piece for name, piece in checkpoint._pieces.items() if name not in lost}
     return checkpoint._view(intact), problems
