@@ -103,6 +103,12 @@ def test_a_console_that_is_not_utf8(tmp_path):
     assert b"####" in result.stdout
 
 
+@posix_only
+def test_without_output_streams(model):
+    line = shlex.join(command("verify", model))
+    assert subprocess.run(["sh", "-c", f"{line} >&- 2>&-"]).returncode == 0
+
+
 def test_ls_imports_nothing_slow(objects):
     code = "import sys, tfckpt.cli; tfckpt.cli.main(sys.argv[1:]); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code, "ls", objects], text=True).split()

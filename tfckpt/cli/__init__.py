@@ -19,9 +19,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # the console may not be UTF-8
+    _prepare_streams()
     words = sys.argv[1:] if argv is None else argv
     try:
         return _run(words)
@@ -42,6 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         note(f"internal error: {error!r}. Please report it; `python -X dev -m tfckpt` shows more.")
         return FAILED
+
+
+def _prepare_streams() -> None:
+    for name in "stdout", "stderr":
+        if getattr(sys, name) is None:  # closed by the caller, or there is no console
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # the console may not be UTF-8
 
 
 def _run(words: Sequence[str]) -> int:
