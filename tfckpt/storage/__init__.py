@@ -76,8 +76,8 @@ def open_archive(folder: Folder, name: str) -> Folder | None:
 
 def _descend(folder: Folder, names: list[str]) -> tuple[Folder, str]:
     for at, name in enumerate(names[:-1], 1):
-        # Looking costs a request, so only where the name or a double slash suggests an archive.
+        # On a server, looking costs a request: the name or a double slash must suggest an archive.
         likely = ARCHIVE_NAME.fullmatch(name) or names[at:-1][:1] == [""]
-        inside = open_archive(folder, name) if likely else None
+        inside = open_archive(folder, name) if likely or isinstance(folder, ArchiveFolder) else None
         folder = inside or folder.child(name)
     return folder, names[-1]

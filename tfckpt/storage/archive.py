@@ -15,7 +15,6 @@ from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError,
 from tfckpt.storage import zips
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder, Stat
-from tfckpt.storage.local import LocalFolder
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
 
@@ -156,7 +155,8 @@ class ArchiveFolder(Folder):
     def path(self, name: str) -> str:
         archive = self._archive
         folder = archive.parent.child(archive.name)
-        if not isinstance(folder, LocalFolder) and not ARCHIVE_NAME.fullmatch(archive.name):
+        on_server = folder.remote and not isinstance(folder, ArchiveFolder)
+        if on_server and not ARCHIVE_NAME.fullmatch(archive.name):
             folder = folder.child("")  # a double slash marks it as an archive
         for part in self._parts:
             folder = folder.child(part)
@@ -181,7 +181,7 @@ class ArchiveFolder(Folder):
         return {k: isinstance(v, dict) for k, v in node.items()} if isinstance(node, dict) else {}
 
     def child(self, name: str) -> Folder:
-        return ArchiveFolder(self._archive, (*self._parts, name))
+        return self if name in ("", ".") else ArchiveFolder(self._archive, (*self._parts, name))
 
     def file(self, name: str) -> Source:
         node, key = self._find(name), (*self._parts, name)

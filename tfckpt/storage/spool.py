@@ -30,16 +30,18 @@ class Spool:
         self.lock = threading.Lock()
         self.places: MutableMapping[Spooled, Place] = weakref.WeakKeyDictionary()
         self._file: Descriptor | None = None
-        self._size = self._limit = 0
+        self._size = self._limit = self._process = 0
 
     def add(self, chunks: Iterator[bytes], at_least: int, label: str) -> Place:
         import tempfile
 
         with os_errors(label, f"copy it into {tempfile.gettempdir()}"):
-            if self._file is None:
+            # After a fork, two processes would write at the same end of one file.
+            if self._file is None or self._process != os.getpid():
                 self._size, self._limit = 0, _limit(tempfile.gettempdir())
                 with tempfile.TemporaryFile(prefix="tfckpt-") as file:
                     self._file = Descriptor(os.dup(file.fileno()))
+                self._process = os.getpid()
             start = end = self._size
             self._check_room(start + at_least, label)
             for chunk in chunks:

@@ -47,7 +47,7 @@ class Client:
         return None
 
     def list(self, url: Url) -> dict[str, Stat] | None:
-        """None where the server can't list, or won't."""
+        """None where the protocol has no listings."""
 
         def ask(system: Any) -> dict[str, Stat]:
             system.invalidate_cache(path := _path(system, url))
@@ -59,12 +59,9 @@ class Client:
                 if info["name"].strip("/") != path.strip("/")
             }
 
-        try:
+        with contextlib.suppress(NotFoundError):
             return self._request(url, "list it", ask)
-        except NotFoundError:
-            return {}
-        except DeniedError:
-            return None
+        return {}
 
     def read(self, url: Url, start: int, stop: int) -> tuple[bytes, Version | None]:
         """A range or its beginning, and the version that it came from if the answer tells.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from tfckpt.errors import DeniedError, InvalidError, NotFoundError, os_errors
 from tfckpt.storage.folder import Folder, Stat
@@ -13,6 +13,8 @@ from tfckpt.storage.remote.client import Client, Entry
 from tfckpt.storage.remote.file import RemoteFile
 from tfckpt.storage.remote.url import Url
 from tfckpt.storage.source import Source
+
+T = TypeVar("T")
 
 
 class RemoteFolder(Folder):
@@ -49,19 +51,23 @@ class RemoteFolder(Folder):
         if self._listing is not None:
             return self._listing.get(name)
         if name not in self._entries:
-            try:
-                self._entries[name] = self._client.look(self._url / name)
-            except DeniedError as error:
-                self.denial, self._entries[name] = self.denial or error, None
+            self._entries[name] = self._unless_denied(self._client.look, name)
         entry = self._entries[name]
         return entry.stat if entry else None
 
     def listing(self) -> dict[str, bool] | None:
         if not self._listed:
-            self._listing, self._listed = self._client.list(self._url / ""), True
+            self._listing, self._listed = self._unless_denied(self._client.list, ""), True
         if self._listing is None:
             return None
         return {name: stat.is_folder for name, stat in self._listing.items()}
+
+    def _unless_denied(self, ask: Callable[[Url], T], name: str) -> T | None:
+        try:
+            return ask(self._url / name)
+        except DeniedError as error:
+            self.denial = self.denial or error
+            return None
 
     def file(self, name: str) -> Source:
         if name not in self._files:
