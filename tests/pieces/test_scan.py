@@ -11,8 +11,9 @@ import pytest
 
 import tfckpt
 from tests import forge
-from tests.samples import sample
+from tests.samples import FORMATS, sample
 from tests.support import fingerprints
+from tfckpt.progress import Progress
 
 MB = 1 << 20
 SHAPES = {"slabs": (3, 3 * MB // 4 + 1), "threads": (2, 17, MB // 4 + 1)}
@@ -88,6 +89,15 @@ def test_encoded_values_in_slabs(tmp_path, dtype, format):
         fingerprints(tfckpt.load(path)) == fingerprints(tfckpt.load(back)) == fingerprints(tensors)
     )
     assert tfckpt.open(path).tensors["w"][2, 9:].tobytes() == tensors["w"][2, 9:].tobytes()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_progress_adds_up_though_values_are_widened(tmp_path, monkeypatch, format):
+    steps = []
+    monkeypatch.setattr(Progress, "advance", lambda bar, n: bar._total and steps.append(n))
+    narrow = sample("int8" if format == "v1" else "float8_e5m2", (1000,))
+    tfckpt.save(tmp_path / "a", {"narrow": narrow, "w": np.zeros(100)}, format=format)
+    assert sum(steps) == 1800
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -30,9 +30,15 @@ class Job(NamedTuple):
 
     reading: Reading
     progress: Progress
+    scale: float = 1  # progress per byte scanned
 
     def quiet(self) -> Job:
         return Job(self.reading, Progress(False))
+
+    def standing_in(self, wide: Iterable[Piece], originals: Iterable[Piece]) -> Job:
+        """For scanning widened pieces, where progress counts the bytes of the originals."""
+        scanned = sum(piece.nbytes for piece in wide)
+        return self._replace(scale=sum(piece.nbytes for piece in originals) / (scanned or 1))
 
 
 def threads_for(pieces: Iterable[Piece], asked: int | None) -> int:
@@ -79,7 +85,7 @@ def scan(
         tasks = _tasks(items, work, job.reading, split)
         weigh = (lambda task: task.nbytes) if split else None
         for outcome, nbytes in parallel.imap(run, tasks, job.reading.threads, weigh):
-            job.progress.advance(nbytes)
+            job.progress.advance(round(nbytes * job.scale))
             yield outcome
 
     stream = outcomes()

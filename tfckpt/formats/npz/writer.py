@@ -56,7 +56,8 @@ def write(pieces: Pieces, target: Target) -> Written:
         return zipper.pack(dtypes.raw(piece.read(box, reading)))
 
     numeric = {name: widening.widened(p) for name, p in pieces.items() if p.dtype.itemsize}
-    slabs = scan(numeric.items(), pack, job)
+    originals = (pieces[name] for name in numeric)
+    slabs = scan(numeric.items(), pack, job.standing_in(numeric.values(), originals))
     for name, piece in pieces.items():
         with naming_tensor(name):
             if name in numeric:

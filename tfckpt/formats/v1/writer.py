@@ -18,7 +18,7 @@ from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
 from tfckpt.formats.writing import Target, Written, shards
 from tfckpt.messages import SavedSlice, SavedTensorSlices
 from tfckpt.pieces import Pieces
-from tfckpt.pieces.derived import Region
+from tfckpt.pieces.derived import Mapped, Region
 from tfckpt.pieces.joined import Extents, Joined
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
@@ -30,6 +30,7 @@ from tfckpt.storage.staging import Output
 
 MESSAGE_LIMIT = 2**31  # protobuf's
 _OVERHEAD = 2048  # more than TensorFlow allows for all but the name and the values
+_UINT64 = dtypes.BY_NAME["uint64"]
 
 
 class _Slice(NamedTuple):
@@ -112,7 +113,10 @@ def _write_file(out: Output, slices: Sequence[_Slice], sizes: dict[int, int], jo
     builder = TableBuilder(out.write)
     builder.add(b"", _meta(slices))
     ordered = sorted(slices, key=lambda each: each.key)
-    slabs = scan([(s.name, s.piece) for s in ordered if s.piece.dtype.itemsize], _encode, job)
+    numeric = [each for each in ordered if each.piece.dtype.itemsize]
+    wide = [(each.name, _widened(each.piece)) for each in numeric]
+    scaled = job.standing_in((piece for _, piece in wide), (each.piece for each in numeric))
+    slabs = scan(wide, _encode, scaled)
     for each in ordered:
         size = sizes[id(each)]
         payload = next(slabs) if each.piece.dtype.itemsize else _encode_strings(each, job)
@@ -152,14 +156,19 @@ def _head(each: _Slice, size: int) -> bytes:
 def _numbers(values: Array) -> Array:
     """Halves go by their bits, and negative numbers of any width as 64-bit ones."""
     values = values.view(np.uint16) if values.dtype == np.float16 else values
-    return values.astype(np.int64).view(np.uint64)
+    return values.astype(np.int64, copy=False).view(np.uint64)
+
+
+def _widened(piece: Piece) -> Piece:
+    """A byte can take ten as a varint. Slabs cut from 64-bit numbers stay small when encoded."""
+    return piece if FIELDS[piece.dtype.name].raw else Mapped(_UINT64, piece, _numbers)
 
 
 def _encode(piece: Piece, box: Box | None, reading: Reading) -> Bytes:
     values = piece.read(box, reading)
-    if FIELDS[piece.dtype.name].raw:
+    if piece.dtype is not _UINT64:
         return dtypes.raw(values)
-    return b"".join(varint.encode_many(_numbers(block)) for block in blocks(values))
+    return b"".join(map(varint.encode_many, blocks(values)))
 
 
 def _encode_strings(each: _Slice, job: Job) -> Iterator[Bytes]:
