@@ -160,10 +160,14 @@ def _install(folder: Folder, files: Written, sync: Callable[[], None], keep: boo
 
 
 def _shard_count(folder: Folder, name: str) -> int | None:
+    file = folder.file(name)
     try:
-        return index.Index(folder.file(name)).header.num_shards
+        return index.Index(file).header.num_shards
     except (CorruptCheckpointError, InvalidError):
         return None
+    finally:
+        if isinstance(file, LocalFile):
+            file.close()  # a half-read index can linger until the next garbage collection
 
 
 def _bridge(prefix: str, new: Written, staging: Staging) -> Written:

@@ -358,3 +358,15 @@ def test_saves_from_an_exit_handler(tmp_path):
     command = [sys.executable, "-c", script, source, tmp_path / "m"]
     assert subprocess.run(command, capture_output=True, text=True).stderr == ""
     np.testing.assert_array_equal(tfckpt.open(tmp_path / "m")["w"], np.arange(3 << 19))
+
+
+def test_two_savers_share_a_folder(tmp_path):
+    pending = [lambda: Saver(NEW).save(tmp_path / "best", 1)]
+
+    def meanwhile(verb, *names):
+        if names[-1] == "checkpoint" and pending:
+            pending.pop()()
+
+    with before_each_step(meanwhile):
+        run(tmp_path, [1])
+    assert set(os.listdir(tmp_path)) == bundles("best-1", "m-1") | {"checkpoint"}

@@ -100,7 +100,7 @@ class Saver:
         retention, evicted = self._retention.after(saved.key, saved, time.time())
         older = [each for each in retention.kept if each.key != saved.key]
         listed = [self._entry(each, saved) for each in [*older, saved]]
-        state_file.write(where.folder, self._state_name, listed)
+        state_file.write(where.folder, self._state_name, listed, owner=series.name)
         self._retention = retention
         if evicted:
             _delete(evicted)
