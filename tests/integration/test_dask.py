@@ -131,10 +131,10 @@ def test_save_streams_a_dask_array(tmp_path, format, shape, chunks):
 
 @pytest.mark.parametrize("format", ["v2", "v1"])
 def test_verify_on_an_executor_finds_damage(tmp_path, executor, format):
-    tensors = TENSORS | {"t3": np.full(60_000, np.nan, np.float32)}
-    path = tfckpt.save(tmp_path / "m", tensors, format=format, max_shard_size=500_000)
+    tensors = {f"t{i}": np.full(120_000, np.nan if i == 3 else i, np.float32) for i in range(4)}
+    path = tfckpt.save(tmp_path / "m", tensors, format=format, max_shard_size="1MB")
     assert tfckpt.verify(path, executor=executor).ok
-    flip(next(tmp_path.glob("*00000-of-00002")), 400_000)
+    flip(next(tmp_path.glob("*00000-of-00002")), 800_000)
     report = tfckpt.verify(path, finite=True, executor=executor)
     assert [problem.tensor for problem in report.problems] == ["t1", "t3"]
     assert "checksum" in report.problems[0].message and "NaN" in report.problems[1].message

@@ -72,7 +72,8 @@ def weed(tmp_path_factory, no_real_account):
     """
     command = [program, "-logtostderr", *flags.split(), *(f"-{n}={p}" for n, p in ports.items())]
     with open(home / "log", "wb") as log:
-        environment = {"HOME": str(home), "TMPDIR": str(home)}
+        # One volume at a time: a young master waits 15 s before it makes a second.
+        environment = {"HOME": str(home), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         process = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log)
     try:
         port, deadline = ports["s3.port"], time.monotonic() + 120

@@ -79,7 +79,12 @@ class Archive:
             )
         try:
             with tarfile.open(fileobj=as_file(source, 4096), mode="r:", encoding="utf-8") as tar:
-                members, end = tar.getmembers(), tar.offset
+                members, end = [], 0
+                for member in tar:
+                    if member.size < 0 or tar.offset <= end:  # tarfile may go round in circles
+                        raise tarfile.ReadError("a member's size is negative")
+                    members.append(member)
+                    end = tar.offset
         except CheckpointError:
             raise
         except (tarfile.TarError, OSError, ValueError, OverflowError, MemoryError) as error:
