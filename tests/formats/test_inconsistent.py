@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -91,6 +92,13 @@ def safetensors(size=None, name="bad", **changes):
     text = json.dumps({"good": good, name: changed}).encode()
     data = (size or len(text)).to_bytes(8, "little") + text + GOOD["good"].tobytes() + ONE
     return lambda path: path.write_bytes(data)
+
+
+def tar(size):
+    first, second = tarfile.TarInfo("notes"), tarfile.TarInfo("m")
+    second.size = size
+    headers = first.tobuf(tarfile.GNU_FORMAT) + second.tobuf(tarfile.GNU_FORMAT)
+    return lambda path: path.write_bytes(headers + bytes(2048))
 
 
 SPOILS_ONE_TENSOR = {
@@ -181,6 +189,9 @@ SPOILS_THE_FILE = {
     "huge snappy length": (raw_block(varint(2**32 - 1) + b"\0a", 1), "claims to hold"),
     "wrong snappy length": (raw_block(b"\x09\0a", 1), "doesn't decompress"),
     "unknown compression": (raw_block(forge.block([]), 2), "compression type 2"),
+    "tar member past the end": (tar(BIG), "damaged"),
+    "tar member of negative size": (tar(-1), "damaged"),
+    "tar member that leads back to its header": (tar(-512), "damaged"),
     "npz newer layout": (npz(note={"version": 2}), "Upgrade"),
     "npz deep note": (npz(note="[" * 60_000), "unreadable"),
     "safetensors huge header": (safetensors(size=2**32 - 1), "claims"),
@@ -242,7 +253,7 @@ def outcomes(paths):
     code = "import sys; from tests.formats.test_inconsistent import report; report(sys.argv[1])"
     command = [sys.executable, "-c", code, paths["gap"].parents[1]]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread reserves memory
-    return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=environment, timeout=300))
 
 
 @pytest.mark.parametrize("case", CASES)
