@@ -56,7 +56,7 @@ def no_real_account():
 
 @pytest.fixture(scope="module")
 def weed(tmp_path_factory, no_real_account):
-    """The port of an S3 server that has the bucket `bucket`."""
+    """The port of an S3 server that has the bucket `bucket`. Its first write takes 15 s."""
     program = os.environ.get("TFCKPT_WEED") or shutil.which("weed")
     assert program, "Install SeaweedFS (conda-forge: seaweedfs), or set TFCKPT_WEED."
     home = tmp_path_factory.mktemp("weed")
@@ -72,8 +72,7 @@ def weed(tmp_path_factory, no_real_account):
     """
     command = [program, "-logtostderr", *flags.split(), *(f"-{n}={p}" for n, p in ports.items())]
     with open(home / "log", "wb") as log:
-        # One volume at a time: a young master waits 15 s before it makes a second.
-        environment = {"HOME": str(home), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        environment = {"HOME": str(home), "TMPDIR": str(home)}
         process = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log)
     try:
         port, deadline = ports["s3.port"], time.monotonic() + 120
