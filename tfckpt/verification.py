@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -91,13 +92,19 @@ def verify(
     if executor is None:
         problems = _examine(pieces, finite, threads, progress)
     else:
-        tasks = [(executor.submit(_examine, t, finite, threads, False), t) for t in _tasks(pieces)]
+        run = os.urandom(16)
+        tasks = [(executor.submit(_task, run, t, finite, threads), t) for t in _tasks(pieces)]
         problems = []
         with Progress(progress, "verifying", nbytes) as bar:
             for future, task in tasks:
                 problems += future.result()
                 bar.advance(sum(piece.nbytes for piece in task.values()))
     return Report(checkpoint._origin.label, len(pieces), nbytes, problems)
+
+
+def _task(run: bytes, pieces: Pieces, finite: bool, threads: int | None) -> list[Problem]:
+    """`run` is unique to a call: given equal arguments, Dask would repeat its last answer."""
+    return _examine(pieces, finite, threads, False)
 
 
 def _tasks(pieces: Pieces) -> Iterator[Pieces]:
