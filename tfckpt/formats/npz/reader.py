@@ -100,8 +100,8 @@ def _piece(file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[
     if start + size > source.size:
         raise Malformed("a member is smaller than its array")
     # Members that lie on the file itself can share a read with their neighbours.
-    place = (source, start) if member.deflated else (file, member.start + start)
-    body = members.Zipped(UINT8, (source.size - start,), *place, source.size - start, crc)
+    holder, offset = (source, start) if member.deflated else (file, member.start + start)
+    body = members.Zipped(UINT8, (source.size - start,), holder, offset, source.size - start, crc)
     body.seed = CRC32.extend(head, 0)
 
     wanted = dtypes.BY_NAME.get(str(note["dtype"])) if "dtype" in note else dtype
