@@ -3,12 +3,13 @@
 import functools
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import crc32c as _crc32c
 
 # No arrays: given an object array, crc32c would hash its pointers. Go through `dtypes.raw`.
 Bytes = bytes | bytearray | memoryview
+Integers = TypeVar("Integers", int, Any)  # one, or an int64 array of them
 
 
 class Algorithm(NamedTuple):
@@ -32,7 +33,7 @@ def mask(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def unmask(stored: int) -> int:
+def unmask(stored: Integers) -> Integers:
     rotated = (stored - 0xA282EAD8) & 0xFFFFFFFF
     return (rotated >> 17 | rotated << 15) & 0xFFFFFFFF
 

@@ -77,13 +77,24 @@ def decode_many(data: memoryview) -> Numbers:
     if longest > MAX_SIZE:
         raise Malformed("a number is longer than ten bytes")
 
-    # Load eight bytes at the start of each varint, through a view with a stride of one byte.
-    padded = np.concatenate([octets, np.zeros(16, np.uint8)])
-    words = np.ndarray(len(octets) + 9, "<u8", padded, strides=(1,))
+    words = words_of(data)
     values = _squeeze(words[starts], longest)
     if longest > 8:
         values |= (_squeeze(words[starts + 8], 2) << _U(56)) * (ends >= 8)
     return values
+
+
+def words_of(data: bytes | memoryview) -> Numbers:
+    """The eight bytes at each position, through a view with a stride of one byte."""
+    return np.ndarray(len(data) + 9, "<u8", b"".join([data, bytes(16)]), strides=(1,))
+
+
+def decode_words(words: Numbers) -> tuple[Numbers, np.ndarray[tuple[int, ...], np.dtype[np.int64]]]:
+    """The value and size of the varint that starts each word. Size 9 means that it goes on."""
+    last_bytes = ~words & _U(0x8080808080808080)
+    lowest = (last_bytes & -last_bytes).astype(np.float64)
+    sizes = np.where(lowest, np.frexp(lowest)[1] >> 3, 9).astype(np.int64)
+    return _squeeze(words, 8), sizes
 
 
 def _squeeze(words: Numbers, longest: int) -> Numbers:

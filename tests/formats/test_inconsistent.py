@@ -117,7 +117,7 @@ SPOILS_ONE_TENSOR = {
     "unknown dtype": (bad(dtype=99), r"unknown\(99\)"),
     "no dtype": (bad(dtype=0), r"unknown\(0\)"),
     "resource": (bad(dtype=20), "resource"),
-    "too many strings": (strings([1], [BIG]), "can't hold"),
+    "too many strings": (strings([1], [BIG]), "don't fit"),
     "strings past the end": (bad(7, [BIG], 2 * BIG), "truncated"),
     "a huge string": (strings([BIG], [1]), "longer than"),
     "lengths that wrap around": (strings([2**63, 2**63 + 4], [2]), "longer than"),

@@ -108,7 +108,7 @@ def sstable(data, folder):
             repair(index, start)
     for file in as_block, bytes(data):
         with refusal():
-            list(Table(Memory(file, "table")).items())
+            Table(Memory(file, "table")).contents()
 
 
 def sstable_seeds(folder):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from tfckpt import boxes, parallel, text
 from tfckpt.boxes import Box
 from tfckpt.dtypes import Array
 from tfckpt.errors import CheckpointError, about
-from tfckpt.pieces import Pieces
+from tfckpt.pieces import Pieces, collector_paused
 from tfckpt.pieces.joined import Joined
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
@@ -35,7 +36,8 @@ def fetch(name: str, piece: Piece, box: Box | None, reading: Reading, copy: bool
 def fetch_all(pieces: Pieces, job: Job, copy: bool) -> dict[str, Array]:
     small = {name: piece for name, piece in pieces.items() if piece.nbytes <= _LARGE}
     results = scan(small.items(), functools.partial(_array, copy), job, split=False)
-    arrays = {name: values for name, [values] in zip(small, results, strict=True)}
+    with collector_paused():
+        arrays = dict(zip(small, itertools.chain.from_iterable(results), strict=True))
     if len(small) == len(pieces):
         return arrays
     for name, piece in pieces.items():

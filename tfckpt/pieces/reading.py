@@ -7,6 +7,7 @@ checked as it is used, in one pass, and a partial read costs one pass over its o
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,7 +31,7 @@ class Reading:
         self.trust = trust  # skip what an earlier pass has checked
         self.mapped = mapped  # results may view a memory map; else memory stays bounded
         self.threads = threads
-        self.ahead: dict[Span, memoryview] = {}
+        self.ahead: dict[Span, tuple[memoryview, int]] = {}  # a run and its offset
         self.owed: dict[Span, list[tuple[int, int, int]]] = {}  # start, stop, CRC
         self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
@@ -59,28 +60,27 @@ class Reading:
     def read_ahead(self, spans: Iterable[Span]) -> None:
         """Fetch runs of neighbouring spans with one read each."""
         run: list[Span] = []
-        source, start, stop = None, 0, 0
+        source, stop = None, 0
         for span in spans:
-            if span.source is not source or not stop <= span.offset <= stop + _MAX_GAP:
-                self._fetch(run, start, stop)
-                run, source, start = [], span.source, span.offset
-            elif span.offset - start > 2 * CHUNK:
-                self._fetch(run, start, stop)
-                run, start = [], span.offset
+            if span.source is not source or not 0 <= span.offset - stop <= _MAX_GAP:
+                self._fetch(run)
+                run, source = [], span.source
             run.append(span)
             stop = span.offset + span.size
-        self._fetch(run, start, stop)
+        self._fetch(run)
 
-    def _fetch(self, run: list[Span], start: int, stop: int) -> None:
+    def _fetch(self, run: list[Span]) -> None:
         if len(run) < 2:
             return
-        source = run[0].source
-        try:
+        source, start, stop = run[0].source, run[0].offset, run[-1].offset + run[-1].size
+        if stop - start > 2 * CHUNK:  # the gaps add up
+            self._fetch(run[: len(run) // 2])
+            self._fetch(run[len(run) // 2 :])
+            return
+        # After an error, each span will meet the problem itself, if it is one of those hit.
+        with contextlib.suppress(CheckpointError):
             data = (source.view if self.mapped else source.read)(start, stop - start)
-        except CheckpointError:
-            return  # each span will meet the problem itself, if it is one of those hit
-        for span in run:
-            self.ahead[span] = data[span.offset - start : span.offset - start + span.size]
+            self.ahead.update(dict.fromkeys(run, (data, start)))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns or raises, worked out once for this pass."""

@@ -122,11 +122,9 @@ def _tasks(items: Iterable[Item], work: Work[T], like: Reading, split: bool) -> 
 
 
 def _run_batch(batch: list[Item], work: Work[T], reading: Reading) -> list[Iterable[T]]:
-    spans = [span for _, piece in batch for span in piece.spans()]
-    if spans and not spans[0].source.remote:
-        spans = [span for span in spans if span.size < _SMALL]
     if len(batch) > 1:
-        reading.read_ahead(spans)
+        spans = (span for _, piece in batch for span in piece.spans())
+        reading.read_ahead([span for span in spans if span.size < _SMALL or span.source.remote])
     results: list[Iterable[T]] = []
     for name, piece in batch:
         try:

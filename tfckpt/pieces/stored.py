@@ -14,6 +14,7 @@ from tfckpt.pieces.reading import Reading
 from tfckpt.storage.source import CHUNK, Source
 
 _CACHE_SIZED = 512 << 10
+_LARGE = 8 * CHUNK
 
 
 class Span(Piece):
@@ -39,8 +40,9 @@ class Span(Piece):
 
     def data(self, start: int, stop: int, reading: Reading) -> memoryview:
         """Part of the range, unchecked."""
-        if (ahead := reading.ahead.get(self)) is not None:
-            return ahead[start:stop]
+        if ahead := reading.ahead.get(self):
+            run, base = ahead[0], self.offset - ahead[1]
+            return run[base + start : base + stop]
         get = self.source.view if reading.mapped else self.source.read
         return get(self.offset + start, stop - start)
 
@@ -75,14 +77,22 @@ class Stored(Span, Flat):
         return reading.mapped and not self.source.remote
 
     def read(self, box: Box | None, reading: Reading) -> Array:
-        if box is not None:
+        if box is not None or self.size > _LARGE:
             return super().read(box, reading)
-        data = self._checked(0, self.size, reading)
+        data = self.data(0, self.size, reading)
+        if self._due(reading):
+            self.compare(self.algorithm.extend(data, self.seed))
         return np.frombuffer(data, self.dtype.numpy).reshape(self.shape)
 
     def read_flat(self, start: int, stop: int, reading: Reading) -> Array:
-        width = self.dtype.itemsize
-        return np.frombuffer(self._checked(start * width, stop * width, reading), self.dtype.numpy)
+        start, stop = start * self.dtype.itemsize, stop * self.dtype.itemsize
+        data = self.data(start, stop, reading)
+        if self._due(reading):
+            if len(data) > _LARGE and self.is_view(reading):
+                reading.note(self, 0, 0, 0)  # all is still owed, and `settle` has the threads
+            else:
+                reading.note(self, start, stop, self.algorithm.extend(data, 0))
+        return np.frombuffer(data, self.dtype.numpy)
 
     def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
         box = boxes.whole(self.shape) if box is None else box
@@ -109,15 +119,3 @@ class Stored(Span, Flat):
                 self.source.check_unchanged()
             return False
         return reading.check and self.crc is not None
-
-    def _checked(self, start: int, stop: int, reading: Reading) -> memoryview:
-        data = self.data(start, stop, reading)
-        if not self._due(reading):
-            return data
-        if stop - start > 8 * CHUNK and self.is_view(reading):
-            reading.note(self, 0, 0, 0)  # all is still owed, and `settle` has the threads
-        elif stop - start == self.size:
-            self.compare(self.algorithm.extend(data, self.seed))
-        else:
-            reading.note(self, start, stop, self.algorithm.extend(data, 0))
-        return data

@@ -7,7 +7,7 @@
 A restart is an entry that shares nothing. It serves binary search, which we have no use for.
 """
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 from tfckpt import varint
 from tfckpt.varint import Malformed, Sliceable
@@ -16,28 +16,40 @@ from tfckpt.varint import Malformed, Sliceable
 _MAX_KEY_EXPANSION = 64
 
 
-def entries(block: Sliceable) -> Iterator[tuple[bytes, int, int]]:
-    """Each key, in ascending order, with the start and the end of its value."""
+class Entries(NamedTuple):
+    keys: list[bytes]  # ascending
+    starts: list[int]  # of the values
+    stops: list[int]
+
+
+def entries(block: Sliceable) -> Entries:
     restarts = int.from_bytes(block[-4:], "little")
     limit = len(block) - 4 - 4 * restarts
     if limit < 0 or restarts == 0:
         raise Malformed("a block's restart count doesn't fit its size")
+    keys, starts, stops = found = Entries([], [], [])
     allowance = _MAX_KEY_EXPANSION * limit + (1 << 20)
     position, key = 0, b""
     while position < limit:
         shared, fresh, size = block[position : position + 3]
         if shared | fresh | size < 0x80:
-            start = position + 3 + fresh
+            position += 3
         else:
-            shared, start = varint.decode(block, position)
-            fresh, start = varint.decode(block, start)
-            size, start = varint.decode(block, start)
-            start += fresh
-        allowance -= shared
-        if start + size > limit or shared > len(key) or allowance < 0:
+            shared, position = varint.decode(block, position)
+            fresh, position = varint.decode(block, position)
+            size, position = varint.decode(block, position)
+            if (allowance := allowance - shared) < 0 or fresh > limit:
+                raise Malformed("an entry doesn't fit its block")
+        start = position + fresh
+        previous, key = key, key[:shared] + block[position:start]
+        if shared > len(previous):
             raise Malformed("an entry doesn't fit its block")
-        previous, key = key, key[:shared] + block[start - fresh : start]
-        if key <= previous and position:
+        if key <= previous and keys:
             raise Malformed("its keys are duplicated or out of order")
         position = start + size
-        yield key, start, position
+        keys.append(key)
+        starts.append(start)
+        stops.append(position)
+    if position > limit:
+        raise Malformed("an entry doesn't fit its block")
+    return found

@@ -6,8 +6,11 @@ import bisect
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
+
 from tfckpt import varint
 from tfckpt.checksum import CRC32C, unmask
+from tfckpt.dtypes import Array
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
 from tfckpt.sstable import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE, block
 from tfckpt.storage import damage
@@ -31,7 +34,7 @@ class Table:
             metaindex, index = self._footer()
             self.block(metaindex)
             data, end = self.block(index)[:], 0
-            for key, start, stop in block.entries(data):
+            for key, start, stop in zip(*block.entries(data), strict=True):
                 handle, _ = _handle(data[start:stop], 0)
                 if handle[0] != end:
                     raise Malformed("its blocks overlap or leave a gap")
@@ -104,19 +107,22 @@ class Table:
         """The offset and size of each value in a block. Reads only the keys of a large one."""
         with self.parsing():
             entries = block.entries(contents if contents.size > _SMALL_BLOCK else contents[:])
-            return {key: (start, stop - start) for key, start, stop in entries}
+            return {key: (start, stop - start) for key, start, stop in zip(*entries, strict=True)}
 
-    def items(self) -> Iterator[tuple[bytes, bytes]]:
-        """Every key and value, in order."""
-        last = None
+    def contents(self) -> tuple[bytes, list[bytes], Array, Array]:
+        """All blocks end to end; every key, in order; and where its value starts and stops."""
+        blocks, keys, places, size = [], list[bytes](), [np.zeros((2, 0), np.int64)], 0
         with self.parsing():
             for handle in self.handles:
-                data = self.block(handle)[:]
-                items = [(key, data[start:stop]) for key, start, stop in block.entries(data)]
-                if items and last is not None and items[0][0] <= last:
+                blocks.append(self.block(handle)[:])
+                found = block.entries(blocks[-1])
+                if keys and found.keys and found.keys[0] <= keys[-1]:
                     raise Malformed("its keys are duplicated or out of order")
-                last = items[-1][0] if items else last
-                yield from items
+                keys += found.keys
+                places.append(np.array(found[1:], np.int64) + size)
+                size += len(blocks[-1])
+        starts, stops = np.concatenate(places, axis=1)
+        return b"".join(blocks), keys, starts, stops
 
     @contextlib.contextmanager
     def parsing(self) -> Iterator[None]:

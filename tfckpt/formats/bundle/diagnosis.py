@@ -8,9 +8,11 @@ import itertools
 from typing import Any, NamedTuple
 
 from tfckpt import dtypes, naming, text
-from tfckpt.checksum import CRC32C, unmask
+from tfckpt.checksum import CRC32C
 from tfckpt.errors import CheckpointError
+from tfckpt.formats import protos
 from tfckpt.formats.bundle.index import Index
+from tfckpt.messages import BundleEntryProto
 from tfckpt.storage import damage
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
@@ -29,11 +31,14 @@ class _Range(NamedTuple):
 
 
 def _ranges(index: Source, shard: int) -> list[_Range]:
-    return sorted(
-        _Range(e.offset, e.size, unmask(e.crc32c), dtypes.by_number(e.dtype).itemsize > 0)
-        for _, e in Index(index).entries()
-        if e.shard_id == shard and e.size > 0 and e.offset >= 0
-    )
+    def is_numeric(layout: bytes) -> bool:
+        return dtypes.by_number(protos.parse(BundleEntryProto, layout).dtype).itemsize > 0
+
+    return [
+        _Range(offset, size, crc, is_numeric(layout))
+        for _, layout, number, offset, size, crc in Index(index).entries().rows
+        if number == shard and size > 0 and offset >= 0
+    ]
 
 
 class Bundle:

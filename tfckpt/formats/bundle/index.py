@@ -8,7 +8,8 @@ from tfckpt import naming
 from tfckpt.checksum import Bytes
 from tfckpt.errors import InvalidError
 from tfckpt.formats import protos
-from tfckpt.messages import BundleEntryProto, BundleHeaderProto, VersionDef
+from tfckpt.formats.bundle import entries
+from tfckpt.messages import BundleHeaderProto, VersionDef
 from tfckpt.sstable.builder import TableBuilder
 from tfckpt.sstable.reader import Table
 from tfckpt.storage.source import Memory, Source
@@ -16,7 +17,6 @@ from tfckpt.varint import Malformed
 
 LITTLE, BIG = 0, 1
 _ONE_REQUEST = 256 << 20
-_MAX_ENTRY_SIZE = 16 << 20  # ample for the most slices that a tensor may have
 
 
 class Index:
@@ -24,11 +24,12 @@ class Index:
         if source.remote and source.size <= _ONE_REQUEST:
             source = Memory(source.read(0, source.size), source.label)
         self._table = Table(source)
-        self.items = self._table.items()  # those after the header, to be read once
+        self._data, keys, starts, stops = self._table.contents()
+        self._rest = keys[1:], starts[1:], stops[1:]  # after the header
         with self._table.parsing():
-            key, value = next(self.items, (None, b""))
-            if key != b"":
+            if keys[:1] != [b""]:
                 raise Malformed("it has no bundle header")
+            value = self._data[starts[0] : stops[0]]
             if value.startswith(b"\x0a"):
                 raise InvalidError(
                     "this is a V1 checkpoint, not an index. Rename it without `.index`.",
@@ -41,12 +42,14 @@ class Index:
             if self.header.endianness not in (LITTLE, BIG):
                 raise Malformed("its byte order is unknown")
 
-    def entries(self) -> Iterator[tuple[bytes, BundleEntryProto]]:
+    @property
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
+        """Each key and its encoded entry."""
+        return ((key, self._data[start:stop]) for key, start, stop in zip(*self._rest, strict=True))
+
+    def entries(self) -> entries.Entries:
         with self._table.parsing():
-            for key, value in self.items:
-                if len(value) > _MAX_ENTRY_SIZE:
-                    raise Malformed(f"an entry takes {len(value):,} bytes")
-                yield key, protos.parse(BundleEntryProto, value)
+            return entries.decode(self._data, *self._rest)
 
 
 def write(

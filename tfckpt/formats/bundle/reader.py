@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
 import math
+import operator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from tfckpt import boxes, dtypes, naming, text
-from tfckpt.checksum import unmask
 from tfckpt.dtypes import STRING, VARIANT, DType, Shape
 from tfckpt.formats import protos
 from tfckpt.formats.bundle import varlen
 from tfckpt.formats.bundle.diagnosis import Bundle
+from tfckpt.formats.bundle.entries import Row
 from tfckpt.formats.bundle.index import BIG, Index
 from tfckpt.formats.bundle.shard import Shard
 from tfckpt.messages import BundleEntryProto
-from tfckpt.pieces import Pieces
+from tfckpt.pieces import Pieces, collector_paused
 from tfckpt.pieces.derived import byte_swapped
 from tfckpt.pieces.joined import Joined, Part
 from tfckpt.pieces.piece import Broken, Piece
@@ -29,95 +34,96 @@ class Partitioned(Joined):
 
 def read(folder: Folder, prefix: str) -> Pieces:
     source = folder.file(prefix + naming.INDEX)
-    index = Index(source)
-    bundle = Bundle(folder, prefix, source, index.header.num_shards)
-    reader = _Reader(bundle, index.header.endianness == BIG)
-    for key, entry in index.entries():
-        reader.add(key, entry)
-    return reader.finish()
+    with collector_paused():
+        index = Index(source)
+        rows, sliced = index.entries()
+        reader = _Reader(Bundle(folder, prefix, source, index.header.num_shards), index)
+        pieces = reader.stored(rows)
+        return reader.joined(sliced, pieces) if sliced else pieces
+
+
+class _Layout(NamedTuple):
+    dtype: DType
+    shape: Shape
+    kind: type[Span]
+    sizes: range  # that its data may have
+    broken: Piece | None = None
 
 
 class _Reader:
-    def __init__(self, bundle: Bundle, big_endian: bool) -> None:
-        self._bundle, self._big_endian, self._file = bundle, big_endian, bundle.index.label
-        self._shards: dict[int, Shard] = {}
-        self._layouts: dict[tuple[int, bytes], tuple[DType, Shape, int]] = {}
-        self._stored: list[tuple[int, int, int, bytes, Span]] = []  # sorts into data order
-        self._sliced: dict[bytes, BundleEntryProto] = {}
-        self._broken: dict[bytes, Piece] = {}
+    def __init__(self, bundle: Bundle, index: Index) -> None:
+        self._bundle, self._file = bundle, bundle.index.label
+        self._big_endian = index.header.endianness == BIG
 
-    def add(self, key: bytes, entry: BundleEntryProto) -> None:
-        shape: Shape = ()
+    def _layout(self, entry: BundleEntryProto) -> _Layout:
+        dtype = dtypes.by_number(entry.dtype)
         try:
-            dtype, shape, count = self._layout(entry)
-            if dtype.kind == "unknown":
-                self._broken[key] = protos.unknown_dtype(dtype, shape, self._file)
-            elif entry.slices:
-                self._sliced[key] = entry
-            else:
-                shard, offset, size = entry.shard_id, entry.offset, entry.size
-                kind = Stored if dtype.itemsize else self._varying(dtype, count, size)
-                if offset < 0 or (dtype.itemsize and size != count * dtype.itemsize):
-                    raise Malformed(f"{size:,} bytes at {offset:,} don't fit its shape and dtype")
-                source = self._shards.get(shard) or self._new_shard(shard)
-                span = kind(dtype, shape, source, offset, size, unmask(entry.crc32c))
-                self._stored.append((shard, offset, size, key, span))
-        except Malformed as error:
-            self._broken[key] = self._break(dtypes.by_number(entry.dtype), shape, error)
-
-    def _layout(self, entry: BundleEntryProto) -> tuple[DType, Shape, int]:
-        key = entry.dtype, entry.shape
-        if (layout := self._layouts.get(key)) is None:
             shape = protos.decode_shape(entry.shape)
-            layout = self._layouts[key] = dtypes.by_number(entry.dtype), shape, math.prod(shape)
-        return layout
-
-    def _varying(self, dtype: DType, count: int, size: int) -> type[Span]:
-        if size < (count + 4 if dtype is STRING else 5 * count):
-            raise Malformed(f"{size:,} bytes can't hold its {count:,} elements")
+        except Malformed as error:
+            return _Layout(dtype, (), Span, range(0), self._break(dtype, (), error))
+        count = math.prod(shape)
+        if dtype.itemsize:
+            size = count * dtype.itemsize
+            return _Layout(dtype, shape, Stored, range(size, size + 1))
+        if dtype is STRING:
+            kind = varlen.BigEndianStrings if self._big_endian else varlen.Strings
+            return _Layout(dtype, shape, kind, range(count + 4, 2**63))
         if dtype is VARIANT:
-            return varlen.Variant
-        return varlen.BigEndianStrings if self._big_endian else varlen.Strings
+            return _Layout(dtype, shape, varlen.Variant, range(5 * count, 2**63))
+        return _Layout(dtype, shape, Span, range(0), protos.unknown_dtype(dtype, shape, self._file))
 
-    def _new_shard(self, number: int) -> Shard:
-        if not 0 <= number < self._bundle.count:
-            raise Malformed(f"it lies in shard {number:,} of {self._bundle.count:,}")
-        self._bundle.shards_in_use.add(number)
-        return self._shards.setdefault(number, Shard(self._bundle, number))
+    def stored(self, rows: Iterable[Row]) -> Pieces:
+        """A piece for each entry with data. This loop sets the speed of a large index."""
+
+        @functools.cache
+        def layout_of(encoded: bytes) -> _Layout:
+            return self._layout(protos.parse(BundleEntryProto, encoded))
+
+        pieces: Pieces = {}
+        for number, in_shard in itertools.groupby(rows, operator.itemgetter(2)):
+            shard, last, end = Shard(self._bundle, number), "", 0
+            exists = 0 <= number < self._bundle.count
+            for key, layout, _, offset, size, crc in in_shard:
+                name = key.decode("utf-8", "surrogateescape")
+                dtype, shape, kind, sizes, broken = layout_of(layout)
+                if size not in sizes or offset < 0 or not exists:
+                    problem = f"{size:,} bytes at {offset:,} don't fit its shape and dtype"
+                    if not exists:
+                        problem = f"it lies in shard {number:,} of {self._bundle.count:,}"
+                    pieces[name] = copy.copy(broken) or self._break(dtype, shape, problem)
+                    continue
+                if offset < end:  # shared bytes would let a small file claim any amount of memory
+                    other = pieces[last]
+                    pieces[last] = self._break(
+                        other.dtype, other.shape, "its data overlaps another's"
+                    )
+                pieces[name] = kind(dtype, shape, shard, offset, size, crc)
+                last, end = name, offset + size
+            shard.expected_size = end
+            self._bundle.shards_in_use |= {number} if exists else set()
+        if self._big_endian:
+            return {
+                name: byte_swapped(p) if isinstance(p, Stored) else p for name, p in pieces.items()
+            }
+        return pieces
 
     def _break(self, dtype: DType, shape: Shape, problem: object) -> Piece:
         return Broken(dtype, shape, protos.inconsistent(problem, self._file))
 
-    def finish(self) -> Pieces:
-        pieces: dict[bytes, Piece] = {}
-        self._stored.sort()
-        end_of_all = (naming.MAX_SHARDS, 0, 0, b"", None)
-        for this, following in itertools.pairwise([*self._stored, end_of_all]):
-            shard, offset, size, key, span = this
-            assert span
-            pieces[key] = byte_swapped(span) if self._big_endian and span.dtype.itemsize else span
-            if following[0] != shard:
-                self._shards[shard].expected_size = offset + size
-            elif offset + size > following[1]:
-                # Shared bytes would let a small file claim any amount of memory.
-                pieces[key] = self._break(span.dtype, span.shape, "its data overlaps another's")
-        pieces |= self._broken
-        if self._sliced:
-            pieces = self._join_all(pieces)
-        return {text.decode_name(key): piece for key, piece in pieces.items()}
-
-    def _join_all(self, pieces: dict[bytes, Piece]) -> dict[bytes, Piece]:
+    def joined(self, sliced: dict[bytes, BundleEntryProto], pieces: Pieces) -> Pieces:
         """Put each partitioned tensor in the place of its first slice, and hide the slices."""
-        joined = {key: self._join(key, entry, pieces) for key, entry in self._sliced.items()}
-        owners = {protos.slice_key_start(key): key for key in joined}
-        result: dict[bytes, Piece] = {}
-        for key, piece in pieces.items():
-            owner = owners.get(protos.slice_key_start_of(key))
-            result.setdefault(owner or key, joined[owner] if owner else piece)
-        return result | joined
+        wholes = {text.decode_name(k): self._join(k, entry, pieces) for k, entry in sliced.items()}
+        owners = {protos.slice_key_start(key): text.decode_name(key) for key in sliced}
+        result: Pieces = {}
+        for name, piece in pieces.items():
+            owner = owners.get(protos.slice_key_start_of(text.encode_name(name)))
+            result.setdefault(owner or name, wholes[owner] if owner else piece)
+        return result | wholes
 
-    def _join(self, key: bytes, entry: BundleEntryProto, pieces: dict[bytes, Piece]) -> Piece:
-        dtype, shape, _ = self._layout(entry)
+    def _join(self, key: bytes, entry: BundleEntryProto, pieces: Pieces) -> Piece:
+        dtype, shape, _, _, broken = self._layout(entry)
+        if broken:
+            return broken
         parts: dict[bytes, Part] = {}
         try:
             protos.check_slice_count(len(entry.slices))
@@ -126,7 +132,7 @@ class _Reader:
                 slice_key = protos.slice_key(key, extents)
                 if slice_key in parts:
                     raise Malformed("its slices overlap")
-                if (piece := pieces.get(slice_key)) is None:
+                if (piece := pieces.get(text.decode_name(slice_key))) is None:
                     raise Malformed(f"its slices leave a gap: {list(box)} is not in the index")
                 if piece.dtype is not dtype or piece.shape != boxes.shape_of(box):
                     raise Malformed(f"the entry of its slice {list(box)} doesn't fit that slice")
