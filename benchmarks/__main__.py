@@ -43,7 +43,7 @@ def main() -> None:
             side: stack.enter_context(contextlib.closing(measuring.Launcher(modules)))
             for side, modules in [(jobs.OURS, ours), (jobs.TF, ["benchmarks.tensorflow_side"])]
         }
-        effort = (1, 0) if args.small else (args.rounds, 1.5)
+        effort = (1, 0) if args.small else (args.rounds, 4)
         results = []
         for name in args.rows or jobs.ROWS:
             results.append(run_row(name, Inputs(folder, args.small), launchers, *effort))

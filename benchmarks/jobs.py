@@ -4,6 +4,7 @@ A row gives, for each side, the ways in which that side can do the job; the fast
 """
 
 import ast
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -127,7 +128,7 @@ def strings(inputs, out):
 def tiny_list(inputs, out):
     path = inputs.tiny()
     sides = {
-        OURS: [lambda: {name: t.shape for name, t in tfckpt.open(path).tensors.items()}],
+        OURS: [lambda: {each["name"]: each["shape"] for each in tfckpt.open(path).records()}],
         TF: [lambda: tf.listing(path)],
     }
     return Row("100,000 tiny tensors, listed with shapes", 1.5, [path], sides)
@@ -150,7 +151,10 @@ def start_up(inputs, out):
     script = "import sys, tensorflow as tf\nprint(tf.train.list_variables(sys.argv[1]))"
 
     def run(*arguments):
-        done = subprocess.run([sys.executable, *arguments, path], capture_output=True, check=True)
+        caching = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as after any install
+        done = subprocess.run(
+            [sys.executable, *arguments, path], capture_output=True, check=True, env=caching
+        )
         return done.stdout.decode()
 
     def ours():

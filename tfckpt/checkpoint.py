@@ -186,8 +186,10 @@ class Checkpoint(Mapping[str, Array]):
 
     def _view(self, pieces: Pieces, *also_from: Checkpoint) -> Checkpoint:
         self._require_open()
-        folders = (folder for each in (self, *also_from) for folder in each._origin.folders)
-        return Checkpoint(pieces, self._origin._replace(folders=tuple(folders)))
+        origins = [each._origin for each in (self, *also_from)]
+        folders = tuple(folder for origin in origins for folder in origin.folders)
+        mapped = all(origin.mapped for origin in origins)
+        return Checkpoint(pieces, self._origin._replace(folders=folders, mapped=mapped))
 
     def _edited(self, fates: dict[str, str | None]) -> Checkpoint:
         from tfckpt.edit import names

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfckpt import commit, dtypes, formats, naming, storage, text
-from tfckpt.checkpoint import as_pieces, refuse
+from tfckpt.checkpoint import Checkpoint, as_pieces, refuse
 from tfckpt.edit.keys import GRAPH
 from tfckpt.errors import CheckpointError, InvalidError, about, warn
 from tfckpt.formats import V2, Format
@@ -151,8 +151,9 @@ def write(
     commit.check_replaceable(folder, name, format, old)
     owner = name if series is None else series
     check_count = commit.count_check(folder, name, format, old)
+    may_map = isinstance(tensors, Checkpoint) and tensors._origin.mapped
     with (
-        job("saving", pieces, threads, progress) as saving,
+        job("saving", pieces, threads, progress, windows=may_map) as saving,
         Staging(folder, name, owner=owner, check_count=check_count) as staging,
     ):
         written = format.writer.write(pieces, Target(name, staging, saving, *layout))

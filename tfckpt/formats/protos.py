@@ -27,7 +27,7 @@ from tfckpt.varint import Malformed
 M = TypeVar("M", bound=Message)
 
 VERSION = 1  # of both formats, as producer and as consumer
-MAX_SLICES = 100_000  # of one tensor
+MAX_SLICES = 20_000  # of one tensor
 WHOLE_AXIS = (0, -1)
 _MAX_SHAPE_SIZE = 1 << 16  # parsing takes many times a message's size in memory
 _KEY_START = re.compile(rb"\x00(?:[^\x00\xff]|\x00\xff|\xff\x00)*\x00\x01")

@@ -25,11 +25,18 @@ _MAX_GAP = 64 << 10  # reading this much for nothing is cheaper than another req
 
 class Reading:
     def __init__(
-        self, *, check: bool = True, trust: bool = False, mapped: bool = False, threads: int = 1
+        self,
+        *,
+        check: bool = True,
+        trust: bool = False,
+        mapped: bool = False,
+        windows: bool = False,
+        threads: int = 1,
     ) -> None:
         self.check = check
         self.trust = trust  # skip what an earlier pass has checked
-        self.mapped = mapped  # results may view a memory map; else memory stays bounded
+        self.mapped = mapped  # results may view a map of the file; else memory stays bounded
+        self.windows = windows  # large reads may each have a brief map, which saves a copy
         self.threads = threads
         self.ahead: dict[Span, tuple[memoryview, int]] = {}  # a run and its offset
         self.owed: dict[Span, list[tuple[int, int, int]]] = {}  # start, stop, CRC
@@ -38,7 +45,13 @@ class Reading:
 
     def fresh(self) -> Reading:
         """Another pass with the same settings."""
-        return Reading(check=self.check, trust=self.trust, mapped=self.mapped, threads=self.threads)
+        return Reading(
+            check=self.check,
+            trust=self.trust,
+            mapped=self.mapped,
+            windows=self.windows,
+            threads=self.threads,
+        )
 
     def note(self, span: Span, start: int, stop: int, crc: int) -> None:
         self.owed.setdefault(span, []).append((start, stop, crc))

@@ -48,10 +48,10 @@ def threads_for(pieces: Iterable[Piece], asked: int | None) -> int:
 
 @contextlib.contextmanager
 def job(
-    label: str, pieces: Pieces, threads: int | None, progress: bool | None, mapped: bool = False
+    label: str, pieces: Pieces, threads: int | None, progress: bool | None, **access: bool
 ) -> Iterator[Job]:
     """A bulk call over these pieces. It checks all that it reads, whatever was checked before."""
-    reading = Reading(mapped=mapped, threads=threads_for(pieces.values(), threads))
+    reading = Reading(threads=threads_for(pieces.values(), threads), **access)
     with Progress(progress, label, sum(piece.nbytes for piece in pieces.values())) as bar:
         yield Job(reading, bar)
 

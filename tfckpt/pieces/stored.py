@@ -43,8 +43,9 @@ class Span(Piece):
         if ahead := reading.ahead.get(self):
             run, base = ahead[0], self.offset - ahead[1]
             return run[base + start : base + stop]
-        get = self.source.view if reading.mapped else self.source.read
-        return get(self.offset + start, stop - start)
+        if reading.mapped or (reading.windows and stop - start > _CACHE_SIZED):
+            return self.source.view(self.offset + start, stop - start, not reading.mapped)
+        return self.source.read(self.offset + start, stop - start)
 
     def compare(self, crc: int) -> None:
         if crc != self.crc:

@@ -76,17 +76,22 @@ class Descriptor:
             file.seek(offset)
             file.write(data)
 
-    def view(self, offset: int, size: int) -> memoryview | None:
+    def view(self, offset: int, size: int, alone: bool) -> memoryview | None:
         """None where mapping is not possible, and the caller has to read."""
-        mapped = self._map
-        if offset + size > len(mapped):
-            if len(_maps) >= limit() // 2:
-                return None
-            try:
-                # Never closed by us: it lives as long as the arrays that view it.
-                whole = mmap.mmap(self.number, 0, access=mmap.ACCESS_READ)
-            except (OSError, ValueError, OverflowError):
-                return None
-            _maps.add(whole)
-            self._map = mapped = memoryview(whole)
-        return mapped[offset : offset + size] if offset + size <= len(mapped) else None
+        if alone:
+            skip = offset % mmap.ALLOCATIONGRANULARITY
+            return self._mapped(offset - skip, skip + size)[skip:] or None
+        whole = self._map
+        if offset + size > len(whole):
+            self._map = whole = self._mapped(0, 0)
+        return whole[offset : offset + size] if offset + size <= len(whole) else None
+
+    def _mapped(self, offset: int, size: int) -> memoryview:
+        """Empty on failure. Never closed by us: it lives as long as the arrays that view it."""
+        with contextlib.suppress(OSError, ValueError, OverflowError):
+            if len(_maps) < limit() // 2:
+                _maps.add(
+                    new := mmap.mmap(self.number, size, access=mmap.ACCESS_READ, offset=offset)
+                )
+                return memoryview(new)
+        return memoryview(b"")

@@ -57,12 +57,12 @@ class LocalFile(Source):
         if count < len(out):
             raise self.truncated(offset + len(out), os.fstat(descriptor.number).st_size)
 
-    def view(self, offset: int, size: int) -> memoryview:
+    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
         descriptor = self._descriptor or self._open()
         # Touching a mapped page past the end of the file would kill the process.
         if offset + size > (actual := os.fstat(descriptor.number).st_size):
             raise self.truncated(offset + size, actual)
-        return descriptor.view(offset, size) or self.read(offset, size)
+        return descriptor.view(offset, size, alone) or self.read(offset, size)
 
     def check_unchanged(self) -> None:
         with contextlib.suppress(OSError):

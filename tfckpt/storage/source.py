@@ -35,8 +35,11 @@ class Source(abc.ABC):
         self.read_into(offset, out)
         return out
 
-    def view(self, offset: int, size: int) -> memoryview:
-        """Like `read`, but mapped where that is possible."""
+    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
+        """Like `read`, but mapped where that is possible.
+
+        Views share one map of the file. One that is `alone` has its own, so its pages go with it.
+        """
         return self.read(offset, size)
 
     def chunks(self, offset: int, size: int) -> Iterator[memoryview]:
@@ -127,9 +130,9 @@ class Window(Source):
         self.require(offset + size)
         return self._parent.read(self._offset + offset, size)
 
-    def view(self, offset: int, size: int) -> memoryview:
+    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
         self.require(offset + size)
-        return self._parent.view(self._offset + offset, size)
+        return self._parent.view(self._offset + offset, size, alone)
 
     def read_into(self, offset: int, out: memoryview) -> None:
         self.require(offset + len(out))

@@ -102,10 +102,10 @@ class Spooled(Source):
         with os_errors(self.label, "read its unpacked copy"):
             file.read_into(start + offset, out)
 
-    def view(self, offset: int, size: int) -> memoryview:
+    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
         self.require(offset + size)
         file, start, _ = self._place()
-        return file.view(start + offset, size) or self.read(offset, size)
+        return file.view(start + offset, size, alone) or self.read(offset, size)
 
     def check_unchanged(self) -> None:
         self._packed.check_unchanged()

@@ -55,9 +55,9 @@ class Shard(Source):
         self.require(offset + size)
         return self._file.read(offset, size)
 
-    def view(self, offset: int, size: int) -> memoryview:
+    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
         self.require(offset + size)
-        return self._file.view(offset, size)
+        return self._file.view(offset, size, alone)
 
     def read_into(self, offset: int, out: memoryview) -> None:
         self.require(offset + len(out))
