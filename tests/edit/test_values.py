@@ -8,7 +8,7 @@ import pytest
 
 import tfckpt
 from tests.edit.trees import V, objects, opened, restored
-from tests.support import fingerprints
+from tests.support import fingerprints, flip
 from tfckpt import CheckpointError
 
 # The largest value, and the first that is past rounding down to it.
@@ -144,3 +144,11 @@ def test_average_needs_all_its_inputs(tmp_path):
     for inputs, message in ([], "nothing to"), (path, "pass a list"), ([path, path + "bc"], "abc"):
         with pytest.raises(CheckpointError, match=message):
             tfckpt.average(inputs)
+
+
+@pytest.mark.parametrize("spoiled", ["a.npz", "b.npz"])
+def test_a_damaged_input_is_not_taken_for_another_model(tmp_path, spoiled):
+    paths = [tfckpt.save(tmp_path / name, {"w": np.ones(3)}) for name in ("a.npz", "b.npz")]
+    flip(tmp_path / spoiled, (tmp_path / spoiled).read_bytes().index(b"NUMPY"))
+    with pytest.raises(tfckpt.CorruptCheckpointError, match=f"{spoiled}: tensor 'w'"):
+        tfckpt.average(paths)

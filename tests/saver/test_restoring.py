@@ -186,3 +186,15 @@ def test_holds_about_one_tensor_at_a_time(tmp_path, format, order):
         tracemalloc.stop()
     assert peak < 1.5 * stored["w0"].nbytes
     assert (variables["w7"] == 7).all()
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_damaged_header_is_damage_and_no_misfit(tmp_path, strict):
+    tensors, path = {"a": GRID, "b": GRID}, tmp_path / "m.npz"
+    tfckpt.save(path, tensors)
+    flip(path, path.read_bytes().index(b"NUMPY"))
+    variables = zeros(tensors)
+    with pytest.raises(tfckpt.CorruptCheckpointError, match="tensor 'a'"):
+        Saver(variables).restore(path, strict=strict)
+    assert not variables["b"].any()
+    assert Saver({"b": variables["b"]}).restore(path, strict=strict).unused == ["a"]

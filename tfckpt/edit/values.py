@@ -15,7 +15,7 @@ from tfckpt.boxes import Box
 from tfckpt.dtypes import Array, DType
 from tfckpt.edit import names, roles
 from tfckpt.edit.roles.named import average_stem
-from tfckpt.errors import InvalidError
+from tfckpt.errors import InvalidError, naming_tensor
 from tfckpt.pieces import Pieces
 from tfckpt.pieces.derived import Derived, Mapped
 from tfckpt.pieces.piece import Piece
@@ -126,10 +126,7 @@ def mean(inputs: Sequence[Pieces], files: Sequence[str]) -> Pieces:
     last = inputs[-1]
     for pieces, file in zip(inputs, files, strict=True):
         differing = sorted(pieces.keys() ^ last.keys()) or [
-            name
-            for name, piece in last.items()
-            if pieces[name].dtype is not piece.dtype
-            or (piece.dtype.itemsize and pieces[name].shape != piece.shape)
+            name for name, piece in last.items() if _differ(name, pieces[name], piece)
         ]
         if differing:
             raise InvalidError(
@@ -143,6 +140,15 @@ def mean(inputs: Sequence[Pieces], files: Sequence[str]) -> Pieces:
         else piece
         for name, piece in last.items()
     }
+
+
+def _differ(name: str, a: Piece, b: Piece) -> bool:
+    if a.dtype is b.dtype and (a.shape == b.shape or not a.dtype.itemsize):
+        return False
+    with naming_tensor(name):  # a damaged tensor's shape and dtype may be stand-ins
+        a.validate()
+        b.validate()
+    return True
 
 
 def _in_table(name: str, pieces: Pieces) -> bool:

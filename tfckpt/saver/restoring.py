@@ -13,9 +13,9 @@ from tfckpt import dtypes, text
 from tfckpt.checkpoint import Checkpoint, refuse
 from tfckpt.dtypes import STRING, Array
 from tfckpt.edit.keys import GRAPH
-from tfckpt.errors import MissingTensorError, naming_tensor
+from tfckpt.errors import CorruptCheckpointError, MissingTensorError, about, naming_tensor
 from tfckpt.pieces.fetch import fetch, fill
-from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.piece import Broken, Piece
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.scan import check, job, scan
 from tfckpt.saver.explaining import explain_missing
@@ -51,6 +51,10 @@ def restore(
         raise MissingTensorError(explain_missing(absent, shapes, stored), file)
 
     pieces = {name: piece for name, piece in stored.items() if name in variables}
+    for name, piece in pieces.items():
+        # Its shape and dtype may be stand-ins, and damage must not pass for a misfit.
+        if isinstance(piece, Broken) and isinstance(piece.error, CorruptCheckpointError):
+            raise about(name, piece.error)
     misfits = {n: why for n, p in pieces.items() if (why := _misfit(variables[n], n, p, reshape))}
     if strict:
         refuse(misfits, "be restored", file, "With strict=False, the others are.")
