@@ -64,6 +64,18 @@ def test_a_misspelled_option_does_not_echo_its_secret(cli):
     assert "write it as KEY=VALUE" in cli("verify", "x", "--storage-option", "anon").err
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "said"),
+    [
+        ("--storage-options", '{"key": "hunter2"}', "client_kwargs=..."),
+        ("--storage-option", '{"key": "hunter2",}', "client_kwargs is not valid JSON"),
+    ],
+)
+def test_a_secret_in_json_is_not_echoed(cli, option, value, said):
+    status, _, err = cli("verify", "x", option, f"client_kwargs={value}")
+    assert (status, said in err, "hunter2" in err) == (2, True, False)
+
+
 def test_no_such_checkpoint(cli, tmp_path):
     for words in uses(tmp_path / "gone" / "m", "t", tmp_path / "w.npz"):
         status, out, err = cli(*words)

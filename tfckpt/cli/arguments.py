@@ -50,9 +50,7 @@ _COMMANDS = {
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     class Parser(argparse.ArgumentParser):
         def error(self, message: str) -> NoReturn:
-            # KEY=VALUE may be a secret, after a misspelled --storage-option.
-            message = re.sub(r"(\w=)\S+(?<!KEY=VALUE)(?!\S)", r"\1...", discreet(message, argv))
-            super().error(printable(message))
+            super().error(printable(_without_values(discreet(message, argv), argv)))
 
     top = Parser("tfckpt", **_described(_ABOUT, [examples[1] for examples in _COMMANDS.values()]))
     top.add_argument("--version", action="version", version=f"tfckpt {__version__}")
@@ -81,6 +79,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     args.storage_options = dict(args.storage_option)
     args.progress = sys.stderr.isatty()
     return args
+
+
+def _without_values(message: str, words: Sequence[str]) -> str:
+    """KEY=VALUE may be a secret, after a misspelled --storage-option."""
+    for word in sorted(words, key=len, reverse=True):
+        if key := re.match(r"\S*?\w=(?=.*\s)", word):  # the value has spaces, as JSON does
+            message = message.replace(word, f"{key[0]}...")
+    return re.sub(r"(\w=)\S+(?<!KEY=VALUE)(?!\S)", r"\1...", message)
 
 
 def _described(description: str, examples: Sequence[str]) -> dict[str, Any]:
@@ -185,7 +191,10 @@ def _option(word: str) -> tuple[str, Any]:
         raise argparse.ArgumentTypeError("write it as KEY=VALUE")
     if value.lower() in ("true", "false"):
         return key, value.lower() == "true"
-    return key, json.loads(value) if value.startswith("{") else value
+    try:
+        return key, json.loads(value) if value.startswith("{") else value
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"the value of {key} is not valid JSON: {error}") from None
 
 
 def _index(word: str) -> tuple[Any, ...]:
