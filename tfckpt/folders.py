@@ -84,10 +84,9 @@ def _folder(path: storage.Path, options: storage.Options) -> Folder:
 
 
 def describe(location: Location, survey: Survey) -> HistoryEntry:
-    folder, names = location.folder, naming.v1_files(location.name)
-    if location.format is V2:
-        names = [location.name + naming.INDEX, *survey.data_files.get(location.name, [])]
-    stats = [stat for name in names if (stat := folder.stat(name))]
+    data_files = survey.data_files.get(location.name, []) if location.format is V2 else []
+    names = location.index_files + data_files
+    stats = [stat for name in names if (stat := location.folder.stat(name))]
     try:
         for piece in location.read().values():
             if piece.dtype.kind != "unknown":

@@ -7,11 +7,10 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from tfckpt import naming, storage
+from tfckpt import storage
 from tfckpt.compat import errors
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.errors import CheckpointError, NotFoundError
-from tfckpt.formats import V2
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolver import resolve
 from tfckpt.storage.archive import ArchiveFolder
@@ -63,11 +62,10 @@ def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
 
 
 def _open(location: Location) -> _Entry:
-    name = location.name
-    files = [name + naming.INDEX] if location.format is V2 else naming.v1_files(name)
+    folder = location.folder
     # Before the reader, so that a change between the two shows next time.
     with errors._converting():
-        indexes = [location.folder.file(file) for file in files if location.folder.has_file(file)]
+        indexes = [folder.file(name) for name in location.index_files if folder.has_file(name)]
     return _Entry(location, indexes, CheckpointReader(location))
 
 

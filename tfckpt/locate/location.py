@@ -43,12 +43,16 @@ class Location(NamedTuple):
     def step(self) -> int | None:
         return naming.split_step(self.prefix)[1]
 
+    @property
+    def index_files(self) -> list[str]:
+        """The files that list its tensors: all but V2's data files."""
+        return [self.name + naming.INDEX] if self.format is V2 else naming.v1_files(self.name)
+
     def read(self) -> Pieces:
         try:
             return self.format.reader.read(self.folder, self.name)
         except CorruptCheckpointError as error:
-            names = [self.name + naming.INDEX] if self.format is V2 else naming.v1_files(self.name)
-            for name in names:
+            for name in self.index_files:
                 if self.folder.label(name) == error.file:
                     refuse_lookalike(self.folder, name)
             raise
