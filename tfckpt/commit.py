@@ -66,7 +66,8 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: Occupants)
     """Refuse, before anything is written, what can't be done in one step or would lose data."""
     label = folder.label(name)
     if format is not V2:
-        if naming.V1_SHARD.fullmatch(name) and (format is not V1 or name[-14:] != "00000-of-00001"):
+        is_whole_set = format is V1 and name.endswith(naming.v1_shard("", 0, 1))
+        if naming.V1_SHARD.fullmatch(name) and not is_whole_set:
             raise InvalidError("this names one shard of a V1 checkpoint. Give a prefix.", label)
         if not name or ((stat := folder.stat(name)) and stat.is_folder):
             raise InvalidError("this is a folder. Add a file name.", label)
@@ -101,9 +102,7 @@ def publish(
     *shards, head = new
     is_bundle = head == name + naming.INDEX
     if shards and not is_bundle:
-        if old.head:
-            raise _sharded_v1(staging.label)
-        # Or shards of two saves could make a complete set.
+        # A killed save's shards go first, or those of two saves could make a complete set.
         for shard in old.v1_shards:
             folder.remove(shard)
 
