@@ -35,12 +35,8 @@ def convert(
         if lost:
             names_lost = text.quoted((problem.tensor or "" for problem in lost), 100)
             warn(f"left out {text.count(len(lost), 'damaged tensor')}: {names_lost}")
-    options: dict[str, Any] = {
-        "threads": threads,
-        "progress": progress,
-        "storage_options": storage_options,
-    }
-    return save(dst, checkpoint, **options, **save_options)
+    save_options.update(threads=threads, progress=progress, storage_options=storage_options)
+    return save(dst, checkpoint, **save_options)
 
 
 def rescue(

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 
 import tfckpt
 from tfckpt.checkpoint import Checkpoint
+from tfckpt.edit import names
 from tfckpt.edit.keys import GRAPH
 from tfckpt.errors import CheckpointError, MissingTensorError
 
@@ -19,8 +20,6 @@ def open_input(args: argparse.Namespace) -> Checkpoint:
 def variable_names(checkpoint: Checkpoint) -> dict[str, str]:
     """Each stored name's readable one, where there is an object graph to give it."""
     if GRAPH in checkpoint:
-        from tfckpt.edit import names
-
         with contextlib.suppress(CheckpointError):  # only the index may be there
             return names.variable_names(checkpoint._pieces)
     return {}
@@ -30,8 +29,6 @@ def matching(
     stored: Collection[str], readable: dict[str, str], globs: Iterable[str], file: str
 ) -> set[str]:
     """The stored names that each glob matches or, failing that, whose readable names it does."""
-    from tfckpt.edit import names
-
     found: set[str] = set()
     for glob in globs:
         try:

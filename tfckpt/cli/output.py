@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tfckpt.text import printable
+from tfckpt.text import decode_name, printable
 
 FINE, FOUND, FAILED = 0, 1, 2  # exit statuses
 
@@ -50,5 +50,5 @@ def _plain(value: Any) -> Any:
     if isinstance(value, complex):
         return _plain([value.real, value.imag])
     if isinstance(value, bytes):
-        return value.decode("utf-8", "surrogateescape")
+        return decode_name(value)
     return value if isinstance(value, str | int | float | None) else str(value)

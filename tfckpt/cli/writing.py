@@ -15,18 +15,22 @@ from tfckpt.pieces import Pieces
 def destination(args: argparse.Namespace) -> saving.Destination:
     """Where the output goes, once its options are known to be right and its place to be free."""
     where = saving.destination(args.output, args.format, args.storage_options)
-    saving.Layout.of(where.format, args.max_shard_size, args.alignment, args.compress)
+    _layout(args, where)
     if not args.force and not getattr(args, "dry_run", False):
         for name in commit.occupants(where.folder, where.name, where.format).names:
             raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(name))
     return where
 
 
+def _layout(args: argparse.Namespace, where: saving.Destination) -> saving.Layout:
+    return saving.Layout.of(where.format, args.max_shard_size, args.alignment, args.compress)
+
+
 def write(
     args: argparse.Namespace, where: saving.Destination, source: Checkpoint, extra: dict[str, Any]
 ) -> None:
     pieces: Pieces = saving.holdable(where, source)
-    layout = saving.Layout.of(where.format, args.max_shard_size, args.alignment, args.compress)
+    layout = _layout(args, where)
     name = saving.write(where, source._view(pieces), layout, args.threads, args.progress)
     path = storage.without_credentials(where.spelled(name))
     nbytes = sum(piece.nbytes for piece in pieces.values())

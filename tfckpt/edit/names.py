@@ -6,6 +6,7 @@ import collections
 import fnmatch
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NoReturn
 
 from tfckpt import text
 from tfckpt.edit import growing, keys, rewiring
@@ -120,7 +121,7 @@ def _with_first_graph(before: Pieces, after: Pieces) -> Pieces:
     return after | {GRAPH: graph.piece()}
 
 
-def _refuse_mixture(plain: list[str]) -> None:
+def _refuse_mixture(plain: list[str]) -> NoReturn:
     raise InvalidError(
         f"TensorFlow would silently skip {text.quoted(plain, 5)} in an object-based checkpoint. "
         f"Make all names plain, or end them all in {keys.ATTRIBUTES}{keys.VALUE}."

@@ -17,8 +17,8 @@ from tfckpt import dtypes
 from tfckpt.dtypes import Shape
 from tfckpt.varint import Malformed
 
-MAGIC = b"\x93NUMPY"
-MAX_SIZE = 1 << 18
+_MAGIC = b"\x93NUMPY"
+_MAX_SIZE = 1 << 18
 _ALIGNMENT = 64
 
 
@@ -30,11 +30,11 @@ class Header(NamedTuple):
 
 def size(head: bytes) -> int:
     """How long a header is, from its first twelve bytes."""
-    if not head.startswith(MAGIC) or len(head) < 12 or head[6] not in (1, 2, 3):
+    if not head.startswith(_MAGIC) or len(head) < 12 or head[6] not in (1, 2, 3):
         raise Malformed("it is no NumPy array")
     start = 10 if head[6] == 1 else 12
     total = start + int.from_bytes(head[8:start], "little")
-    if total > MAX_SIZE:
+    if total > _MAX_SIZE:
         raise Malformed("its header is too long")
     return total
 
@@ -64,4 +64,4 @@ def encode(dtype: np.dtype[Any], shape: Shape) -> bytes:
     literal = ascii(fields).encode()
     version, width = (1, 2) if len(literal) < 65_000 else (2, 4)
     literal += b" " * (-(9 + width + len(literal)) % _ALIGNMENT) + b"\n"
-    return MAGIC + bytes([version, 0]) + len(literal).to_bytes(width, "little") + literal
+    return _MAGIC + bytes([version, 0]) + len(literal).to_bytes(width, "little") + literal
