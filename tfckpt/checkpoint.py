@@ -9,7 +9,7 @@ from tfckpt import storage, text
 from tfckpt.dtypes import VARIANT, Array
 from tfckpt.errors import InvalidError, warn
 from tfckpt.locate.resolver import resolve
-from tfckpt.pieces import Pieces
+from tfckpt.pieces import Pieces, collector_paused
 from tfckpt.pieces.arrays import piece_of
 from tfckpt.pieces.fetch import fetch_all
 from tfckpt.pieces.scan import job
@@ -55,10 +55,11 @@ class Checkpoint(Mapping[str, Array]):
 
     def records(self) -> list[dict[str, Any]]:
         """The listing: a dict of name, dtype, shape and nbytes per tensor, as pandas takes it."""
-        return [
-            {"name": name, "dtype": piece.dtype.name, "shape": piece.shape, "nbytes": piece.nbytes}
-            for name, piece in self._pieces.items()
-        ]
+        with collector_paused():
+            return [
+                {"name": name, "dtype": p.dtype.name, "shape": p.shape, "nbytes": p.nbytes}
+                for name, p in self._pieces.items()
+            ]
 
     def close(self) -> None:
         """Let go of the files. Arrays that you already have stay valid."""

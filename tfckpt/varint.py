@@ -1,6 +1,6 @@
 """Protobuf's varints: seven bits a byte, low bits first, the top bit set on all but the last."""
 
-from typing import Protocol
+from typing import Protocol, overload
 
 import numpy as np
 
@@ -16,6 +16,9 @@ class Sliceable(Protocol):
     """Bytes, or a file that can be sliced like them."""
 
     def __len__(self) -> int: ...
+    @overload
+    def __getitem__(self, index: int, /) -> int: ...
+    @overload
     def __getitem__(self, index: slice, /) -> bytes: ...
 
 

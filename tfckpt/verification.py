@@ -56,7 +56,7 @@ class Report:
     def _verdict(self) -> str:
         total = f"{text.count(self.tensors, 'tensor')} ({text.size(self.nbytes)})"
         if not self.tensors and self.problems:
-            return "the index is damaged"
+            return "too damaged to open"
         return (
             f"ok, {total}" if self.ok else f"{text.count(len(self.problems), 'problem')} in {total}"
         )

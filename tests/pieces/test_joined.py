@@ -1,3 +1,6 @@
+import os
+
+import numpy as np
 import pytest
 
 import tfckpt
@@ -25,3 +28,11 @@ def test_an_empty_tensor_of_no_slices_is_copied(tmp_path):
             0,
             3,
         )
+
+
+def test_truncation_counts_tensors_and_not_their_slices(tmp_path):
+    tensors = {"a": np.ones(4, "f4"), "b": np.ones(4, "f4")}
+    path = forge.bundle(tmp_path / "m", tensors, {"b": [((i, 1),) for i in range(4)]})
+    os.truncate(f"{path}.data-00000-of-00001", 17)
+    with pytest.raises(tfckpt.CorruptCheckpointError, match="hits 1 of its 2 tensors"):
+        tfckpt.load(path)

@@ -29,8 +29,8 @@ class Span(Piece):
         self, dtype: DType, shape: Shape, source: Source, offset: int, size: int, crc: int | None
     ) -> None:
         self.dtype, self.shape, self.nbytes = dtype, shape, size
-        self.source, self.offset, self.size, self.crc = source, offset, size, crc
-        self.checked = False
+        self.source, self.offset, self.size = source, offset, size
+        self.crc, self.checked = crc, False
 
     def validate(self) -> None:
         self.source.require(self.offset + self.size)

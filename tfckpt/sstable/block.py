@@ -31,8 +31,8 @@ def entries(block: Sliceable) -> Entries:
     allowance = _MAX_KEY_EXPANSION * limit + (1 << 20)
     position, key = 0, b""
     while position < limit:
-        shared, fresh, size = block[position : position + 3]
-        if shared | fresh | size < 0x80:
+        shared, fresh, size = block[position], block[position + 1], block[position + 2]
+        if shared < 0x80 and fresh < 0x80 and size < 0x80:
             position += 3
         else:
             shared, position = varint.decode(block, position)
@@ -40,10 +40,10 @@ def entries(block: Sliceable) -> Entries:
             size, position = varint.decode(block, position)
             if (allowance := allowance - shared) < 0 or fresh > limit:
                 raise Malformed("an entry doesn't fit its block")
+        if shared > len(key):
+            raise Malformed("an entry doesn't fit its block")
         start = position + fresh
         previous, key = key, key[:shared] + block[position:start]
-        if shared > len(previous):
-            raise Malformed("an entry doesn't fit its block")
         if key <= previous and keys:
             raise Malformed("its keys are duplicated or out of order")
         position = start + size

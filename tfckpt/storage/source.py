@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -92,8 +92,14 @@ class Source(abc.ABC):
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, index: slice) -> bytes:
-        """Slice as if the source were bytes, so that one parser serves both."""
+    @overload
+    def __getitem__(self, index: int) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> bytes: ...
+    def __getitem__(self, index: int | slice) -> int | bytes:
+        """Index as if the source were bytes, so that one parser serves both."""
+        if isinstance(index, int):
+            return self.read(index, 1)[0]
         start, stop, _ = index.indices(self.size)
         return bytes(self.read(start, max(stop - start, 0)))
 

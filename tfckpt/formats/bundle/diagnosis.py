@@ -28,6 +28,7 @@ class _Range(NamedTuple):
     size: int
     crc: int
     numeric: bool  # so that its CRC covers just the stored bytes
+    tensor: bytes  # the same for all slices of one
 
 
 def _ranges(index: Source, shard: int) -> list[_Range]:
@@ -35,8 +36,8 @@ def _ranges(index: Source, shard: int) -> list[_Range]:
         return dtypes.by_number(protos.parse(BundleEntryProto, layout).dtype).itemsize > 0
 
     return [
-        _Range(offset, size, crc, is_numeric(layout))
-        for _, layout, number, offset, size, crc in Index(index).entries().rows
+        _Range(offset, size, crc, is_numeric(layout), protos.slice_key_start_of(key) or key)
+        for key, layout, number, offset, size, crc in Index(index).entries().rows
         if number == shard and size > 0 and offset >= 0
     ]
 
@@ -105,10 +106,11 @@ class Examination:
     @functools.cached_property
     def truncation(self) -> str:
         actual = self._file.size
-        hit = sum(r.offset + r.size > actual for r in self._ranges)
+        every = {r.tensor for r in self._ranges}
+        hit = len({r.tensor for r in self._ranges if r.offset + r.size > actual})
         return (
             f"the file is truncated: it has {actual:,} bytes of the {self._expected:,} that the "
-            f"index expects, which hits {hit:,} of its {text.count(len(self._ranges), 'tensor')}. "
+            f"index expects, which hits {hit:,} of its {text.count(len(every), 'tensor')}. "
             + (self._proven_cause or f"{damage.FETCH_AGAIN} {_RESCUE}")
         )
 

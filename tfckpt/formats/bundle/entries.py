@@ -45,6 +45,8 @@ class _Cursors:
 
     def number(self, tag: int) -> Array:
         present, words = self._enter(tag)
+        if not present.any():
+            return np.zeros(len(present), np.int64)
         values, sizes = varint.decode_words(words)
         self.at += (1 + sizes) * present + (sizes > 8) * present * 2**40  # too long: spoil it
         return values.view(np.int64) * present

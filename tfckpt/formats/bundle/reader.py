@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import itertools
 import math
 import operator
@@ -46,7 +45,8 @@ class _Layout(NamedTuple):
     dtype: DType
     shape: Shape
     kind: type[Span]
-    sizes: range  # that its data may have
+    least: int  # bytes of data
+    most: int
     broken: Piece | None = None
 
 
@@ -60,33 +60,32 @@ class _Reader:
         try:
             shape = protos.decode_shape(entry.shape)
         except Malformed as error:
-            return _Layout(dtype, (), Span, range(0), self._break(dtype, (), error))
+            return _Layout(dtype, (), Span, 1, 0, self._break(dtype, (), error))
         count = math.prod(shape)
         if dtype.itemsize:
             size = count * dtype.itemsize
-            return _Layout(dtype, shape, Stored, range(size, size + 1))
+            return _Layout(dtype, shape, Stored, size, size)
         if dtype is STRING:
             kind = varlen.BigEndianStrings if self._big_endian else varlen.Strings
-            return _Layout(dtype, shape, kind, range(count + 4, 2**63))
+            return _Layout(dtype, shape, kind, count + 4, 2**63)
         if dtype is VARIANT:
-            return _Layout(dtype, shape, varlen.Variant, range(5 * count, 2**63))
-        return _Layout(dtype, shape, Span, range(0), protos.unknown_dtype(dtype, shape, self._file))
+            return _Layout(dtype, shape, varlen.Variant, 5 * count, 2**63)
+        return _Layout(dtype, shape, Span, 1, 0, protos.unknown_dtype(dtype, shape, self._file))
 
     def stored(self, rows: Iterable[Row]) -> Pieces:
         """A piece for each entry with data. This loop sets the speed of a large index."""
 
-        @functools.cache
-        def layout_of(encoded: bytes) -> _Layout:
-            return self._layout(protos.parse(BundleEntryProto, encoded))
-
+        layouts: dict[bytes, tuple[DType, Shape, type[Span], int, int, Piece | None]] = {}
         pieces: Pieces = {}
         for number, in_shard in itertools.groupby(rows, operator.itemgetter(2)):
             shard, last, end = Shard(self._bundle, number), "", 0
             exists = 0 <= number < self._bundle.count
             for key, layout, _, offset, size, crc in in_shard:
                 name = key.decode("utf-8", "surrogateescape")
-                dtype, shape, kind, sizes, broken = layout_of(layout)
-                if size not in sizes or offset < 0 or not exists:
+                if layout not in layouts:  # as a plain tuple, which unpacks faster
+                    layouts[layout] = (*self._layout(protos.parse(BundleEntryProto, layout)),)
+                dtype, shape, kind, least, most, broken = layouts[layout]
+                if not least <= size <= most or offset < 0 or not exists:
                     problem = f"{size:,} bytes at {offset:,} don't fit its shape and dtype"
                     if not exists:
                         problem = f"it lies in shard {number:,} of {self._bundle.count:,}"
@@ -121,7 +120,7 @@ class _Reader:
         return result | wholes
 
     def _join(self, key: bytes, entry: BundleEntryProto, pieces: Pieces) -> Piece:
-        dtype, shape, _, _, broken = self._layout(entry)
+        dtype, shape, *_, broken = self._layout(entry)
         if broken:
             return broken
         parts: dict[bytes, Part] = {}
