@@ -140,3 +140,11 @@ def test_bad_tolerances(diff, options):
 def test_published_checkpoints_equal_their_copies(case, tmp_path):
     path = case["files"] / (case["open"] or ".index")
     assert tfckpt.diff(path, tfckpt.convert(path, tmp_path / "copy")).same
+
+
+def test_a_damaged_tensor_is_damage_and_no_change_of_shape(tmp_path):
+    good, bad = (tfckpt.save(tmp_path / f"{name}.npz", {"w": np.ones(3)}) for name in "ab")
+    damaged = (tmp_path / "b.npz").read_bytes().replace(b"'descr'", b"'dexcr'")
+    (tmp_path / "b.npz").write_bytes(damaged)
+    with pytest.raises(tfckpt.CorruptCheckpointError, match="'w'"):
+        tfckpt.diff(good, bad)

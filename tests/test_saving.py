@@ -275,3 +275,8 @@ def test_v1_cannot_slice_one_string(path, monkeypatch):
     monkeypatch.setattr(v1_writer, "MESSAGE_LIMIT", 4096)
     with pytest.raises(ValueError, match=r"'w'.*Save as V2"):
         tfckpt.save(path, {"w": bytes(5000)}, format="v1")
+
+
+def test_masked_values_are_refused_and_not_saved_as_numbers(tmp_path):
+    with pytest.raises(tfckpt.CheckpointError, match="masked"):
+        tfckpt.save(tmp_path / "m", {"w": np.ma.array([1, 2], mask=[True, False])})

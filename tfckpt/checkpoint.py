@@ -62,7 +62,7 @@ class Checkpoint(Mapping[str, Array]):
             ]
 
     def close(self) -> None:
-        """Let go of the files. Arrays that you already have stay valid."""
+        """Let go of the files. Arrays stay valid, and a `Tensor` reopens its files on use."""
         self._closed = True
         for folder in self._origin.folders:
             folder.close()
@@ -75,6 +75,8 @@ class Checkpoint(Mapping[str, Array]):
         from tfckpt.edit import names
 
         every, file = names.editable(self._pieces), self._origin.label
+        if not all(isinstance(glob, str) for glob in globs):
+            raise InvalidError("each glob is an argument of its own: write select(*globs).")
         wanted = names.matching(every, globs, file) if globs else set(every)
         wanted -= names.matching(every, [exclude] if isinstance(exclude, str) else exclude, file)
         if every and not wanted:
@@ -277,6 +279,8 @@ def opened(
 ) -> Checkpoint:
     if isinstance(path, Checkpoint):
         path._require_open()
+        if step is not None:
+            raise InvalidError("step= needs a path, not an open checkpoint.", path._origin.label)
         return path
     return open(path, step=step, storage_options=options)
 

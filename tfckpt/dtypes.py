@@ -31,6 +31,11 @@ class DType:
         """Whether NumPy needs ml_dtypes for it."""
         return self.name == "bfloat16" or (self.number >= 24 and self.kind != "unknown")
 
+    @property
+    def is_quantized(self) -> bool:
+        """Integers that only TensorFlow tells from plain ones."""
+        return self.kind == "int" and self.name.startswith("q")
+
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.is_extension:
@@ -83,6 +88,7 @@ BY_NAME = {dtype.name: dtype for dtype in TABLE}
 STRING, VARIANT, UINT8 = BY_NAME["string"], BY_NAME["variant"], BY_NAME["uint8"]
 
 
+@functools.lru_cache(maxsize=1024)
 def by_number(number: int) -> DType:
     if 1 <= number <= len(TABLE):
         return TABLE[number - 1]

@@ -85,7 +85,8 @@ PLACEHOLDERS = (
     LookAlike(
         _link_text,
         "a symlink checked out as text",
-        "Open the path written in it, or check out again with `git config core.symlinks true`.",
+        "Open the path written in it ({text}), "
+        "or check out again with `git config core.symlinks true`.",
     ),
 )
 
@@ -157,5 +158,6 @@ def identify(file: Sample, table: Table, expected: str) -> str | None:
     """A message that says what the file is and what to do, if the table knows it."""
     for row in table:
         if row.matches(file):
-            return f"this is {row.what}, not {expected}. {row.advice}"
+            advice = row.advice.replace("{text}", file.head[:200].decode(errors="replace"))
+            return f"this is {row.what}, not {expected}. {advice}"
     return None

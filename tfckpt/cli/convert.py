@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from tfckpt import saving
 from tfckpt.checkpoint import Checkpoint
 from tfckpt.cli import common, rename_file, writing
+from tfckpt.cli.hints import hints
 from tfckpt.cli.output import FINE, FOUND, note, say_all, say_json
 from tfckpt.cli.verify import by_cause
 from tfckpt.conversion import rescue
 from tfckpt.display import terminal
-from tfckpt.edit import names, roles
-from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.edit import names
+from tfckpt.errors import InvalidError
 from tfckpt.verification import Problem
 
 Edit = Callable[[Checkpoint], Checkpoint]
@@ -33,12 +34,14 @@ def run(args: argparse.Namespace) -> int:
         steps.append(edit(steps[-1]))
     result = steps[-1].cast(args.cast) if args.cast is not None else steps[-1]
 
-    if not args.use_ema and _has_averages(checkpoint):
-        note("hint: it has moving averages, which often score better: --use-ema puts them in place")
+    advice = list(hints(args, checkpoint, result, where))  # now: the output may replace the input
+    extra = {"lost": list(map(vars, lost))}
     if args.dry_run:
-        _print_plan(args, steps, result._view(saving.holdable(where, result)))
+        _print_plan(args, steps, result._view(saving.holdable(where, result)), extra)
     else:
-        writing.write(args, where, result, {"lost": list(map(vars, lost))})
+        writing.write(args, where, result, extra)
+    for hint in advice:
+        note(f"hint: {hint}")
     if lost and not args.json:
         say_all([f"lost {len(lost):,}:", *by_cause(lost)])
     return FOUND if lost else FINE
@@ -73,18 +76,14 @@ def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) ->
         try:
             regex = re.compile(pattern)
             if not any(map(regex.search, current.values())):
-                raise InvalidError(f"--rename '{pattern}' matches no tensor. See `tfckpt ls`.")
+                readable = any(map(regex.search, common.variable_names(checkpoint).values()))
+                advice = "It matches with --variable-names." if readable else "See `tfckpt ls`."
+                raise InvalidError(f"--rename '{pattern}' matches no tensor. {advice}")
             current = {old: regex.sub(replacement, new) for old, new in current.items()}
         except (re.error, IndexError) as error:
             raise InvalidError(f"--rename '{pattern}' '{replacement}' is wrong: {error}") from None
     listed = rename_file.read(file, set(current.values())) if file is not None else {}
     return checkpoint.rename({old: listed.get(new, new) for old, new in current.items()})
-
-
-def _has_averages(checkpoint: Checkpoint) -> bool:
-    with contextlib.suppress(CheckpointError):
-        return any(roles.classify(checkpoint._pieces).averages.values())
-    return False
 
 
 def _trace(steps: list[Checkpoint]) -> dict[str, str | None]:
@@ -100,7 +99,9 @@ def _trace(steps: list[Checkpoint]) -> dict[str, str | None]:
     return fates
 
 
-def _print_plan(args: argparse.Namespace, steps: list[Checkpoint], result: Checkpoint) -> None:
+def _print_plan(
+    args: argparse.Namespace, steps: list[Checkpoint], result: Checkpoint, extra: dict[str, Any]
+) -> None:
     plan, rows = [], []
     for name, fate in sorted(_trace(steps).items()):
         fate = fate if fate in result else None
@@ -113,6 +114,6 @@ def _print_plan(args: argparse.Namespace, steps: list[Checkpoint], result: Check
         )
         rows.append((action, name, "" if fate is None else " ".join(changes)))
     if args.json:
-        say_json({"plan": plan})
+        say_json({"plan": plan} | extra)
     else:
         say_all(terminal.table(rows, "<<<"))

@@ -9,6 +9,8 @@ from tfckpt import text
 from tfckpt.cli.output import FINE, FOUND, say, say_all, say_json
 from tfckpt.verification import Problem, verify
 
+_SCREENFUL = 20  # after so many names, their cause has scrolled away
+
 
 def run(args: argparse.Namespace) -> int:
     report = verify(
@@ -37,3 +39,5 @@ def by_cause(problems: list[Problem]) -> Iterator[str]:
     for cause, tensors in causes.items():
         yield cause
         yield from (f"  {name}" for name in tensors)
+        if len(tensors) > _SCREENFUL:
+            yield f"all {len(tensors):,} above: {cause}"

@@ -3,23 +3,48 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import Any
 
-from tfckpt import commit, saving, storage, text
+from tfckpt import commit, formats, naming, saving, storage, text
 from tfckpt.checkpoint import Checkpoint
 from tfckpt.cli.output import note, say, say_json
-from tfckpt.errors import InvalidError
+from tfckpt.errors import InvalidError, warn
 from tfckpt.pieces import Pieces
+
+_OTHER_SUFFIX = re.compile(
+    r"\.(h5|hdf5|keras|pb|tflite|onnx|pth?|pkl|npy|json|zip|tar|t?gz|safetensor"
+    r"|data-\d+-of-\d+)\Z",
+    re.I,
+)
 
 
 def destination(args: argparse.Namespace) -> saving.Destination:
     """Where the output goes, once its options are known to be right and its place to be free."""
     where = saving.destination(args.output, args.format, args.storage_options)
     _layout(args, where)
+    _refuse_misleading_name(args, where)
     if not args.force and not getattr(args, "dry_run", False):
         for name in commit.occupants(where.folder, where.name, where.format).names:
             raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(name))
     return where
+
+
+def _refuse_misleading_name(args: argparse.Namespace, where: saving.Destination) -> None:
+    """Any name will do as a V2 prefix, so a slip would pass for a success."""
+    folder, name, format, _ = where
+    stat = folder.stat(name) if name else None
+    if stat and stat.is_folder and not folder.has_file(name + naming.INDEX):
+        example = folder.child(name).label("model" + (format.suffix or ".ckpt"))
+        raise InvalidError(f"this is a folder. Add a name, as in {example}", folder.label(name))
+    if args.format is None and _OTHER_SUFFIX.search(name):
+        raise InvalidError(
+            "tfckpt can't write that kind of file. End the name in .npz or .safetensors, or pass "
+            "--format v2 to use it as a checkpoint's prefix.",
+            folder.label(name),
+        )
+    if (by_suffix := formats.by_suffix(name)) and by_suffix is not format:
+        warn(f"{folder.label(name)} will be {format.name}, though its name says {by_suffix.name}")
 
 
 def _layout(args: argparse.Namespace, where: saving.Destination) -> saving.Layout:
@@ -35,7 +60,8 @@ def write(
     path = storage.without_credentials(where.spelled(name))
     nbytes = sum(piece.nbytes for piece in pieces.values())
     if not name:
-        note("the output has no prefix, so its files are hidden: .index and .data-*")
+        prefix = path.removesuffix(naming.INDEX)
+        note(f"its files are hidden (.index and .data-*), and TensorFlow takes it as '{prefix}'")
     if args.json:
         summary = {
             "path": path,

@@ -32,7 +32,7 @@ class DType:
         if self._dtype is dtypes.STRING:
             return object
         numpy = self._dtype.numpy
-        return np.dtype([(self.name, numpy)]) if self.name.startswith("q") else numpy.type
+        return np.dtype([(self.name, numpy)]) if self._dtype.is_quantized else numpy.type
 
     @property
     def base_dtype(self) -> DType:
@@ -47,7 +47,7 @@ class DType:
     @property
     def is_integer(self) -> bool:
         """Whether it is an integer type that is not quantized."""
-        return self._dtype.kind == "int" and not self.name.startswith("q")
+        return self._dtype.kind == "int" and not self._dtype.is_quantized
 
     def __eq__(self, other: Any) -> bool:
         if isinstance(other, DType):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -25,9 +24,7 @@ class Sample(NamedTuple):
     is_all: bool
 
     def stats(self) -> Stats:
-        return functools.reduce(
-            Stats.merge, map(stats.of_block, stats.blocks(self.values)), Stats()
-        )
+        return stats.of_array(self.values)
 
     def histogram(self, bins: int) -> tuple[list[int], list[float]] | None:
         """Counts and bin edges of the finite values, if there are any."""

@@ -17,11 +17,10 @@ from google.protobuf.message import DecodeError, Message
 
 from tfckpt import dtypes
 from tfckpt.boxes import Box
-from tfckpt.dtypes import DType, Shape
+from tfckpt.dtypes import Shape
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError
 from tfckpt.messages import TensorShapeProto, TensorSliceProto, VersionDef
 from tfckpt.pieces.joined import Extents
-from tfckpt.pieces.piece import Broken
 from tfckpt.varint import Malformed
 
 M = TypeVar("M", bound=Message)
@@ -82,14 +81,6 @@ def entry_errors(file: str) -> Iterator[None]:
         yield
     except Malformed as error:
         raise inconsistent(error, file) from None
-
-
-def unknown_dtype(dtype: DType, shape: Shape, file: str) -> Broken:
-    problem = (
-        f"its dtype {dtype.name} has no values that tfckpt can read. Leave it out, "
-        "with `select(exclude=...)` or `tfckpt convert --skip-damaged`."
-    )
-    return Broken(dtype, shape, InvalidError(problem, file))
 
 
 def decode_slice(proto: TensorSliceProto, shape: Shape) -> tuple[Extents, Box]:

@@ -16,10 +16,9 @@ from tfckpt import dtypes, text
 from tfckpt.boxes import Box
 from tfckpt.checksum import Bytes
 from tfckpt.errors import CorruptCheckpointError
-from tfckpt.formats import protos
 from tfckpt.formats.writing import Target, Written
 from tfckpt.pieces import Pieces
-from tfckpt.pieces.piece import Piece
+from tfckpt.pieces.piece import Piece, unknown_dtype
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.scan import scan
 from tfckpt.pieces.stored import Stored
@@ -60,7 +59,7 @@ def name_problem(name: str) -> str | None:
 def write(pieces: Pieces, target: Target) -> Written:
     # Widest first, which leaves every tensor aligned.
     items = sorted(pieces.items(), key=lambda item: -item[1].dtype.itemsize)
-    quantized = {name: p.dtype.name for name, p in items if p.dtype.name.startswith("q")}
+    quantized = {name: p.dtype.name for name, p in items if p.dtype.is_quantized}
     header: dict[str, Any] = {_METADATA: {_TRUE_DTYPES: json.dumps(quantized)}} if quantized else {}
     offset = 0
     for name, piece in items:
@@ -118,7 +117,7 @@ def _pieces(header: dict[str, Any], source: Source, base: int) -> Pieces:
         position = stop
         if (dtype := _DTYPES.get(entry["dtype"])) is None:
             unknown = dtypes.DType(0, str(entry["dtype"]), "unknown", 0, "object")
-            pieces[name] = protos.unknown_dtype(unknown, shape, source.label)
+            pieces[name] = unknown_dtype(unknown, shape, source.label)
             continue
         if stop - start != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"the size of '{name}' doesn't fit its shape")

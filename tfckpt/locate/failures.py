@@ -102,6 +102,8 @@ def _suggestion(survey: Survey, name: str) -> str:
     import difflib
 
     names = [each.handle for each in survey.checkpoints + survey.converted]
+    if folders := difflib.get_close_matches(name, survey.subfolders, 1, 0.8):
+        return f"Did you mean the folder {folders[0]}/?"
     if not names:
         return "Pass a training folder, a SavedModel, or the .index file of a checkpoint."
     near = difflib.get_close_matches(name, names, 1)

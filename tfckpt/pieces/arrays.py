@@ -72,6 +72,8 @@ def piece_of(value: Any) -> Piece:
         return InMemory(value)
     if isinstance(value, bytearray):
         value = bytes(value)
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise InvalidError("it has masked values, and no format holds a mask: use .filled()")
     dtype = getattr(value, "dtype", None)
     is_lazy = not isinstance(value, np.ndarray | np.generic) and hasattr(value, "shape")
     try:

@@ -97,3 +97,11 @@ def variant_refusal(file: str | None) -> CheckpointError:
         "Leave it out; the other tensors read as usual.",
         file,
     )
+
+
+def unknown_dtype(dtype: DType, shape: Shape, file: str) -> Broken:
+    problem = (
+        f"its dtype {dtype.name} has no values that tfckpt can read. Leave it out, "
+        "with `select(exclude=...)` or `tfckpt convert --skip-damaged`."
+    )
+    return Broken(dtype, shape, InvalidError(problem, file))

@@ -99,11 +99,6 @@ def scan(
             yield from outcome
 
 
-def stream(piece: Piece, work: Work[T], job: Job, name: str) -> Iterator[T]:
-    """`scan` for one piece."""
-    return itertools.chain.from_iterable(scan([(name, piece)], work, job))
-
-
 def _tasks(items: Iterable[Item], work: Work[T], like: Reading, split: bool) -> Iterator[_Task]:
     batch: list[Item] = []
     nbytes = 0

@@ -105,8 +105,12 @@ def of_block(block: Array) -> Stats:
     )
 
 
+def of_array(values: Array) -> Stats:
+    return functools.reduce(Stats.merge, map(of_block, blocks(values)), Stats())
+
+
 def _of_slab(piece: Piece, box: Box | None, reading: Reading) -> Stats:
-    return functools.reduce(Stats.merge, map(of_block, blocks(piece.read(box, reading))), Stats())
+    return of_array(piece.read(box, reading))
 
 
 def measure(pieces: Pieces, job: Job) -> dict[str, Stats]:

@@ -44,7 +44,8 @@ class LocalFile(Source):
         self._path, self.label = path, label
         self._identity: tuple[int, int, int] | None = None
         self._descriptor: Descriptor | None = None
-        self._size = os.fstat(self._open().number).st_size
+        descriptor = self._open()  # held, as another thread may evict it at once
+        self._size = os.fstat(descriptor.number).st_size
 
     @property
     def size(self) -> int:

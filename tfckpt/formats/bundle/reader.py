@@ -21,7 +21,7 @@ from tfckpt.messages import BundleEntryProto
 from tfckpt.pieces import Pieces, collector_paused
 from tfckpt.pieces.derived import byte_swapped
 from tfckpt.pieces.joined import Joined, Part
-from tfckpt.pieces.piece import Broken, Piece
+from tfckpt.pieces.piece import Broken, Piece, unknown_dtype
 from tfckpt.pieces.stored import Span, Stored
 from tfckpt.storage.folder import Folder
 from tfckpt.varint import Malformed
@@ -70,7 +70,7 @@ class _Reader:
             return _Layout(dtype, shape, kind, count + 4, 2**63)
         if dtype is VARIANT:
             return _Layout(dtype, shape, varlen.Variant, 5 * count, 2**63)
-        return _Layout(dtype, shape, Span, 1, 0, protos.unknown_dtype(dtype, shape, self._file))
+        return _Layout(dtype, shape, Span, 1, 0, unknown_dtype(dtype, shape, self._file))
 
     def stored(self, rows: Iterable[Row]) -> Pieces:
         """A piece for each entry with data. This loop sets the speed of a large index."""

@@ -63,7 +63,7 @@ def _note_in(extra: bytes) -> bytes | None:
 
 def _note(source: Source, info: zipfile.ZipInfo) -> tuple[str, dict[str, Any]]:
     """The tensor's name, and the note on it."""
-    key = info.filename.removesuffix(SUFFIX)
+    key = info.orig_filename.removesuffix(SUFFIX)  # `filename` loses backslashes on Windows
     try:
         note = dict(json.loads(_note_in(info.extra) or "{}"))
         if "name" in note:

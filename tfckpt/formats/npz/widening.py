@@ -16,7 +16,7 @@ def wide_dtype(dtype: DType) -> DType:
         return BY_NAME["float32"]
     if dtype.is_extension:
         return BY_NAME["uint8" if dtype.name.startswith("u") else "int8"]
-    return BY_NAME[dtype.numpy.name] if dtype.name.startswith("q") else dtype
+    return BY_NAME[dtype.numpy.name] if dtype.is_quantized else dtype
 
 
 def widened(piece: Piece) -> Piece:

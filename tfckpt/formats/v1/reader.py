@@ -15,7 +15,7 @@ from tfckpt.formats.v1 import FIELDS, values
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from tfckpt.pieces import Pieces
 from tfckpt.pieces.joined import Extents, Joined, Part
-from tfckpt.pieces.piece import Broken, Piece
+from tfckpt.pieces.piece import Broken, Piece, unknown_dtype
 from tfckpt.pieces.reading import Reading
 from tfckpt.sstable.reader import MAX_SNAPPY_RATIO, Handle, Table
 from tfckpt.storage.folder import Folder
@@ -54,7 +54,7 @@ def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) 
     try:
         shape = protos.decode_shape(first.shape)
         if dtype.name not in FIELDS:
-            return protos.unknown_dtype(dtype, shape, label)
+            return unknown_dtype(dtype, shape, label)
         for file, meta in found:
             same_shape = meta.shape == first.shape or protos.decode_shape(meta.shape) == shape
             if meta.type != first.type or not same_shape:

@@ -1,0 +1,74 @@
+"""The command speaks up where a result would not be what it seems."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import tfckpt
+from tests.support import ROOT
+
+SAMPLE, SAVED_MODEL = ROOT / "examples" / "sample", ROOT / "examples" / "saved_model"
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        ((SAMPLE, "small/m", "--use-ema"), "tfckpt history small --repair"),
+        ((SAMPLE, "m.npz", "--use-ema", "--cast=bfloat16"), "stores bfloat16 as float32"),
+        ((SAMPLE, "m.npz", "--use-ema", "--format=safetensors"), "its name says npz"),
+        ((SAVED_MODEL, "m.npz"), "--variable-names gives"),
+        ((SAVED_MODEL, "m", "--variable-names"), "name-based"),
+        ((SAVED_MODEL, "out/"), "takes it as 'out/'"),
+        ((SAVED_MODEL, "m"), ""),
+        ((SAVED_MODEL, "m.npz", "--variable-names", "--cast=float16"), ""),
+    ],
+)
+def test_hint(cli, arguments, hint):
+    result = cli("convert", *arguments)
+    assert result.status == 0
+    assert hint in result.err
+    assert len(result.err.splitlines()) == bool(hint)
+
+
+def test_dropping_variables_inside_a_saved_model(cli):
+    shutil.copytree(SAVED_MODEL, "model")
+    result = cli("convert", "model", "model/variables/variables", "-f", "--exclude=hidden/*")
+    assert "may no longer load" in result.err
+
+
+@pytest.mark.parametrize(
+    ("output", "advice"),
+    [("w.h5", "--format v2"), ("w.safetensor", "--format v2"), ("out", "folder")],
+)
+def test_a_misleading_output_name_is_refused(cli, tmp_path, output, advice):
+    (tmp_path / "out").mkdir()
+    result = cli("convert", SAMPLE, output)
+    assert result.status == 2
+    assert advice in result.err
+    assert [path.name for path in tmp_path.rglob("*")] == ["out"]
+
+
+def test_any_suffix_is_a_prefix_on_request(cli):
+    assert cli("convert", SAMPLE, "w.h5", "--format=v2").status == 0
+    assert tfckpt.open("w.h5").format == "v2"
+
+
+def test_rename_points_to_variable_names(cli):
+    assert "--variable-names" in cli("convert", SAVED_MODEL, "m", "--rename", "hidden", "x").err
+
+
+def test_a_mistyped_folder(cli, tmp_path):
+    (tmp_path / "moved").mkdir()
+    assert "Did you mean the folder moved/" in cli("ls", "movd").err
+
+
+def test_verify_repeats_a_cause_that_has_scrolled_away(cli, tmp_path):
+    tfckpt.save("m", {f"w{i}": np.ones(2) for i in range(30)})
+    (tmp_path / "m.data-00000-of-00001").unlink()
+    assert "data file is missing" in cli("verify", "m").out.splitlines()[-2]
