@@ -18,21 +18,21 @@ TENSORFLOW = "tensorflow-cpu==2.21.0"
 def tests(session):
     """The tests that need no TensorFlow, server or download."""
     session.install("-e", ".[test]")
-    session.run("pytest", *session.posargs)
+    session.run("pytest", "-nauto", *session.posargs)
 
 
 @nox.session(python="3.10", venv_backend="uv")
 def oldest(session):
     """The same on the oldest Python and the lowest declared version of each dependency."""
-    session.install("--resolution=lowest-direct", "-e", ".[test]", "pytest-xdist>=3.5")
-    session.run("pytest", "-n2", *session.posargs)
+    session.install("--resolution=lowest-direct", "-e", ".[test]")
+    session.run("pytest", "-nauto", *session.posargs)
 
 
 @nox.session(python="3.13")
 def newest(session):
     """The same on a recent Python and the newest version of each dependency."""
-    session.install("--upgrade", "-e", ".[test]", "pytest-xdist")
-    session.run("pytest", "-n2", *session.posargs)
+    session.install("--upgrade", "-e", ".[test]")
+    session.run("pytest", "-nauto", *session.posargs)
 
 
 @nox.session
@@ -74,7 +74,7 @@ def integration(session):
     session.install("-e", ".[test]", "s3fs", "dask[array,distributed]", *notebook)
     weed = os.environ.get("TFCKPT_WEED") or shutil.which("weed")
     if not weed:
-        prefix = session.cache_dir / "seaweedfs"
+        prefix = session.cache_dir.resolve() / "seaweedfs"
         weed = prefix / "bin" / "weed"
         if not weed.exists():
             create = "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "seaweedfs"
