@@ -112,3 +112,21 @@ def test_2000_shards_under_a_limit_of_256_open_files(tmp_path, format):
             forge.v1(f"{path}-{int(name):05}-of-02000", {}, edits, listed=listed)
     command = [sys.executable, "-c", UNDER_A_LIMIT, path, tmp_path / "out.npz"]
     assert json.loads(subprocess.check_output(command)) == [list(range(2000))] * 3
+
+
+@pytest.mark.parametrize("keep", [None, 30], ids=["missing", "truncated"])
+def test_the_other_v1_shards_are_rescued(tmp_path, cli, keep):
+    tensors = {name: np.full(4, i, "f4") for i, name in enumerate("abc")}
+    path = tfckpt.save(tmp_path / "m", tensors, format="v1", max_shard_size=16)
+    shard = tmp_path / "m-00001-of-00003"
+    shard.unlink() if keep is None else shard.write_bytes(shard.read_bytes()[:keep])
+
+    assert cli("convert", path, tmp_path / "a.npz").status == 1
+    result = cli("convert", path, tmp_path / "a.npz", "--skip-damaged")
+    assert result.status == 1
+    assert shard.name in result.out
+    with pytest.warns(tfckpt.CheckpointWarning, match=shard.name):
+        tfckpt.convert(path, tmp_path / "b.npz", skip_damaged=True)
+    for output in "a.npz", "b.npz":
+        with np.load(tmp_path / output) as rescued:
+            assert {k: v.tolist() for k, v in rescued.items()} == {"a": [0] * 4, "c": [2] * 4}

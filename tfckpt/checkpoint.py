@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tfckpt import storage, text
 from tfckpt.dtypes import VARIANT, Array
 from tfckpt.errors import InvalidError, warn
+from tfckpt.locate.location import Location
 from tfckpt.locate.resolver import resolve
 from tfckpt.pieces import Pieces, collector_paused
 from tfckpt.pieces.arrays import piece_of
@@ -26,6 +27,11 @@ class Origin(NamedTuple):
     folders: tuple[Folder, ...]
     check: bool
     mapped: bool
+
+    @classmethod
+    def of(cls, location: Location, check: bool = True, mmap: bool = True) -> Origin:
+        folder, mapped = location.folder, mmap and not location.folder.remote
+        return cls(location.path, location.label, location.format.name, (folder,), check, mapped)
 
 
 class Checkpoint(Mapping[str, Array]):
@@ -242,9 +248,7 @@ def open(
     `storage_options` go to fsspec.
     """
     location = resolve(path, step, storage_options)
-    mapped = mmap and not location.folder.remote
-    where = location.path, location.label, location.format.name, (location.folder,)
-    return Checkpoint(location.read(), Origin(*where, verify, mapped))
+    return Checkpoint(location.read(), Origin.of(location, verify, mmap))
 
 
 def load(

@@ -6,10 +6,13 @@ import contextlib
 from typing import Any
 
 from tfckpt import storage, text
-from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.checkpoint import Checkpoint, Origin, opened
 from tfckpt.edit import names
 from tfckpt.edit.keys import GRAPH
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, warn
+from tfckpt.formats import V1
+from tfckpt.formats.v1 import reader as v1
+from tfckpt.locate.resolver import resolve
 from tfckpt.saving import save
 from tfckpt.verification import Problem, verify
 
@@ -29,14 +32,37 @@ def convert(
     The input's checksums are always checked. With `skip_damaged`, the tensors that fail are left
     out and named in a warning. The other options are those of `save`.
     """
-    checkpoint = opened(src, storage_options)
     if skip_damaged:
-        checkpoint, lost = rescue(checkpoint, threads, progress)
-        if lost:
-            names_lost = text.quoted((problem.tensor or "" for problem in lost), 100)
-            warn(f"left out {text.count(len(lost), 'damaged tensor')}: {names_lost}")
+        remains, lost = open_remains(src, None, storage_options)
+        checkpoint, damaged = rescue(remains, threads, progress)
+        for shard in lost:
+            warn(shard.message)
+        if damaged:
+            names_lost = text.quoted((problem.tensor or "" for problem in damaged), 100)
+            warn(f"left out {text.count(len(damaged), 'damaged tensor')}: {names_lost}")
+    else:
+        checkpoint = opened(src, storage_options)
     save_options.update(threads=threads, progress=progress, storage_options=storage_options)
     return save(dst, checkpoint, **save_options)
+
+
+def open_remains(
+    src: storage.Path | Checkpoint, step: int | None, options: storage.Options
+) -> tuple[Checkpoint, list[Problem]]:
+    """Like `open`, but without the V1 shards that are missing or too damaged to list."""
+    if isinstance(src, Checkpoint):
+        return opened(src, options), []
+    location = resolve(src, step, options)
+    try:
+        return Checkpoint(location.read(), Origin.of(location)), []
+    except CorruptCheckpointError:
+        if location.format is not V1:
+            raise
+        pieces, failures = v1.read_remains(location.folder, location.name)
+        if not pieces:
+            raise
+    lost = [Problem(None, f"lost all of a shard, even its names: {error}") for error in failures]
+    return Checkpoint(pieces, Origin.of(location)), lost
 
 
 def rescue(

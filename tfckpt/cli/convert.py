@@ -14,7 +14,7 @@ from tfckpt.cli import common, rename_file, writing
 from tfckpt.cli.hints import hints
 from tfckpt.cli.output import FINE, FOUND, note, say_all, say_json
 from tfckpt.cli.verify import by_cause
-from tfckpt.conversion import rescue
+from tfckpt.conversion import open_remains, rescue
 from tfckpt.display import terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError
@@ -25,10 +25,13 @@ Edit = Callable[[Checkpoint], Checkpoint]
 
 def run(args: argparse.Namespace) -> int:
     where = writing.destination(args)
-    original = checkpoint = common.open_input(args)
     lost: list[Problem] = []
     if args.skip_damaged:
-        checkpoint, lost = rescue(checkpoint, args.threads, args.progress)
+        original, lost = open_remains(args.path, args.step, args.storage_options)
+        checkpoint, damaged = rescue(original, args.threads, args.progress)
+        lost += damaged
+    else:
+        original = checkpoint = common.open_input(args)
     steps = [original, checkpoint]
     for edit in _edits(args):
         steps.append(edit(steps[-1]))

@@ -9,7 +9,13 @@ from typing import Any
 from tfckpt import boxes, dtypes, naming, text
 from tfckpt.boxes import Box
 from tfckpt.dtypes import Array, DType, Shape
-from tfckpt.errors import InvalidError, MissingShardError, NotFoundError
+from tfckpt.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    InvalidError,
+    MissingShardError,
+    NotFoundError,
+)
 from tfckpt.formats import protos
 from tfckpt.formats.v1 import FIELDS, values
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
@@ -24,11 +30,26 @@ from tfckpt.varint import Malformed
 
 
 def read(folder: Folder, name: str) -> Pieces:
+    return _unite([(file, file.meta()) for file in _open_all(folder, name)], folder.label(name))
+
+
+def read_remains(folder: Folder, name: str) -> tuple[Pieces, list[CheckpointError]]:
+    """The tensors of the shards that open, and why the others don't. Each shard stands alone."""
+    shards, failures = [], list[CheckpointError]()
+    for each in naming.v1_files(name):
+        try:
+            file = _File(folder.file(each))
+            shards.append((file, file.meta()))
+        except (NotFoundError, CorruptCheckpointError) as error:
+            failures.append(error)
+    return _unite(shards, folder.label(name)), failures
+
+
+def _unite(shards: list[tuple[_File, SavedTensorSliceMeta]], label: str) -> Pieces:
     listed: dict[bytes, list[tuple[_File, SavedSliceMeta]]] = {}
-    for file in _open_all(folder, name):
-        for tensor in sorted(file.meta().tensor, key=lambda tensor: tensor.name):
+    for file, meta in shards:
+        for tensor in sorted(meta.tensor, key=lambda tensor: tensor.name):
             listed.setdefault(tensor.name, []).append((file, tensor))
-    label = folder.label(name)
     return {text.decode_name(key): _tensor(key, found, label) for key, found in listed.items()}
 
 
