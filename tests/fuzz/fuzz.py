@@ -104,7 +104,7 @@ def sstable(data, folder):
     as_block = forge.table_of_blocks([(b"\xff", bytes(data[1:]), sum(data[:1]))])
     with refusal():
         index, _ = repair(data[-48:], repair(data[-48:], 0)[1])
-        for _, start, _ in block.entries(index):
+        for start in block.entries(index).starts:
             repair(index, start)
     for file in as_block, bytes(data):
         with refusal():
