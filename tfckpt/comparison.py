@@ -16,10 +16,10 @@ from tfckpt import dtypes, storage
 from tfckpt.boxes import Box
 from tfckpt.checkpoint import Checkpoint, opened
 from tfckpt.dtypes import STRING, Array
-from tfckpt.errors import InvalidError, naming_tensor
+from tfckpt.errors import InvalidError
 from tfckpt.pieces import Pieces, stats
 from tfckpt.pieces.derived import Derived
-from tfckpt.pieces.piece import Broken, Piece
+from tfckpt.pieces.piece import Piece, require_layout
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.scan import Job, job, scan
 
@@ -92,10 +92,8 @@ def diff(
     changed: dict[str, Change] = {}
     pairs: Pieces = {}
     for name in filter(new.__contains__, old):
-        with naming_tensor(name):  # a damaged tensor's shape and dtype may be stand-ins
-            for piece in old[name], new[name]:
-                if isinstance(piece, Broken):
-                    piece.validate()
+        require_layout(name, old[name])
+        require_layout(name, new[name])
         if old[name].shape != new[name].shape:
             changed[name] = Change("shape", f"{_layout(old[name])} -> {_layout(new[name])}")
         elif old[name].dtype is new[name].dtype or all(

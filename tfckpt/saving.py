@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import os
 import re
@@ -125,10 +126,11 @@ def holdable(where: Destination, tensors: Mapping[str, Any]) -> Pieces:
         pieces = {name: piece for name, piece in pieces.items() if piece.dtype not in unfit}
         if lost:
             warn(f"left out what {format.name} can't hold: {text.quoted(lost, 100)}")
+    shape_problem = functools.cache(dtypes.shape_problem)  # many tensors share few shapes
     for name, piece in pieces.items():
         if piece.dtype in unfit:
             problems[name] = f"{format.name} can't hold {piece.dtype.name}"
-        elif problem := writer.name_problem(name) or dtypes.shape_problem(piece.shape):
+        elif problem := writer.name_problem(name) or shape_problem(piece.shape):
             problems[name] = problem
     refuse(problems, f"be saved as {format.name}", where.folder.label(where.name))
     return pieces

@@ -11,9 +11,8 @@ import numpy as np
 from tfckpt import boxes, text
 from tfckpt.boxes import Box
 from tfckpt.dtypes import Array, Shape
-from tfckpt.errors import about
 from tfckpt.pieces.fetch import fetch
-from tfckpt.pieces.piece import Broken, Piece
+from tfckpt.pieces.piece import Piece, require_layout
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.scan import threads_for
 
@@ -61,7 +60,7 @@ class Tensor:
         return self._piece.nbytes
 
     def __getitem__(self, index: Any) -> Any:
-        self._require_shape()
+        require_layout(self._name, self._piece)
         box, within = _plan(index, self.shape)
         if not all(boxes.shape_of(box)) and self.size:
             return np.empty(boxes.shape_of(box), self.dtype)[within]
@@ -72,7 +71,7 @@ class Tensor:
         return values if dtype is None else values.astype(dtype, copy=False)
 
     def __len__(self) -> int:
-        self._require_shape()
+        require_layout(self._name, self._piece)
         if not self.shape:
             raise TypeError("a scalar has no length")
         return self.shape[0]
@@ -88,10 +87,6 @@ class Tensor:
         from tfckpt.display import html
 
         return html.tensor(self._name, self._piece, self._reading(True))
-
-    def _require_shape(self) -> None:
-        if isinstance(self._piece, Broken):  # its shape may be a stand-in
-            raise about(self._name, self._piece.error)
 
     def _reading(self, partial: bool) -> Reading:
         # A whole read that isn't mapped gets its bytes anew, so it checks them anew.

@@ -25,8 +25,8 @@ def hints(
         return
     if keys.GRAPH in result and any(keys.ATTRIBUTES in name for name in result):
         yield "--variable-names gives readable names, such as dense/kernel"
-    is_widened = any(piece.dtype.is_extension for piece in result._pieces.values())
-    if args.cast and is_widened and where.format.name == "npz":
+    widened = (piece.dtype.is_extension for piece in result._pieces.values())
+    if args.cast and where.format.name == "npz" and any(widened):
         yield f"a .npz stores {args.cast} as float32; a .safetensors would be smaller"
 
 
@@ -42,7 +42,7 @@ def _for_tensorflow(source: Checkpoint, result: Checkpoint, where: Destination) 
     folder = where.folder
     if folder.remote:
         return
-    in_saved_model = where.name == "variables" and folder.child(os.pardir).has_file(
+    in_saved_model = where.name == naming.VARIABLES and folder.child(os.pardir).has_file(
         "saved_model.pb"
     )
     if in_saved_model and source.keys() - result.keys():

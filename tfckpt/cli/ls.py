@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         if args.stats:
             record["stats"] = measured[name].record() if name in measured else None
         records[name] = record
-        by_role[role_of(name)] += piece.nbytes
+        by_role[record["role"]] += piece.nbytes
 
     total = sum(by_role.values())
     if args.json:

@@ -11,30 +11,28 @@ import numpy as np
 from tfckpt import boxes, parallel, text
 from tfckpt.boxes import Box
 from tfckpt.dtypes import Array
-from tfckpt.errors import CheckpointError, about
+from tfckpt.errors import CheckpointError, naming_tensor
 from tfckpt.pieces import Pieces, collector_paused
 from tfckpt.pieces.joined import Joined
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
 from tfckpt.pieces.scan import Job, scan
+from tfckpt.pieces.stored import LARGE
 from tfckpt.storage.source import CHUNK
 
 _SMALL = 64 << 10
-_LARGE = 8 * CHUNK  # worth all the threads by itself
 
 
 def fetch(name: str, piece: Piece, box: Box | None, reading: Reading, copy: bool = False) -> Array:
     """A box of one piece, checked. With `copy` the array is the caller's own."""
-    try:
+    with naming_tensor(name):
         values = _array(copy, piece, box, reading)
         reading.settle()
-    except CheckpointError as error:
-        raise about(name, error) from None
     return values
 
 
 def fetch_all(pieces: Pieces, job: Job, copy: bool) -> dict[str, Array]:
-    small = {name: piece for name, piece in pieces.items() if piece.nbytes <= _LARGE}
+    small = {name: piece for name, piece in pieces.items() if piece.nbytes <= LARGE}
     results = scan(small.items(), functools.partial(_array, copy), job, split=False)
     with collector_paused():
         arrays = dict(zip(small, itertools.chain.from_iterable(results), strict=True))
@@ -57,7 +55,7 @@ def fill(piece: Piece, out: Array, reading: Reading) -> None:
         part, box, target = tile
         part.read_into(box, target[boxes.index(box)], reading)
 
-    threads = reading.threads if piece.nbytes > _LARGE else 1
+    threads = reading.threads if piece.nbytes > LARGE else 1
     for _ in parallel.imap(read, _tiles(piece, out), threads):
         pass
 

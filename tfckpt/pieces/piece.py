@@ -12,7 +12,7 @@ from tfckpt import boxes
 from tfckpt.boxes import Box
 from tfckpt.checksum import Bytes
 from tfckpt.dtypes import Array, DType, Shape
-from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.errors import CheckpointError, InvalidError, about
 from tfckpt.pieces.reading import Reading
 from tfckpt.storage.source import CHUNK
 
@@ -80,8 +80,8 @@ class Piece:
 class Broken(Piece):
     """A tensor that can be listed but not read. It spoils no other."""
 
-    def __init__(self, dtype: DType, shape: Shape, error: CheckpointError, nbytes: int = 0) -> None:
-        super().__init__(dtype, shape, nbytes)
+    def __init__(self, dtype: DType, shape: Shape, error: CheckpointError) -> None:
+        super().__init__(dtype, shape, 0)
         self.error = error
 
     def validate(self) -> None:
@@ -89,6 +89,12 @@ class Broken(Piece):
 
     def read(self, box: Box | None, reading: Reading) -> Array:
         raise self.error.with_traceback(None)
+
+
+def require_layout(name: str, piece: Piece) -> None:
+    """Raise if the piece is broken, as its shape and dtype may then be stand-ins."""
+    if isinstance(piece, Broken):
+        raise about(name, piece.error)
 
 
 def variant_refusal(file: str | None) -> CheckpointError:

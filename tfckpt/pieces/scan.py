@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tfckpt import parallel
 from tfckpt.boxes import Box
-from tfckpt.errors import CheckpointError, about
+from tfckpt.errors import CheckpointError, about, naming_tensor
 from tfckpt.pieces import Pieces
 from tfckpt.pieces.piece import Piece
 from tfckpt.pieces.reading import Reading
@@ -154,12 +154,10 @@ def _slab_tasks(name: str, piece: Piece, work: Work[T], reading: Reading) -> Ite
 
 
 def _settled(split: _Split, slabs: Iterator[list[Iterable[T]]]) -> Iterator[T]:
-    try:
+    with naming_tensor(split.name):
         for [results] in slabs:
             yield from results
         split.reading.settle()
-    except CheckpointError as error:
-        raise about(split.name, error) from None
 
 
 def _raising(error: CheckpointError) -> Iterator[Any]:

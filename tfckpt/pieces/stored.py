@@ -14,7 +14,7 @@ from tfckpt.pieces.reading import Reading
 from tfckpt.storage.source import CHUNK, Source
 
 _CACHE_SIZED = 512 << 10
-_LARGE = 8 * CHUNK
+LARGE = 8 * CHUNK  # worth all the threads by itself
 
 
 class Span(Piece):
@@ -78,7 +78,7 @@ class Stored(Span, Flat):
         return reading.mapped and not self.source.remote
 
     def read(self, box: Box | None, reading: Reading) -> Array:
-        if box is not None or self.size > _LARGE:
+        if box is not None or self.size > LARGE:
             return super().read(box, reading)
         data = self.data(0, self.size, reading)
         if self._due(reading):
@@ -89,7 +89,7 @@ class Stored(Span, Flat):
         start, stop = start * self.dtype.itemsize, stop * self.dtype.itemsize
         data = self.data(start, stop, reading)
         if self._due(reading):
-            if len(data) > _LARGE and self.is_view(reading):
+            if len(data) > LARGE and self.is_view(reading):
                 reading.note(self, 0, 0, 0)  # all is still owed, and `settle` has the threads
             else:
                 reading.note(self, start, stop, self.algorithm.extend(data, 0))
