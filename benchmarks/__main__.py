@@ -38,7 +38,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = args.inputs or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
-        ours = ["tfckpt.cli.convert", "tfckpt.comparison", "tfckpt.averaging", "safetensors.numpy"]
+        ours = ["tfckpt.cli.convert", "tfckpt.ops.diff", "tfckpt.ops.average", "safetensors.numpy"]
         launchers = {
             side: stack.enter_context(contextlib.closing(measuring.Launcher(modules)))
             for side, modules in [(jobs.OURS, ours), (jobs.TF, ["benchmarks.tensorflow_side"])]

@@ -15,8 +15,8 @@ import tfckpt
 from benchmarks import limits, measuring, report
 from benchmarks.inputs import floats, tiny_shapes
 from tfckpt.formats.bundle.reader import Partitioned
-from tfckpt.pieces.arrays import InMemory
-from tfckpt.pieces.joined import Part
+from tfckpt.lazy.memory import InMemory
+from tfckpt.lazy.partitioned import Part
 from tfckpt.tensor import Tensor
 
 GB = 10**9
@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
     args = parser.parse_args()
     rows = []
-    launcher = measuring.Launcher(["tfckpt.conversion"])
+    launcher = measuring.Launcher(["tfckpt.ops.convert"])
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(launcher) as launch:
         path = os.path.join(folder, "model")
         for title, (writer, *arguments), jobs, cold in cases(folder, 1000 if args.small else 1):

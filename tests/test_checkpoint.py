@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.samples import reads
-from tests.support import fingerprints, flip
+from tests.helpers.samples import reads
+from tests.helpers.support import fingerprints, flip
 
 TENSORS = {
     "dense/kernel": np.arange(6, dtype=np.float32).reshape(2, 3),

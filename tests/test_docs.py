@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 import tfckpt
-from tests.support import ROOT
+from tests.helpers.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(pycon|console)\n(.*?)^```$", re.M | re.S)

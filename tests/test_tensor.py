@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfckpt
-from tests import forge
-from tests.samples import FORMATS, reads, sample
+from tests.helpers import forge
+from tests.helpers.samples import FORMATS, reads, sample
 
 CUBE = np.arange(4 * 5 * 6, dtype=np.int32).reshape(4, 5, 6)
 WORDS = CUBE.astype("S").astype(object)

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 __version__ = "1.0.0"
 
 if TYPE_CHECKING:
-    from tfckpt.averaging import average
     from tfckpt.checkpoint import Checkpoint, load, open
-    from tfckpt.comparison import Diff, diff
-    from tfckpt.conversion import convert
     from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
-    from tfckpt.folders import history
-    from tfckpt.saver import Saver
-    from tfckpt.saving import save
+    from tfckpt.ops.average import average
+    from tfckpt.ops.convert import convert
+    from tfckpt.ops.diff import Diff, diff
+    from tfckpt.ops.history import history
+    from tfckpt.ops.save import save
+    from tfckpt.ops.saver import Saver
+    from tfckpt.ops.verify import Report, verify
     from tfckpt.tensor import Tensor
-    from tfckpt.verification import Report, verify
 
 __all__ = [
     "Checkpoint",
@@ -41,16 +41,16 @@ __all__ = [
 
 # Each name is imported on first use, so that the command starts quickly and catches Ctrl-C early.
 _HOMES = {
-    "averaging": ["average"],
     "checkpoint": ["Checkpoint", "load", "open"],
-    "comparison": ["Diff", "diff"],
-    "conversion": ["convert"],
     "errors": ["CheckpointError", "CheckpointWarning", "CorruptCheckpointError"],
-    "folders": ["history"],
-    "saver": ["Saver"],
-    "saving": ["save"],
+    "ops.average": ["average"],
+    "ops.convert": ["convert"],
+    "ops.diff": ["Diff", "diff"],
+    "ops.history": ["history"],
+    "ops.save": ["save"],
+    "ops.saver": ["Saver"],
+    "ops.verify": ["Report", "verify"],
     "tensor": ["Tensor"],
-    "verification": ["Report", "verify"],
 }
 
 

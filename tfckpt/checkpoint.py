@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tfckpt import storage, text
-from tfckpt.dtypes import VARIANT, Array
+from tfckpt import storage
 from tfckpt.errors import InvalidError, warn
+from tfckpt.lazy import Pieces, collector_paused
+from tfckpt.lazy.dtypes import VARIANT, Array
+from tfckpt.lazy.load import fetch_all
+from tfckpt.lazy.memory import piece_of
+from tfckpt.lazy.stream import job
 from tfckpt.locate.location import Location
-from tfckpt.locate.resolver import resolve
-from tfckpt.pieces import Pieces, collector_paused
-from tfckpt.pieces.arrays import piece_of
-from tfckpt.pieces.fetch import fetch_all
-from tfckpt.pieces.scan import job
+from tfckpt.locate.resolve import resolve
 from tfckpt.storage.folder import Folder
 from tfckpt.tensor import Tensor
+from tfckpt.util import text
 
 
 class Origin(NamedTuple):

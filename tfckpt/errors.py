@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from tfckpt.text import printable, shorten
+from tfckpt.util.text import printable, shorten
 
 
 class CheckpointError(Exception):
@@ -37,6 +37,10 @@ class CheckpointError(Exception):
 
 class CorruptCheckpointError(CheckpointError):
     """A checkpoint's files are damaged, incomplete or inconsistent."""
+
+
+class Malformed(CorruptCheckpointError):
+    """Raised by parsers of bare bytes. The caller that knows the file's name reports it."""
 
 
 class NotFoundError(CheckpointError, FileNotFoundError):

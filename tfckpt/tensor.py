@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt import boxes, text
-from tfckpt.boxes import Box
-from tfckpt.dtypes import Array, Shape
-from tfckpt.pieces.fetch import fetch
-from tfckpt.pieces.piece import Piece, require_layout
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.scan import threads_for
+from tfckpt.lazy import boxes
+from tfckpt.lazy.array import Piece, require_layout
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import Array, Shape
+from tfckpt.lazy.load import fetch
+from tfckpt.lazy.stream import threads_for
+from tfckpt.util import text
 
 
 class Tensor:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.support import fingerprints, flip
+from tests.helpers.support import fingerprints, flip
 
 
 @pytest.mark.parametrize(

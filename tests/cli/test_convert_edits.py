@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.edit.trees import GRAPH, V, objects, restored, slot_key
+from tests.helpers.trees import GRAPH, V, objects, restored, slot_key
 
 EMA = "enc/w/ExponentialMovingAverage"
 TENSORS = {"enc/w": 1.0, "enc/w/Adam": 2.0, EMA: 3.0, "dec/w": 7e4, "global_step": 5}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.support import ROOT
+from tests.helpers.support import ROOT
 
 SAMPLE, SAVED_MODEL = ROOT / "examples" / "sample", ROOT / "examples" / "saved_model"
 

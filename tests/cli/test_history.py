@@ -1,7 +1,7 @@
 import os
 import time
 
-from tests.locate.runs import make, opens, state
+from tests.helpers.runs import make, opens, state
 
 
 def test_table_and_json(cli, tmp_path):

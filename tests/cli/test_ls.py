@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.support import corpus
+from tests.helpers.support import corpus
 
 KERNEL = "enc/dense/kernel"
 

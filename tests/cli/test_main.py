@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.locate.runs import make, state
+from tests.helpers.runs import make, state
 from tfckpt.cli.arguments import parse
 
 COMMANDS = ["ls", "show", "verify", "convert", "diff", "average", "history"]

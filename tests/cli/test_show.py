@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.support import FIXTURES
+from tests.helpers.support import FIXTURES
 
 CUBE = np.arange(60).reshape(3, 4, 5)
 

@@ -1,6 +1,6 @@
 import os
 
-from tests.support import flip
+from tests.helpers.support import flip
 
 DATA = ".data-00000-of-00001"
 

@@ -8,7 +8,7 @@ import pytest
 
 import tfckpt
 import tfckpt.compat as tf
-from tests.support import ROOT, corpus, digest, flip
+from tests.helpers.support import ROOT, corpus, digest, flip
 
 SAMPLE = ROOT / "examples" / "sample"
 DATA = ".data-00000-of-00001"

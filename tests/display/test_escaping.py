@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests import forge
-from tests.support import flip
+from tests.helpers import forge
+from tests.helpers.support import flip
 
 
 @pytest.mark.parametrize("name", ["<script>alert(1)<script>", "<u>&lt;"])

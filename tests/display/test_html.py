@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.support import ROOT, flip
-from tfckpt import dtypes
+from tests.helpers.support import ROOT, flip
 from tfckpt.display import html, sampling
-from tfckpt.pieces.piece import Broken, Piece, variant_refusal
-from tfckpt.pieces.reading import Reading
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import Broken, Piece, variant_refusal
+from tfckpt.lazy.context import Reading
 
 DATA = ".data-00000-of-00001"
 TAGS = {"b", "details", "div", "i", "img", "span", "style", "summary"}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.edit.trees import GRAPH, V, objects, opened, restored
-from tests.support import fingerprints
+from tests.helpers.support import fingerprints
+from tests.helpers.trees import GRAPH, V, objects, opened, restored
 from tfckpt import CheckpointError
 
 PLAIN = {"enc/a/kernel": 1, "enc/bias": 2, "dec/bias": 3, "odd[0]*": 4}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.edit.trees import GRAPH, V, objects, opened, restored
-from tests.support import corpus
+from tests.helpers.support import corpus
+from tests.helpers.trees import GRAPH, V, objects, opened, restored
 from tfckpt import CheckpointError
 
 EMA = "/ExponentialMovingAverage"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.edit.trees import V, objects, opened, restored
-from tests.support import fingerprints, flip
+from tests.helpers.support import fingerprints, flip
+from tests.helpers.trees import V, objects, opened, restored
 from tfckpt import CheckpointError
 
 # The largest value, and the first that is past rounding down to it.

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests import forge
-from tests.support import fingerprints
+from tests.helpers import forge
+from tests.helpers.support import fingerprints
 
 DATA = bytes(range(1, 17))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests import forge
+from tests.helpers import forge
 
 MESSAGE = b"any message"
 STRING, VARIANT = forge.DTYPES["object"], forge.DTYPES["variant"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.samples import (
+from tests.helpers.samples import (
     EVERY_DTYPE,
     FORMATS,
     HOLDS,
@@ -17,8 +17,8 @@ from tests.samples import (
     reads,
     sample,
 )
-from tests.support import digest, fingerprints, flip
-from tests.written import described
+from tests.helpers.support import digest, fingerprints, flip
+from tests.helpers.written import described
 from tfckpt import formats
 
 SHAPES = (), (0,), (3, 0, 2), (1,), (2, 3, 4), (1500,)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests import forge
-from tests.support import flip
+from tests.helpers import forge
+from tests.helpers.support import flip
 from tfckpt import CorruptCheckpointError
 
 DATA = "m.data-00000-of-00001"

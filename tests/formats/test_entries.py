@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
 
-from tests.forge import extents, field, shape
+from tests.helpers.forge import extents, field, shape
+from tfckpt.errors import Malformed
 from tfckpt.formats.bundle import entries
 from tfckpt.messages import BundleEntryProto
-from tfckpt.varint import Malformed
 
 # Both sides of each change in a varint's length, and of the range of an int32.
 EDGES = [2**bits + step for bits in (0, 7, 14, 21, 28, 31, 32, 35, 42, 49, 56) for step in (-1, 0)]

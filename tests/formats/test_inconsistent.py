@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests import forge
-from tests.forge import entry, header, varint, version
-from tests.support import ROOT
+from tests.helpers import forge
+from tests.helpers.forge import entry, header, varint, version
+from tests.helpers.support import ROOT
 
 GOOD = {"good": np.arange(4, dtype="f4")}
 ONE = np.ones(1, "f4").tobytes()

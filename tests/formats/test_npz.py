@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.samples import BITS, EVERY_DTYPE, is_mapped, numpy_dtype, sample
-from tests.support import FIXTURES, fingerprints
-from tests.written import CASES, path_of
+from tests.helpers.samples import BITS, EVERY_DTYPE, is_mapped, numpy_dtype, sample
+from tests.helpers.support import FIXTURES, fingerprints
+from tests.helpers.written import CASES, path_of
 from tfckpt.formats.npz import zipper
 
 EXTENSIONS = [name for name in EVERY_DTYPE if hasattr(ml_dtypes, name)]

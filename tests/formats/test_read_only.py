@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfckpt
-from tests import forge
-from tests.forged import PINWHEELS, TENSORS, V1_LAYOUTS, V1_TENSORS, V2_LAYOUTS
-from tests.support import fingerprints
+from tests.helpers import forge
+from tests.helpers.forged import PINWHEELS, TENSORS, V1_LAYOUTS, V1_TENSORS, V2_LAYOUTS
+from tests.helpers.support import fingerprints
 
 
 def assert_reads_as(path, tensors, tmp_path):

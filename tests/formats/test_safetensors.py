@@ -5,9 +5,9 @@ import safetensors
 import safetensors.numpy
 
 import tfckpt
-from tests.samples import HOLDS, as_tensorflow_gives, sample
-from tests.support import fingerprints
-from tests.written import CASES, path_of
+from tests.helpers.samples import HOLDS, as_tensorflow_gives, sample
+from tests.helpers.support import fingerprints
+from tests.helpers.written import CASES, path_of
 
 RELEASE = tuple(map(int, safetensors.__version__.split(".")[:2]))
 NEWER = {"complex64": (0, 7), "float8_e4m3fnuz": (0, 8), "float8_e5m2fnuz": (0, 8)}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests import forge
-from tests.support import fingerprints
+from tests.helpers import forge
+from tests.helpers.support import fingerprints
 
 
 @pytest.mark.parametrize("write", [forge.bundle, forge.v1])

@@ -32,15 +32,17 @@ with atheris.instrument_imports(include=["tfckpt"] if "--child" in sys.argv else
     import tfckpt
 
     for module in pkgutil.walk_packages(tfckpt.__path__, "tfckpt."):
-        if module.name.startswith(("tfckpt.formats", "tfckpt.edit", "tfckpt.storage.archive")):
+        if module.name.startswith(
+            ("tfckpt.formats", "tfckpt.edit", "tfckpt.objectgraph", "tfckpt.storage.archive")
+        ):
             importlib.import_module(module.name)
 
-from tests import forge
-from tfckpt import varint
+from tests.helpers import forge
 from tfckpt.formats import protos
-from tfckpt.messages import BundleEntryProto
-from tfckpt.sstable import block
-from tfckpt.sstable.reader import Table
+from tfckpt.formats.sstable import block
+from tfckpt.formats.sstable.reader import Table
+from tfckpt.messages import BundleEntryProto, varint
+from tfckpt.messages.parsing import parse
 from tfckpt.storage.source import Memory
 
 # Most inputs are parts between separators, so that a mutation may change the size of one.
@@ -119,7 +121,7 @@ def sstable_seeds(folder):
 
 def _repaired_entry(value, data, order):
     """Repair the checksums within the entry's data, and give it the checksum of the result."""
-    entry = protos.parse(BundleEntryProto, value)
+    entry = parse(BundleEntryProto, value)
     count = int(np.prod(protos.decode_shape(entry.shape), dtype=object))
     own, position, items = bytes(data[max(entry.offset, 0) :][: entry.size]), 0, []
     fixed, crc = own, forge.checksum(own)

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.storage.packing import files_of, pack
-from tests.storage.server import Server
-from tests.support import flip
+from tests.helpers.packing import files_of, pack
+from tests.helpers.server import Server
+from tests.helpers.support import flip
 
 TENSORS = {f"t{i}": np.arange(60_000, dtype=np.float32).reshape(300, 200) + i for i in range(4)}
 FORMATS = {"v2": "m", "v1": "m", "npz": "m.npz", "safetensors": "m.safetensors"}

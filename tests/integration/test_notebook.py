@@ -4,7 +4,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.support import ROOT
+from tests.helpers.support import ROOT
 
 TOUR = ROOT / "examples" / "tour.ipynb"
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -65,7 +65,7 @@ def test_tab_completes_names(client, mapping, typed):
 def test_long_calls_show_a_progress_bar(client, delay, progress, shown):
     code = f"""
 from unittest import mock
-with mock.patch("tfckpt.progress.DELAY", {delay}):
+with mock.patch("tfckpt.util.progress.DELAY", {delay}):
     arrays = tfckpt.load(ckpt, progress={progress})
 """
     assert [WIDGET in output.data for output in run(client, code)] == [True] * shown

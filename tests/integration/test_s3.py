@@ -17,9 +17,9 @@ import pytest
 import s3fs
 
 import tfckpt
-from tests.storage.packing import files_of, pack
-from tests.storage.server import Handler, Server
-from tests.support import fingerprints
+from tests.helpers.packing import files_of, pack
+from tests.helpers.server import Handler, Server
+from tests.helpers.support import fingerprints
 from tfckpt import CheckpointError, CheckpointWarning
 
 KEY, SECRET = "dummy-key", "dummy-secret"

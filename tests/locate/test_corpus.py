@@ -5,8 +5,8 @@ import re
 import warnings
 
 import tfckpt
-from tests.locate.runs import fails
-from tests.support import corpus
+from tests.helpers.runs import fails
+from tests.helpers.support import corpus
 
 CAUSES = {
     "broken-data-lfs-gpt2": "data-00000-of-00001: .*Git LFS pointer.*git lfs pull",

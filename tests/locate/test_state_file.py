@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.locate.runs import every_kind, fails, make, opens, put, state
+from tests.helpers.runs import every_kind, fails, make, opens, put, state
 from tfckpt.locate import state_file
 
 FIELD = "model_checkpoint_path"

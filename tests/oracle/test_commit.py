@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfckpt
-from tests.faults import NEW, OLD, kills, prepare, save, which
+from tests.helpers.faults import NEW, OLD, kills, prepare, save, which
 
 PAIRS = [
     *itertools.product(["v2", "v2x2", "v1"], repeat=2),

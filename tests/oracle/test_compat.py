@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfckpt.compat as ours
-from tests.support import ROOT, flip
+from tests.helpers.support import ROOT, flip
 
 DATA = ".data-00000-of-00001"
 NUMERIC = [

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfckpt
-from tests.edit.trees import GRAPH, V, random_rename, random_tree
+from tests.helpers.trees import GRAPH, V, random_rename, random_tree
 
 v1 = tf.compat.v1
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfckpt
-from tests.locate.runs import every_kind, make, state
+from tests.helpers.runs import every_kind, make, state
 
 
 def mark(path):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests import forge
-from tests.forged import PINWHEELS, TENSORS, V1_LAYOUTS, V1_TENSORS, V2_LAYOUTS
-from tests.support import fingerprints
+from tests.helpers import forge
+from tests.helpers.forged import PINWHEELS, TENSORS, V1_LAYOUTS, V1_TENSORS, V2_LAYOUTS
+from tests.helpers.support import fingerprints
 
 UNJOINABLE = {"float16", "string", "uint16", "uint32", "uint64"}
 

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 import tfckpt
 from tests.fixtures import make
-from tests.samples import HOLDS, as_tensorflow_gives, numpy_dtype
-from tests.support import corpus, digest
-from tests.written import CASES, described, path_of
+from tests.helpers.samples import HOLDS, as_tensorflow_gives, numpy_dtype
+from tests.helpers.support import corpus, digest
+from tests.helpers.written import CASES, described, path_of
 from tfckpt.formats.v1 import writer as v1_writer
 
 GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow.python.training import saver as tf_saver_module
 
 import tfckpt
-from tests.faults import contents
-from tests.support import fingerprints
+from tests.helpers.faults import contents
+from tests.helpers.support import fingerprints
 
 tf1 = tf.compat.v1
 VALUES = {
@@ -68,7 +68,7 @@ RUNS = [
 @pytest.mark.parametrize("absolute", [True, False])
 def test_side_by_side(tmp_path, monkeypatch, session, options, saves, absolute):
     clock = types.SimpleNamespace(hours=0, time=lambda: 2e9 + 3600 * clock.hours)
-    monkeypatch.setattr("tfckpt.saver.time", clock)
+    monkeypatch.setattr("tfckpt.ops.saver.time", clock)
     monkeypatch.setattr(tf_saver_module, "time", clock)
     monkeypatch.chdir(tmp_path)
     root = tmp_path / "run"

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.storage.packing import KINDS, files_of, pack
-from tests.support import corpus, digest, fingerprints, flip
+from tests.helpers.packing import KINDS, files_of, pack
+from tests.helpers.support import corpus, digest, fingerprints, flip
 from tfckpt import CheckpointError, CheckpointWarning, CorruptCheckpointError
 from tfckpt.storage.spool import Spool
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.faults import (
+from tests.helpers.faults import (
     LAYOUTS,
     NEW,
     OLD,

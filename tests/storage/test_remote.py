@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.storage.packing import pack
-from tests.storage.server import Server
-from tests.support import corpus, digest, fingerprints, flip
+from tests.helpers.packing import pack
+from tests.helpers.server import Server
+from tests.helpers.support import corpus, digest, fingerprints, flip
 from tfckpt import CheckpointError, CheckpointWarning, CorruptCheckpointError, storage
 from tfckpt.storage.remote import client
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from tfckpt import __version__
 from tfckpt.cli.output import discreet
-from tfckpt.text import printable
+from tfckpt.util.text import printable
 
 _PATH = "a prefix, any file of a checkpoint, a folder, an archive or a URL"
 _ABOUT = """Read and write TensorFlow checkpoints without TensorFlow.

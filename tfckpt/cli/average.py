@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import argparse
 
-from tfckpt import storage, text
-from tfckpt.averaging import average
+from tfckpt import storage
 from tfckpt.cli import writing
 from tfckpt.cli.output import FINE, note
 from tfckpt.errors import InvalidError
-from tfckpt.folders import last_of_series
+from tfckpt.ops.average import average
+from tfckpt.ops.history import last_of_series
+from tfckpt.util import text
 
 
 def run(args: argparse.Namespace) -> int:
-    where, paths = writing.destination(args), args.paths
+    where, paths = writing.checked_destination(args), args.paths
     if args.last and len(paths) > 1:
         raise InvalidError("--last takes one folder. Leave it out to average the paths given.")
     if args.last:
@@ -24,5 +25,5 @@ def run(args: argparse.Namespace) -> int:
     shown = [storage.without_credentials(path) for path in paths]
     if args.last:
         note(f"averaging {text.some(shown)}")
-    writing.write(args, where, mean, {"inputs": shown})
+    writing.write_and_report(args, where, mean, {"inputs": shown})
     return FINE

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable
 import tfckpt
 from tfckpt.checkpoint import Checkpoint
 from tfckpt.edit import names
-from tfckpt.edit.keys import GRAPH
 from tfckpt.errors import CheckpointError, MissingTensorError
+from tfckpt.objectgraph.keys import GRAPH
 
 
 def open_input(args: argparse.Namespace) -> Checkpoint:

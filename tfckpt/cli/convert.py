@@ -8,23 +8,23 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfckpt import saving
 from tfckpt.checkpoint import Checkpoint
 from tfckpt.cli import common, rename_file, writing
 from tfckpt.cli.hints import hints
 from tfckpt.cli.output import FINE, FOUND, note, say_all, say_json
 from tfckpt.cli.verify import by_cause
-from tfckpt.conversion import open_remains, rescue
 from tfckpt.display import terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError
-from tfckpt.verification import Problem
+from tfckpt.ops.convert import open_remains, rescue
+from tfckpt.ops.save import holdable
+from tfckpt.ops.verify import Problem
 
 Edit = Callable[[Checkpoint], Checkpoint]
 
 
 def run(args: argparse.Namespace) -> int:
-    where = writing.destination(args)
+    where = writing.checked_destination(args)
     lost: list[Problem] = []
     if args.skip_damaged:
         original, lost = open_remains(args.path, args.step, args.storage_options)
@@ -40,9 +40,9 @@ def run(args: argparse.Namespace) -> int:
     advice = list(hints(args, checkpoint, result, where))  # now: the output may replace the input
     extra = {"lost": list(map(vars, lost))}
     if args.dry_run:
-        _print_plan(args, steps, result._view(saving.holdable(where, result)), extra)
+        _print_plan(args, steps, result._view(holdable(where, result)), extra)
     else:
-        writing.write(args, where, result, extra)
+        writing.write_and_report(args, where, result, extra)
     for hint in advice:
         note(f"hint: {hint}")
     if lost and not args.json:

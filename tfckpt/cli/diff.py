@@ -6,8 +6,8 @@ import argparse
 import dataclasses
 
 from tfckpt.cli.output import FINE, FOUND, say, say_all, say_json
-from tfckpt.comparison import diff
 from tfckpt.display import terminal
+from tfckpt.ops.diff import diff
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,12 +7,12 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from tfckpt import naming
 from tfckpt.checkpoint import Checkpoint
-from tfckpt.edit import keys, roles
+from tfckpt.edit import roles
 from tfckpt.errors import CheckpointError
-from tfckpt.formats import V1, V2
-from tfckpt.saving import Destination
+from tfckpt.formats import V1, V2, filenames
+from tfckpt.objectgraph import keys
+from tfckpt.ops.save import Destination
 
 
 def hints(
@@ -42,13 +42,13 @@ def _for_tensorflow(source: Checkpoint, result: Checkpoint, where: Destination) 
     folder = where.folder
     if folder.remote:
         return
-    in_saved_model = where.name == naming.VARIABLES and folder.child(os.pardir).has_file(
+    in_saved_model = where.name == filenames.VARIABLES and folder.child(os.pardir).has_file(
         "saved_model.pb"
     )
     if in_saved_model and source.keys() - result.keys():
         yield "saved_model.pb still expects every variable, so the SavedModel may no longer load"
-    had_state_file = source._origin.folders[0].has_file(naming.STATE_FILE)
-    if had_state_file and not folder.has_file(naming.STATE_FILE):
+    had_state_file = source._origin.folders[0].has_file(filenames.STATE_FILE)
+    if had_state_file and not folder.has_file(filenames.STATE_FILE):
         yield (
             "tf.train.latest_checkpoint needs a state file: "
             f"`tfckpt history {folder.label()} --repair` writes one"

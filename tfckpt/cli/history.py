@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import time
 
-from tfckpt import storage, text
+from tfckpt import storage
 from tfckpt.cli.output import FINE, note, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.errors import NotFoundError
-from tfckpt.folders import history
+from tfckpt.ops.history import history
+from tfckpt.util import text
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,14 +6,14 @@ import argparse
 import collections
 from typing import Any
 
-from tfckpt import text
 from tfckpt.cli import common
 from tfckpt.cli.output import FINE, say, say_all, say_json
 from tfckpt.display import terminal, tree
 from tfckpt.edit import roles
 from tfckpt.errors import CheckpointError
-from tfckpt.pieces import Pieces, stats
-from tfckpt.pieces.scan import job
+from tfckpt.lazy import Pieces, stats
+from tfckpt.lazy.stream import job
+from tfckpt.util import text
 
 _STATS = ("min", "max", "mean", "std", "zeros", "nan", "inf")
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tfckpt.text import decode_name, printable
+from tfckpt.util.text import decode_name, printable
 
 FINE, FOUND, FAILED = 0, 1, 2  # exit statuses
 

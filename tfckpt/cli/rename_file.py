@@ -9,9 +9,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from tfckpt import text
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError, os_errors, warn
+from tfckpt.util import text
 
 _NOUN = r"(?:[ _-]?(?:tensor|variable|var|name|key)s?)"
 _OLD = re.compile(rf"(?:old|from|source|src|orig|original|before|current){_NOUN}*", re.I)

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt import text
 from tfckpt.checkpoint import Checkpoint
 from tfckpt.cli import common
 from tfckpt.cli.output import FINE, say, say_all, say_json
 from tfckpt.display import sampling, terminal
-from tfckpt.dtypes import Array
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError
-from tfckpt.pieces import stats
-from tfckpt.pieces.arrays import InMemory
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.scan import job
+from tfckpt.lazy import stats
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.memory import InMemory
+from tfckpt.lazy.stream import job
+from tfckpt.util import text
 
 _BINS = 12
 _BLOCK = "\N{FULL BLOCK}"

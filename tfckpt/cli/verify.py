@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
-from tfckpt import text
 from tfckpt.cli.output import FINE, FOUND, say, say_all, say_json
-from tfckpt.verification import Problem, verify
+from tfckpt.ops.verify import Problem, verify
+from tfckpt.util import text
 
 _SCREENFUL = 20  # after so many names, their cause has scrolled away
 

@@ -6,11 +6,15 @@ import argparse
 import re
 from typing import Any
 
-from tfckpt import commit, formats, naming, saving, storage, text
+from tfckpt import formats, storage
 from tfckpt.checkpoint import Checkpoint
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
-from tfckpt.pieces import Pieces
+from tfckpt.formats import filenames
+from tfckpt.lazy import Pieces
+from tfckpt.ops import commit
+from tfckpt.ops.save import Destination, Layout, destination, holdable, write
+from tfckpt.util import text
 
 _OTHER_SUFFIX = re.compile(
     r"\.(h5|hdf5|keras|pb|tflite|onnx|pth?|pkl|npy|json|zip|tar|t?gz|safetensor"
@@ -19,9 +23,9 @@ _OTHER_SUFFIX = re.compile(
 )
 
 
-def destination(args: argparse.Namespace) -> saving.Destination:
+def checked_destination(args: argparse.Namespace) -> Destination:
     """Where the output goes, once its options are known to be right and its place to be free."""
-    where = saving.destination(args.output, args.format, args.storage_options)
+    where = destination(args.output, args.format, args.storage_options)
     _layout(args, where)
     _refuse_misleading_name(args, where)
     if not args.force and not getattr(args, "dry_run", False):
@@ -30,11 +34,11 @@ def destination(args: argparse.Namespace) -> saving.Destination:
     return where
 
 
-def _refuse_misleading_name(args: argparse.Namespace, where: saving.Destination) -> None:
+def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> None:
     """Any name will do as a V2 prefix, so a slip would pass for a success."""
     folder, name, format, _ = where
     stat = folder.stat(name) if name else None
-    if stat and stat.is_folder and not folder.has_file(name + naming.INDEX):
+    if stat and stat.is_folder and not folder.has_file(name + filenames.INDEX):
         example = folder.child(name).label("model" + (format.suffix or ".ckpt"))
         raise InvalidError(f"this is a folder. Add a name, as in {example}", folder.label(name))
     if args.format is None and _OTHER_SUFFIX.search(name):
@@ -47,20 +51,20 @@ def _refuse_misleading_name(args: argparse.Namespace, where: saving.Destination)
         warn(f"{folder.label(name)} will be {format.name}, though its name says {by_suffix.name}")
 
 
-def _layout(args: argparse.Namespace, where: saving.Destination) -> saving.Layout:
-    return saving.Layout.of(where.format, args.max_shard_size, args.alignment, args.compress)
+def _layout(args: argparse.Namespace, where: Destination) -> Layout:
+    return Layout.of(where.format, args.max_shard_size, args.alignment, args.compress)
 
 
-def write(
-    args: argparse.Namespace, where: saving.Destination, source: Checkpoint, extra: dict[str, Any]
+def write_and_report(
+    args: argparse.Namespace, where: Destination, source: Checkpoint, extra: dict[str, Any]
 ) -> None:
-    pieces: Pieces = saving.holdable(where, source)
+    pieces: Pieces = holdable(where, source)
     layout = _layout(args, where)
-    name = saving.write(where, source._view(pieces), layout, args.threads, args.progress)
+    name = write(where, source._view(pieces), layout, args.threads, args.progress)
     path = storage.without_credentials(where.spelled(name))
     nbytes = sum(piece.nbytes for piece in pieces.values())
     if not name:
-        prefix = path.removesuffix(naming.INDEX)
+        prefix = path.removesuffix(filenames.INDEX)
         note(f"its files are hidden (.index and .data-*), and TensorFlow takes it as '{prefix}'")
     if args.json:
         summary = {

@@ -12,7 +12,7 @@ from tfckpt.compat import errors
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.errors import CheckpointError, NotFoundError
 from tfckpt.locate.location import Location
-from tfckpt.locate.resolver import resolve
+from tfckpt.locate.resolve import resolve
 from tfckpt.storage.archive import ArchiveFolder
 from tfckpt.storage.local import LocalFolder
 from tfckpt.storage.source import Source

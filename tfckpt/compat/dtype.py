@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfckpt import dtypes
 from tfckpt.compat import absent
+from tfckpt.lazy import dtypes
 
 
 class DType:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tfckpt import text
 from tfckpt.compat import absent, errors
 from tfckpt.compat.dtype import DType
-from tfckpt.dtypes import VARIANT
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.locate.location import Location
-from tfckpt.pieces.piece import Piece
 from tfckpt.tensor import Tensor
+from tfckpt.util import text
 
 _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 

@@ -6,12 +6,13 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
-from tfckpt import naming, storage
+from tfckpt import storage
 from tfckpt.compat import absent, cache, errors
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.errors import warn
+from tfckpt.formats import filenames
 from tfckpt.locate import state_file
-from tfckpt.locate.following import follow
+from tfckpt.locate.state_path import follow
 from tfckpt.storage.folder import Folder
 
 
@@ -93,7 +94,7 @@ def _state(
         folder, last = storage.split(os.fsdecode(directory) or os.curdir)
         if last:
             folder = storage.open_archive(folder, last) or folder.child(last)
-        name = name or naming.STATE_FILE
+        name = name or filenames.STATE_FILE
         return folder, name, state_file.read(folder, name)
 
 

@@ -6,15 +6,15 @@ import html
 import math
 from collections.abc import Sequence
 
-from tfckpt import boxes, text
-from tfckpt.display import pictures, sampling, terminal, tree
+from tfckpt.display import heatmap, sampling, terminal, tree
 from tfckpt.display.tree import Scope
-from tfckpt.dtypes import STRING
 from tfckpt.errors import CheckpointError, about
-from tfckpt.pieces import Pieces, stats
-from tfckpt.pieces.fetch import fetch
-from tfckpt.pieces.piece import Piece
-from tfckpt.pieces.reading import Reading
+from tfckpt.lazy import Pieces, boxes, stats
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import STRING
+from tfckpt.lazy.load import fetch
+from tfckpt.util import text
 
 _MAX_ROWS, _MAX_CHILDREN, _OPEN_ROWS = 800, 100, 20
 _MAX_TABLE_ROWS, _STRINGS, _BINS = 200, 10, 48
@@ -173,7 +173,7 @@ def _histogram(counts: list[int], edges: list[float]) -> str:
 
 def _heat_map(piece: Piece, sample: sampling.Sample, reading: Reading) -> str:
     grid = sampling.grid(piece, sample, reading)
-    picture = pictures.heat_map(grid)
+    picture = heatmap.heat_map(grid)
     size = f"{math.prod(piece.shape[:-1]):,} &times; {piece.shape[-1]:,}"
     if grid.size < math.prod(piece.shape):
         size += f", sampled to {grid.shape[0]} &times; {grid.shape[1]}"

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt import boxes
-from tfckpt.dtypes import Array
-from tfckpt.pieces import stats
-from tfckpt.pieces.piece import Piece
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.stats import Stats
+from tfckpt.lazy import boxes, stats
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.stats import Stats
 
 SAMPLE = 1 << 21  # elements
 _RUNS = 64

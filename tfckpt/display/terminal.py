@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfckpt import text
 from tfckpt.display.tree import Scope
+from tfckpt.util import text
 
 _MAX_PADDING = 100
 _BAR_WIDTH = 40

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.piece import Piece
+from tfckpt.lazy import Pieces
+from tfckpt.lazy.array import Piece
 
 _MAX_DEPTH = 40
 

@@ -8,13 +8,15 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NoReturn
 
-from tfckpt import text
-from tfckpt.edit import growing, keys, rewiring
-from tfckpt.edit.graph import Graph
-from tfckpt.edit.keys import GRAPH
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError, warn
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.piece import Broken
+from tfckpt.lazy import Pieces
+from tfckpt.lazy.array import Broken
+from tfckpt.objectgraph import keys
+from tfckpt.objectgraph.add import add, graft
+from tfckpt.objectgraph.graph import Graph
+from tfckpt.objectgraph.keys import GRAPH
+from tfckpt.objectgraph.rename import follow
+from tfckpt.util import text
 
 Fates = dict[str, str | None]  # each tensor's new name, or None if it is dropped
 
@@ -80,7 +82,7 @@ def apply(pieces: Pieces, fates: Fates) -> Pieces:
     except CheckpointError as error:  # an index alone can still be edited and listed
         result[GRAPH] = Broken(pieces[GRAPH].dtype, (), error)
     else:
-        rewiring.follow(graph, fates)
+        follow(graph, fates)
         result[GRAPH] = graph.piece()
     return result
 
@@ -117,7 +119,7 @@ def _with_first_graph(before: Pieces, after: Pieces) -> Pieces:
             return after  # it was mixed already
         _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
     graph = Graph()
-    growing.add(graph, styled)
+    add(graph, styled)
     return after | {GRAPH: graph.piece()}
 
 
@@ -142,9 +144,9 @@ def merge(first: Pieces, second: Pieces) -> Pieces:
     if added or GRAPH in second:
         graph = Graph.of(first)
         if GRAPH in second:
-            growing.graft(graph, Graph.of(second))
+            graft(graph, Graph.of(second))
         owned = {name for owner in graph.owners(added) for name in owner.names}
-        growing.add(graph, [name for name in added if name not in owned])
+        add(graph, [name for name in added if name not in owned])
         result[GRAPH] = graph.piece()
     return result
 

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt import dtypes, text
-from tfckpt.boxes import Box
-from tfckpt.dtypes import Array, DType
 from tfckpt.edit import names, roles
 from tfckpt.edit.roles.named import average_stem
 from tfckpt.errors import InvalidError, naming_tensor
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.derived import Derived, Mapped
-from tfckpt.pieces.piece import Piece
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.stats import blocks
+from tfckpt.lazy import Pieces, dtypes
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.derived import Derived, Mapped
+from tfckpt.lazy.dtypes import Array, DType
+from tfckpt.lazy.stats import blocks
+from tfckpt.util import text
 
 
 def use_averages(pieces: Pieces, file: str) -> tuple[Pieces, names.Fates]:

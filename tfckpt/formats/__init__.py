@@ -7,13 +7,13 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
-from tfckpt import sstable
-from tfckpt.lookalikes import Sample
+from tfckpt.formats import sstable
+from tfckpt.formats.sniff import Sample
 
 if TYPE_CHECKING:
-    from tfckpt.dtypes import DType
-    from tfckpt.formats.writing import Target, Written
-    from tfckpt.pieces import Pieces
+    from tfckpt.formats.base import Target, Written
+    from tfckpt.lazy import Pieces
+    from tfckpt.lazy.dtypes import DType
     from tfckpt.storage.folder import Folder
 
 

@@ -12,19 +12,19 @@ import json
 import math
 from typing import Any
 
-from tfckpt import dtypes, text
-from tfckpt.boxes import Box
-from tfckpt.checksum import Bytes
 from tfckpt.errors import CorruptCheckpointError
-from tfckpt.formats.writing import Target, Written
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.piece import Piece, unknown_dtype
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.scan import scan
-from tfckpt.pieces.stored import Stored
+from tfckpt.formats.base import Target, Written
+from tfckpt.lazy import Pieces, dtypes
+from tfckpt.lazy.array import Piece, unknown_dtype
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.stored import Stored
+from tfckpt.lazy.stream import scan
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
+from tfckpt.util import text
+from tfckpt.util.crc import Bytes
 
 _CODES = {
     "bool": "BOOL",

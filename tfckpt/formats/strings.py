@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tfckpt import boxes, varint
-from tfckpt.boxes import Box
-from tfckpt.checksum import Bytes
-from tfckpt.dtypes import Array, Shape
-from tfckpt.pieces.piece import STRINGS_AT_ONCE
+from tfckpt.errors import Malformed
+from tfckpt.lazy import boxes
+from tfckpt.lazy.array import STRINGS_AT_ONCE
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.dtypes import Array, Shape
+from tfckpt.messages import varint
 from tfckpt.storage.source import Source
+from tfckpt.util.crc import Bytes
 
 _VARINT_RUN = 192 << 10  # bytes whose decoding stays in the processor's cache
 
@@ -55,7 +57,7 @@ def varint_runs(source: Source, limit: int) -> Iterator[tuple[memoryview, int]]:
         is_end = np.frombuffer(data, np.uint8) < 0x80
         count = int(np.count_nonzero(is_end))
         if count == 0:
-            raise varint.Malformed("a number runs past its end")
+            raise Malformed("a number runs past its end")
         if count > limit:
             count, size = limit, int(np.flatnonzero(is_end)[limit - 1]) + 1
         else:
@@ -74,7 +76,7 @@ class Tap:
         while size:
             if not self._rest:
                 if (chunk := next(self._chunks, None)) is None:
-                    raise varint.Malformed("its data ends too soon")
+                    raise Malformed("its data ends too soon")
                 self._rest = memoryview(chunk)
             part, self._rest = self._rest[:size], self._rest[size:]
             size -= len(part)
@@ -86,4 +88,4 @@ class Tap:
     def finish(self) -> None:
         """Run the stream to its end, which is where it checks itself."""
         if self._rest or any(map(len, self._chunks)):
-            raise varint.Malformed("its data goes on past its end")
+            raise Malformed("its data goes on past its end")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfckpt import formats, lookalikes, naming
+from tfckpt import formats
 from tfckpt.errors import CorruptCheckpointError, InvalidError
-from tfckpt.formats import V1, V2, Format
-from tfckpt.lookalikes import Sample
-from tfckpt.pieces import Pieces
+from tfckpt.formats import V1, V2, Format, filenames, sniff
+from tfckpt.formats.sniff import Sample
+from tfckpt.lazy import Pieces
 from tfckpt.storage.folder import Folder
 
 
@@ -28,25 +28,25 @@ class Location(NamedTuple):
     @property
     def handle(self) -> str:
         """The name, unless that would mean a folder, as the prefixes "" and "." do."""
-        return self.name + naming.INDEX if self.name in ("", ".", "..") else self.name
+        return self.name + filenames.INDEX if self.name in ("", ".", "..") else self.name
 
     @property
     def prefix(self) -> str:
-        match = naming.V1_PATTERN.fullmatch(self.name) if self.format is V1 else None
+        match = filenames.V1_PATTERN.fullmatch(self.name) if self.format is V1 else None
         return match["prefix"] if match else self.name
 
     @property
     def stem(self) -> str:
-        return naming.split_step(self.prefix)[0]
+        return filenames.split_step(self.prefix)[0]
 
     @property
     def step(self) -> int | None:
-        return naming.split_step(self.prefix)[1]
+        return filenames.split_step(self.prefix)[1]
 
     @property
     def index_files(self) -> list[str]:
         """The files that list its tensors: all but V2's data files."""
-        return [self.name + naming.INDEX] if self.format is V2 else naming.v1_files(self.name)
+        return [self.name + filenames.INDEX] if self.format is V2 else filenames.v1_files(self.name)
 
     def read(self) -> Pieces:
         try:
@@ -59,46 +59,44 @@ class Location(NamedTuple):
 
 
 def sample(folder: Folder, name: str) -> Sample:
-    return lookalikes.sample(folder.file(name), name)
+    return sniff.sample(folder.file(name), name)
 
 
-def refuse_lookalike(folder: Folder, name: str, table: lookalikes.Table = lookalikes.TABLE) -> None:
+def refuse_lookalike(folder: Folder, name: str, table: sniff.Table = sniff.TABLE) -> None:
     """Raise if the file is there and the table knows it as something else."""
-    expected = "an index" if name.endswith(naming.INDEX) else "a TensorFlow checkpoint"
-    if folder.has_file(name) and (
-        problem := lookalikes.identify(sample(folder, name), table, expected)
-    ):
+    expected = "an index" if name.endswith(filenames.INDEX) else "a TensorFlow checkpoint"
+    if folder.has_file(name) and (problem := sniff.identify(sample(folder, name), table, expected)):
         raise InvalidError(problem, folder.label(name)) from None
 
 
 def exactly(folder: Folder, name: str) -> Location | None:
     """The checkpoint that a prefix, a pattern or one of its files stands for. Never a guess."""
-    prefix = naming.prefix_of(name)
+    prefix = filenames.prefix_of(name)
     if found := bundle(folder, name):
         return found
-    if name.endswith(naming.INDEX) or naming.DATA_SHARD.fullmatch(name):
+    if name.endswith(filenames.INDEX) or filenames.DATA_SHARD.fullmatch(name):
         return bundle(folder, prefix)
-    if match := naming.V1_SHARD.fullmatch(name) or naming.V1_PATTERN.fullmatch(name):
+    if match := filenames.V1_SHARD.fullmatch(name) or filenames.V1_PATTERN.fullmatch(name):
         return _v1_of_count(folder, prefix, int(match["count"]))
     if folder.has_file(name) and (format := formats.by_content(sample(folder, name))):
         return Location(folder, name, format)
-    if name.endswith(naming.META):
+    if name.endswith(filenames.META):
         return exactly(folder, prefix) or _v1_of_any_count(folder, name)
     return _v1_of_any_count(folder, prefix)
 
 
 def bundle(folder: Folder, prefix: str) -> Location | None:
-    return Location(folder, prefix, V2) if folder.has_file(prefix + naming.INDEX) else None
+    return Location(folder, prefix, V2) if folder.has_file(prefix + filenames.INDEX) else None
 
 
 def saved_model(folder: Folder) -> Location | None:
-    return bundle(folder.child(naming.VARIABLES), naming.VARIABLES)
+    return bundle(folder.child(filenames.VARIABLES), filenames.VARIABLES)
 
 
 def _v1_of_count(folder: Folder, prefix: str, count: int) -> Location | None:
     """One shard is enough here: reading names those that are missing."""
-    pattern = naming.v1_pattern(prefix, count)
-    shards, listing = naming.v1_files(pattern), folder.listing()
+    pattern = filenames.v1_pattern(prefix, count)
+    shards, listing = filenames.v1_files(pattern), folder.listing()
     if listing is None:
         is_there = any(map(folder.has_file, shards[:1] + shards[-1:]))
     else:
@@ -107,8 +105,8 @@ def _v1_of_count(folder: Folder, prefix: str, count: int) -> Location | None:
 
 
 def _v1_of_any_count(folder: Folder, prefix: str) -> Location | None:
-    sets = naming.v1_sets(name for name in folder.listing() or () if name.startswith(prefix))
-    patterns = [pattern for pattern in sets if naming.prefix_of(pattern) == prefix]
+    sets = filenames.v1_sets(name for name in folder.listing() or () if name.startswith(prefix))
+    patterns = [pattern for pattern in sets if filenames.prefix_of(pattern) == prefix]
     if len(patterns) > 1:
         raise InvalidError(
             f"shards of several saves have this prefix. Open one of: {', '.join(patterns)}",

@@ -14,11 +14,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tfckpt import formats, lookalikes, text
+from tfckpt import formats
 from tfckpt.errors import InvalidError
+from tfckpt.formats import sniff
 from tfckpt.locate.location import sample
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.staging import Staging
+from tfckpt.util import text
 
 _MAX_SIZE = 16 << 20
 
@@ -102,8 +104,8 @@ def check_replaceable(folder: Folder, name: str) -> None:
         raise InvalidError(problem, folder.label(name))
 
 
-def _may_hold_a_model(file: lookalikes.Sample) -> bool:
-    if formats.by_content(file) or any(row.matches(file) for row in lookalikes.OTHER_FORMATS):
+def _may_hold_a_model(file: sniff.Sample) -> bool:
+    if formats.by_content(file) or any(row.matches(file) for row in sniff.OTHER_FORMATS):
         return True
     is_binary = not text.is_utf8(text.decode_name(file.head))
     return is_binary and file.size > len(file.head) and not parse(file.head)

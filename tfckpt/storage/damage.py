@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfckpt.checksum import Algorithm
+from tfckpt.util.crc import Algorithm
 
 if TYPE_CHECKING:
     from tfckpt.storage.source import Source

@@ -9,10 +9,10 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfckpt import parallel
-from tfckpt.checksum import Algorithm
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
 from tfckpt.storage import damage
+from tfckpt.util.crc import Algorithm
+from tfckpt.util.threads import imap
 
 CHUNK = 4 << 20  # one read of a stream
 
@@ -58,7 +58,7 @@ class Source(abc.ABC):
             return algorithm.extend(data, 0), len(data)
 
         crc = 0
-        for result in parallel.imap(part, range(offset, offset + size, step), threads):
+        for result in imap(part, range(offset, offset + size, step), threads):
             crc = algorithm.join(crc, *result)
         return crc
 

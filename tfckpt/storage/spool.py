@@ -13,10 +13,10 @@ import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
-from tfckpt import text
 from tfckpt.errors import InvalidError, os_errors
 from tfckpt.storage.descriptors import Descriptor
 from tfckpt.storage.source import Source
+from tfckpt.util import text
 
 LIMIT_VARIABLE = "TFCKPT_SPOOL_LIMIT"
 

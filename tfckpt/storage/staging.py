@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from tfckpt.checksum import Bytes
 from tfckpt.errors import os_errors
 from tfckpt.storage import descriptors
 from tfckpt.storage.folder import Folder
+from tfckpt.util.crc import Bytes
 
 TEMPORARY = ".tfckpt-"
 _RESERVE = 64 << 20

@@ -8,11 +8,10 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 
-from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.storage import damage
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
-from tfckpt.varint import Malformed
 
 # Signature, version, flags, method, time, date, CRC, both sizes, lengths of name and extra field.
 LOCAL_HEADER = struct.Struct("<4s5H3I2H")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfckpt.dtypes import Shape
-from tfckpt.edit.graph import Graph
-from tfckpt.edit.keys import GRAPH
 from tfckpt.edit.roles import named, objects
-from tfckpt.pieces import Pieces
+from tfckpt.lazy import Pieces
+from tfckpt.lazy.dtypes import Shape
+from tfckpt.objectgraph.graph import Graph
+from tfckpt.objectgraph.keys import GRAPH
 
 
 class Roles(NamedTuple):

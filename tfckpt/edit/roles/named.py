@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from tfckpt.dtypes import Shape
-from tfckpt.edit import keys
+from tfckpt.lazy.dtypes import Shape
+from tfckpt.objectgraph import keys
 
 Shapes = Mapping[str, Shape]
 

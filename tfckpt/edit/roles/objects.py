@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfckpt.edit import keys
-from tfckpt.edit.graph import Graph, Node, Owner
 from tfckpt.edit.roles.named import Shapes, average_stem
+from tfckpt.objectgraph import keys
+from tfckpt.objectgraph.graph import Graph, Node, Owner
 
 _WEIGHTS = "_trainable_variables"  # Keras 3 reaches the model's own weights first through this
 _AVERAGES = "_model_variables_moving_average"

@@ -7,15 +7,18 @@ import functools
 import itertools
 from typing import Any, NamedTuple
 
-from tfckpt import dtypes, naming, text
-from tfckpt.checksum import CRC32C
 from tfckpt.errors import CheckpointError
-from tfckpt.formats import protos
+from tfckpt.formats import filenames
 from tfckpt.formats.bundle.index import Index
+from tfckpt.formats.slices import slice_key_start_of
+from tfckpt.lazy import dtypes
 from tfckpt.messages import BundleEntryProto
+from tfckpt.messages.parsing import parse
 from tfckpt.storage import damage
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
+from tfckpt.util import text
+from tfckpt.util.crc import CRC32C
 
 _SAMPLE_TENSORS = 16
 _SAMPLE_BYTES = 64 << 20
@@ -33,10 +36,10 @@ class _Range(NamedTuple):
 
 def _ranges(index: Source, shard: int) -> list[_Range]:
     def is_numeric(layout: bytes) -> bool:
-        return dtypes.by_number(protos.parse(BundleEntryProto, layout).dtype).itemsize > 0
+        return dtypes.by_number(parse(BundleEntryProto, layout).dtype).itemsize > 0
 
     return [
-        _Range(offset, size, crc, is_numeric(layout), protos.slice_key_start_of(key) or key)
+        _Range(offset, size, crc, is_numeric(layout), slice_key_start_of(key) or key)
         for key, layout, number, offset, size, crc in Index(index).entries().rows
         if number == shard and size > 0 and offset >= 0
     ]
@@ -50,7 +53,7 @@ class Bundle:
         self.shards_in_use: set[int] = set()
 
     def name(self, shard: int) -> str:
-        return naming.data_shard(self.prefix, shard, self.count)
+        return filenames.data_shard(self.prefix, shard, self.count)
 
     @functools.cached_property
     def listing(self) -> dict[str, bool]:
@@ -68,10 +71,10 @@ class Bundle:
         """Files that may be a shard under another name."""
 
         def is_stray(name: str) -> bool:
-            if match := naming.DATA_SHARD.fullmatch(name):
+            if match := filenames.DATA_SHARD.fullmatch(name):
                 if match["prefix"] == self.prefix:
                     return int(match["count"]) != self.count
-                return match["prefix"] + naming.INDEX not in self.listing
+                return match["prefix"] + filenames.INDEX not in self.listing
             return ".data" in name or name.removesuffix(".ckpt") in (self.prefix, stem)
 
         stem = self.prefix.removesuffix(".ckpt")
@@ -164,8 +167,8 @@ class Examination:
 
     def _sibling(self) -> str | None:
         """Another index in the folder that fits this data where ours doesn't."""
-        own = self._bundle.prefix + naming.INDEX
-        others = [name for name in self._bundle.listing if naming.INDEX in name and name != own]
+        own = self._bundle.prefix + filenames.INDEX
+        others = [name for name in self._bundle.listing if filenames.INDEX in name and name != own]
         others.sort(key=lambda name: (not name.startswith(own), name))
         for name in others[:_MAX_SIBLINGS]:
             try:

@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt import varint
-from tfckpt.checksum import unmask
-from tfckpt.dtypes import Array
-from tfckpt.formats import protos
-from tfckpt.messages import BundleEntryProto
-from tfckpt.varint import Malformed
+from tfckpt.errors import Malformed
+from tfckpt.lazy.dtypes import Array
+from tfckpt.messages import BundleEntryProto, varint
+from tfckpt.messages.parsing import parse
+from tfckpt.util.crc import unmask
 
 _DTYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _CRC = 0x08, 0x12, 0x18, 0x20, 0x28, 0x35  # tags
 _MAX_SIZE = 16 << 20  # ample for the most slices that a tensor may have
@@ -74,7 +73,7 @@ def decode(data: bytes, keys: list[bytes], starts: Array, stops: Array) -> Entri
 
     sliced, has_data = {}, np.ones(len(keys), bool)
     for i in np.flatnonzero(cursors.at != stops).tolist():
-        entry = protos.parse(BundleEntryProto, data[starts[i] : stops[i]])
+        entry = parse(BundleEntryProto, data[starts[i] : stops[i]])
         layouts[i] = BundleEntryProto(dtype=entry.dtype, shape=entry.shape).SerializeToString()
         shards[i], offsets[i], sizes[i], crcs[i] = (
             entry.shard_id,

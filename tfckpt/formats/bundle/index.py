@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from tfckpt import naming
-from tfckpt.checksum import Bytes
-from tfckpt.errors import InvalidError
-from tfckpt.formats import protos
+from tfckpt.errors import InvalidError, Malformed
+from tfckpt.formats import filenames, protos
 from tfckpt.formats.bundle import entries
+from tfckpt.formats.sstable.builder import TableBuilder
+from tfckpt.formats.sstable.reader import Table
 from tfckpt.messages import BundleHeaderProto, VersionDef
-from tfckpt.sstable.builder import TableBuilder
-from tfckpt.sstable.reader import Table
+from tfckpt.messages.parsing import parse
 from tfckpt.storage.source import Memory, Source
-from tfckpt.varint import Malformed
+from tfckpt.util.crc import Bytes
 
 LITTLE, BIG = 0, 1
 _ONE_REQUEST = 256 << 20
@@ -35,9 +34,9 @@ class Index:
                     "this is a V1 checkpoint, not an index. Rename it without `.index`.",
                     source.label,
                 )
-            self.header = protos.parse(BundleHeaderProto, value)
+            self.header = parse(BundleHeaderProto, value)
             protos.check_version(self.header.version, source.label)
-            if not 0 <= self.header.num_shards <= naming.MAX_SHARDS:
+            if not 0 <= self.header.num_shards <= filenames.MAX_SHARDS:
                 raise Malformed(f"it claims {self.header.num_shards:,} shards")
             if self.header.endianness not in (LITTLE, BIG):
                 raise Malformed("its byte order is unknown")

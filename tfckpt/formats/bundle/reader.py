@@ -9,22 +9,30 @@ import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tfckpt import boxes, dtypes, naming, text
-from tfckpt.dtypes import STRING, VARIANT, DType, Shape
-from tfckpt.formats import protos
+from tfckpt.errors import Malformed
+from tfckpt.formats import filenames, protos
 from tfckpt.formats.bundle import varlen
 from tfckpt.formats.bundle.diagnosis import Bundle
 from tfckpt.formats.bundle.entries import Row
 from tfckpt.formats.bundle.index import BIG, Index
 from tfckpt.formats.bundle.shard import Shard
+from tfckpt.formats.slices import (
+    check_slice_count,
+    decode_slice,
+    slice_key,
+    slice_key_start,
+    slice_key_start_of,
+)
+from tfckpt.lazy import Pieces, boxes, collector_paused, dtypes
+from tfckpt.lazy.array import Broken, Piece, unknown_dtype
+from tfckpt.lazy.derived import byte_swapped
+from tfckpt.lazy.dtypes import STRING, VARIANT, DType, Shape
+from tfckpt.lazy.partitioned import Joined, Part
+from tfckpt.lazy.stored import Span, Stored
 from tfckpt.messages import BundleEntryProto
-from tfckpt.pieces import Pieces, collector_paused
-from tfckpt.pieces.derived import byte_swapped
-from tfckpt.pieces.joined import Joined, Part
-from tfckpt.pieces.piece import Broken, Piece, unknown_dtype
-from tfckpt.pieces.stored import Span, Stored
+from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
-from tfckpt.varint import Malformed
+from tfckpt.util import text
 
 
 class Partitioned(Joined):
@@ -32,7 +40,7 @@ class Partitioned(Joined):
 
 
 def read(folder: Folder, prefix: str) -> Pieces:
-    source = folder.file(prefix + naming.INDEX)
+    source = folder.file(prefix + filenames.INDEX)
     with collector_paused():
         index = Index(source)
         rows, sliced = index.entries()
@@ -83,7 +91,7 @@ class _Reader:
             for key, layout, _, offset, size, crc in in_shard:
                 name = key.decode("utf-8", "surrogateescape")
                 if layout not in layouts:  # as a plain tuple, which unpacks faster
-                    layouts[layout] = (*self._layout(protos.parse(BundleEntryProto, layout)),)
+                    layouts[layout] = (*self._layout(parse(BundleEntryProto, layout)),)
                 dtype, shape, kind, least, most, broken = layouts[layout]
                 if not least <= size <= most or offset < 0 or not exists:
                     problem = f"{size:,} bytes at {offset:,} don't fit its shape and dtype"
@@ -112,10 +120,10 @@ class _Reader:
     def joined(self, sliced: dict[bytes, BundleEntryProto], pieces: Pieces) -> Pieces:
         """Put each partitioned tensor in the place of its first slice, and hide the slices."""
         wholes = {text.decode_name(k): self._join(k, entry, pieces) for k, entry in sliced.items()}
-        owners = {protos.slice_key_start(key): text.decode_name(key) for key in sliced}
+        owners = {slice_key_start(key): text.decode_name(key) for key in sliced}
         result: Pieces = {}
         for name, piece in pieces.items():
-            owner = owners.get(protos.slice_key_start_of(text.encode_name(name)))
+            owner = owners.get(slice_key_start_of(text.encode_name(name)))
             result.setdefault(owner or name, wholes[owner] if owner else piece)
         return result | wholes
 
@@ -125,17 +133,17 @@ class _Reader:
             return broken
         parts: dict[bytes, Part] = {}
         try:
-            protos.check_slice_count(len(entry.slices))
+            check_slice_count(len(entry.slices))
             for proto in entry.slices:
-                extents, box = protos.decode_slice(proto, shape)
-                slice_key = protos.slice_key(key, extents)
-                if slice_key in parts:
+                extents, box = decode_slice(proto, shape)
+                part_key = slice_key(key, extents)
+                if part_key in parts:
                     raise Malformed("its slices overlap")
-                if (piece := pieces.get(text.decode_name(slice_key))) is None:
+                if (piece := pieces.get(text.decode_name(part_key))) is None:
                     raise Malformed(f"its slices leave a gap: {list(box)} is not in the index")
                 if piece.dtype is not dtype or piece.shape != boxes.shape_of(box):
                     raise Malformed(f"the entry of its slice {list(box)} doesn't fit that slice")
-                parts[slice_key] = Part(extents, box, piece)
+                parts[part_key] = Part(extents, box, piece)
         except Malformed as error:
             return self._break(dtype, shape, error)
         return Partitioned(dtype, shape, list(parts.values()), self._file)

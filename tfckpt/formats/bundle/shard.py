@@ -6,8 +6,8 @@ import functools
 import threading
 from typing import Any
 
-from tfckpt import lookalikes
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, MissingShardError, NotFoundError
+from tfckpt.formats import sniff
 from tfckpt.formats.bundle import diagnosis
 from tfckpt.storage.source import Source
 
@@ -44,8 +44,8 @@ class Shard(Source):
 
     def _placeholder(self, file: Source) -> str | None:
         expected = f"the {self.expected_size:,} bytes of data that the index describes"
-        sample = lookalikes.sample(file, self._name)
-        return lookalikes.identify(sample, lookalikes.TABLE, expected)
+        sample = sniff.sample(file, self._name)
+        return sniff.identify(sample, sniff.TABLE, expected)
 
     @property
     def size(self) -> int:

@@ -16,17 +16,16 @@ from typing import Literal
 
 import numpy as np
 
-from tfckpt import varint
-from tfckpt.boxes import Box
-from tfckpt.checksum import Bytes, crc32c, mask
-from tfckpt.dtypes import Array
-from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
 from tfckpt.formats import strings
-from tfckpt.pieces.piece import Piece, variant_refusal
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.stored import Span
+from tfckpt.lazy.array import Piece, variant_refusal
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.stored import Span
+from tfckpt.messages import varint
 from tfckpt.storage.source import Memory, Source, Window
-from tfckpt.varint import Malformed
+from tfckpt.util.crc import Bytes, crc32c, mask
 
 ByteOrder = Literal["little", "big"]
 

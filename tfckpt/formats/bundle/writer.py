@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import itertools
 
-from tfckpt import dtypes, naming, text, varint
-from tfckpt.boxes import Box
-from tfckpt.checksum import CRC32C, Bytes, crc32c, mask
 from tfckpt.errors import naming_tensor
-from tfckpt.formats import protos
+from tfckpt.formats import filenames, protos
+from tfckpt.formats.base import Target, Written, shards
 from tfckpt.formats.bundle import index, varlen
 from tfckpt.formats.bundle.reader import Partitioned
-from tfckpt.formats.writing import Target, Written, shards
-from tfckpt.messages import BundleEntryProto
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.joined import Joined
-from tfckpt.pieces.piece import Piece
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.scan import scan
+from tfckpt.formats.slices import encode_slice, slice_key
+from tfckpt.lazy import Pieces, dtypes
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.partitioned import Joined
+from tfckpt.lazy.stream import scan
+from tfckpt.messages import BundleEntryProto, varint
 from tfckpt.storage.staging import Output
+from tfckpt.util import text
+from tfckpt.util.crc import CRC32C, Bytes, crc32c, mask
 
 # The dtypes whose slices TensorFlow can put together again.
 _JOINABLE = {
@@ -46,7 +47,9 @@ def write(pieces: Pieces, target: Target) -> Written:
 
     written: Written = {}
     for number, group in enumerate(groups):
-        out = written[naming.data_shard(target.name, number, len(groups))] = target.staging.create()
+        out = written[filenames.data_shard(target.name, number, len(groups))] = (
+            target.staging.create()
+        )
         for name, piece, key in group:
             if target.alignment > 1:
                 out.write(bytes(-out.size % target.alignment))
@@ -68,7 +71,7 @@ def write(pieces: Pieces, target: Target) -> Written:
             entries.append((key, entry.SerializeToString()))
         out.close()
 
-    out = written[target.name + naming.INDEX] = target.staging.create()
+    out = written[target.name + filenames.INDEX] = target.staging.create()
     index.write(out.write, len(groups), sorted(entries))
     out.close()
     return written
@@ -97,11 +100,11 @@ def _units(pieces: Pieces) -> tuple[list[_Unit], list[tuple[bytes, bytes]]]:
         key = text.encode_name(name)
         firsts.append(len(units))
         if isinstance(piece, Joined) and _stays_partitioned(piece):
-            units += [(name, p.piece, protos.slice_key(key, p.extents)) for p in piece.parts]
+            units += [(name, p.piece, slice_key(key, p.extents)) for p in piece.parts]
             entry = BundleEntryProto(
                 dtype=piece.dtype.number,
                 shape=protos.encode_shape(piece.shape),
-                slices=[protos.encode_slice(part.extents) for part in piece.parts],
+                slices=[encode_slice(part.extents) for part in piece.parts],
             )
             parents.append((key, entry.SerializeToString()))
         else:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from tfckpt import dtypes
-from tfckpt.dtypes import Shape
-from tfckpt.varint import Malformed
+from tfckpt.errors import Malformed
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.dtypes import Shape
 
 _MAGIC = b"\x93NUMPY"
 _MAX_SIZE = 1 << 18

@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt import boxes
-from tfckpt.boxes import Box
-from tfckpt.checksum import CRC32, Bytes
-from tfckpt.dtypes import STRING, VARIANT, Array, Shape
-from tfckpt.errors import InvalidError
+from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats import strings
 from tfckpt.formats.npz import padding
-from tfckpt.pieces.arrays import as_bytes_objects
-from tfckpt.pieces.derived import Derived
-from tfckpt.pieces.piece import STRINGS_AT_ONCE, Piece, variant_refusal
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.stored import Stored
+from tfckpt.lazy import boxes
+from tfckpt.lazy.array import STRINGS_AT_ONCE, Piece, variant_refusal
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.derived import Derived
+from tfckpt.lazy.dtypes import STRING, VARIANT, Array, Shape
+from tfckpt.lazy.memory import as_bytes_objects
+from tfckpt.lazy.stored import Stored
 from tfckpt.storage import damage, zips
 from tfckpt.storage.source import CHUNK
-from tfckpt.varint import Malformed
+from tfckpt.util.crc import CRC32, Bytes
 
 _HEADER = 1024  # the CRC covers the .npy header too, and nearly all are shorter
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfckpt.checksum import Bytes
-from tfckpt.dtypes import Array
 from tfckpt.formats.strings import Tap
+from tfckpt.lazy.dtypes import Array
 from tfckpt.storage.source import CHUNK
+from tfckpt.util.crc import Bytes
 
 _WIDE = 1 << 14  # rows from this width on go one at a time
 

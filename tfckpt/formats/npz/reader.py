@@ -11,19 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt import dtypes, text
-from tfckpt.checksum import CRC32
-from tfckpt.dtypes import STRING, UINT8, VARIANT, Shape
-from tfckpt.errors import InvalidError
+from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members, widening
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.derived import byte_swapped
-from tfckpt.pieces.piece import Broken, Piece
+from tfckpt.lazy import Pieces, dtypes
+from tfckpt.lazy.array import Broken, Piece
+from tfckpt.lazy.derived import byte_swapped
+from tfckpt.lazy.dtypes import STRING, UINT8, VARIANT, Shape
 from tfckpt.storage import zips
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 from tfckpt.storage.spool import Spool
-from tfckpt.varint import Malformed
+from tfckpt.util import text
+from tfckpt.util.crc import CRC32
 
 _FIRST_READ = 512
 

@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
-from tfckpt.dtypes import BY_NAME, Array, DType
-from tfckpt.pieces.derived import Mapped
-from tfckpt.pieces.piece import Piece
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.derived import Mapped
+from tfckpt.lazy.dtypes import BY_NAME, Array, DType
 
 _QUIET_NAN = 0x7FC00000
 

@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt import dtypes, parallel, text
-from tfckpt.boxes import Box
-from tfckpt.checksum import Bytes
-from tfckpt.dtypes import VARIANT
 from tfckpt.errors import InvalidError, naming_tensor
+from tfckpt.formats.base import Target, Written
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, padding, widening
 from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import Tap
-from tfckpt.formats.writing import Target, Written
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.joined import Joined
-from tfckpt.pieces.piece import Piece
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.scan import scan
+from tfckpt.lazy import Pieces, dtypes
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import VARIANT
+from tfckpt.lazy.partitioned import Joined
+from tfckpt.lazy.stream import scan
+from tfckpt.util import text
+from tfckpt.util.crc import Bytes
+from tfckpt.util.threads import imap
 
 _MAX_NAME = 12_000  # bytes; zip has 16 bits for the length of a name and of its note
 _BYTE = np.dtype(np.uint8)
@@ -69,7 +70,7 @@ def write(pieces: Pieces, target: Target) -> Written:
                 describe = _variant if piece.dtype is VARIANT else _strings
                 note, data = describe(piece, job.reading.fresh())
                 threads = job.reading.threads if piece.nbytes > 1 << 20 else 1
-                parts = parallel.imap(zipper.pack, data, threads, len)
+                parts = imap(zipper.pack, data, threads, len)
                 job.progress.advance(piece.nbytes)
             if _key(name) != name:
                 note["name"] = text.encode_name(name).hex()

@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tfckpt.checksum import CRC32, Bytes
 from tfckpt.storage import zips
 from tfckpt.storage.staging import Output
+from tfckpt.util.crc import CRC32, Bytes
 
 ZIP64_FROM = 0xFFFFFFFF  # sizes and offsets from here on need the zip64 fields
 _SEE_ZIP64 = 0xFFFFFFFF

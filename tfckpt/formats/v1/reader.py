@@ -6,27 +6,29 @@ import functools
 import math
 from typing import Any
 
-from tfckpt import boxes, dtypes, naming, text
-from tfckpt.boxes import Box
-from tfckpt.dtypes import Array, DType, Shape
 from tfckpt.errors import (
     CheckpointError,
     CorruptCheckpointError,
     InvalidError,
+    Malformed,
     MissingShardError,
     NotFoundError,
 )
-from tfckpt.formats import protos
+from tfckpt.formats import filenames, protos
+from tfckpt.formats.slices import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
+from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Handle, Table
 from tfckpt.formats.v1 import FIELDS, values
+from tfckpt.lazy import Pieces, boxes, dtypes
+from tfckpt.lazy.array import Broken, Piece, unknown_dtype
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import Array, DType, Shape
+from tfckpt.lazy.partitioned import Extents, Joined, Part
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.joined import Extents, Joined, Part
-from tfckpt.pieces.piece import Broken, Piece, unknown_dtype
-from tfckpt.pieces.reading import Reading
-from tfckpt.sstable.reader import MAX_SNAPPY_RATIO, Handle, Table
+from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source, Window
-from tfckpt.varint import Malformed
+from tfckpt.util import text
 
 
 def read(folder: Folder, name: str) -> Pieces:
@@ -36,7 +38,7 @@ def read(folder: Folder, name: str) -> Pieces:
 def read_remains(folder: Folder, name: str) -> tuple[Pieces, list[CheckpointError]]:
     """The tensors of the shards that open, and why the others don't. Each shard stands alone."""
     shards, failures = [], list[CheckpointError]()
-    for each in naming.v1_files(name):
+    for each in filenames.v1_files(name):
         try:
             file = _File(folder.file(each))
             shards.append((file, file.meta()))
@@ -54,7 +56,7 @@ def _unite(shards: list[tuple[_File, SavedTensorSliceMeta]], label: str) -> Piec
 
 
 def _open_all(folder: Folder, name: str) -> list[_File]:
-    names = naming.v1_files(name)
+    names = filenames.v1_files(name)
     try:
         return [_File(folder.file(each)) for each in names]
     except NotFoundError as error:
@@ -80,16 +82,16 @@ def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) 
             same_shape = meta.shape == first.shape or protos.decode_shape(meta.shape) == shape
             if meta.type != first.type or not same_shape:
                 raise Malformed("its shards disagree on its dtype or shape")
-            protos.check_slice_count(len(parts) + len(meta.slice))
+            check_slice_count(len(parts) + len(meta.slice))
             for proto in meta.slice:
-                extents, box = protos.decode_slice(proto, shape)
+                extents, box = decode_slice(proto, shape)
                 if extents in parts:
                     raise Malformed("its slices overlap")
                 piece = _Slice(dtype, boxes.shape_of(box), file, name, extents)
                 parts[extents] = Part(extents, box, piece)
     except Malformed as error:
         return Broken(dtype, shape, protos.inconsistent(error, label))
-    if list(parts) == [(protos.WHOLE_AXIS,) * len(shape)]:
+    if list(parts) == [(WHOLE_AXIS,) * len(shape)]:
         return next(iter(parts.values())).piece
     return Joined(dtype, shape, list(parts.values()), label)
 
@@ -112,7 +114,7 @@ class _File:
                     "PREFIX.data-* files.",
                     self.source.label,
                 )
-            message = protos.parse(SavedTensorSlices, value)
+            message = parse(SavedTensorSlices, value)
             if not message.HasField("meta"):
                 raise Malformed("it has no list of tensors")
             if len(message.meta.tensor) > self.source.size // 4:
@@ -156,14 +158,14 @@ class _Slice(Piece):
 
     def validate(self) -> None:
         with protos.entry_errors(self._file.source.label):
-            _, size = self._file.handle(protos.slice_key(self._name, self._extents))
+            _, size = self._file.handle(slice_key(self._name, self._extents))
             width = self.dtype.itemsize if FIELDS[self.dtype.name].raw else 1
             if math.prod(self.shape) * width > size * MAX_SNAPPY_RATIO:
                 raise Malformed(f"a block of {size:,} bytes can't hold its values")
 
     def _values(self, reading: Reading) -> Piece:
         def locate() -> Piece:
-            message = self._file.value(protos.slice_key(self._name, self._extents), reading)
+            message = self._file.value(slice_key(self._name, self._extents), reading)
             return values.locate(message, self.dtype, self.shape)
 
         return reading.once(self, locate)

@@ -7,17 +7,19 @@ import math
 
 import numpy as np
 
-from tfckpt import text, varint
-from tfckpt.dtypes import STRING, Array, DType, Shape
-from tfckpt.formats import protos, strings
+from tfckpt.errors import Malformed
+from tfckpt.formats import strings
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
-from tfckpt.messages import SavedTensorSlices
-from tfckpt.pieces.arrays import InMemory
-from tfckpt.pieces.piece import Piece
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.stored import Flat, Stored
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
+from tfckpt.lazy.memory import InMemory
+from tfckpt.lazy.stored import Flat, Stored
+from tfckpt.messages import SavedTensorSlices, varint
+from tfckpt.messages.parsing import parse
+from tfckpt.messages.varint import Sliceable
 from tfckpt.storage.source import Source, Window
-from tfckpt.varint import Malformed, Sliceable
+from tfckpt.util import text
 
 _MAX_FIELDS = 16
 _SMALL = 4096
@@ -58,7 +60,7 @@ def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[in
 def _parsed(message: Source, dtype: DType, count: int) -> Array:
     """Strings, empty tensors, and numbers that are unpacked or in several runs."""
     field = FIELDS[dtype.name]
-    values = getattr(protos.parse(SavedTensorSlices, message[:]).data.data, field.name)
+    values = getattr(parse(SavedTensorSlices, message[:]).data.data, field.name)
     if field.raw:
         bits = np.fromiter(values, field.raw, len(values))
         _check_count(bits.nbytes / dtype.itemsize, count)

@@ -8,25 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt import boxes, dtypes, naming, text, varint
-from tfckpt.boxes import Box
-from tfckpt.checksum import Bytes
-from tfckpt.dtypes import STRING, Array
 from tfckpt.errors import InvalidError, naming_tensor
-from tfckpt.formats import protos, strings
+from tfckpt.formats import filenames, protos, strings
+from tfckpt.formats.base import Target, Written, shards
+from tfckpt.formats.slices import WHOLE_AXIS, encode_slice, slice_key
+from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
-from tfckpt.formats.writing import Target, Written, shards
-from tfckpt.messages import SavedSlice, SavedTensorSlices
-from tfckpt.pieces import Pieces
-from tfckpt.pieces.derived import Mapped, Region
-from tfckpt.pieces.joined import Extents, Joined
-from tfckpt.pieces.piece import Piece
-from tfckpt.pieces.reading import Reading
-from tfckpt.pieces.scan import Job, scan
-from tfckpt.pieces.stats import blocks
-from tfckpt.sstable.builder import TableBuilder
+from tfckpt.lazy import Pieces, boxes, dtypes
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.derived import Mapped, Region
+from tfckpt.lazy.dtypes import STRING, Array
+from tfckpt.lazy.partitioned import Extents, Joined
+from tfckpt.lazy.stats import blocks
+from tfckpt.lazy.stream import Job, scan
+from tfckpt.messages import SavedSlice, SavedTensorSlices, varint
 from tfckpt.storage.source import CHUNK
 from tfckpt.storage.staging import Output
+from tfckpt.util import text
+from tfckpt.util.crc import Bytes
 
 MESSAGE_LIMIT = 2**31  # protobuf's
 _OVERHEAD = 2048  # more than TensorFlow allows for all but the name and the values
@@ -41,7 +42,7 @@ class _Slice(NamedTuple):
 
     @property
     def key(self) -> bytes:
-        return protos.slice_key(text.encode_name(self.name), self.extents)
+        return slice_key(text.encode_name(self.name), self.extents)
 
 
 def holds(dtype: dtypes.DType) -> bool:
@@ -59,7 +60,7 @@ def write(pieces: Pieces, target: Target) -> Written:
     target.staging.expect(len(groups))
     written: Written = {}
     for number, group in enumerate(groups):
-        name = naming.v1_shard(target.name, number, len(groups)) if groups[1:] else target.name
+        name = filenames.v1_shard(target.name, number, len(groups)) if groups[1:] else target.name
         out = written[name] = target.staging.create()
         _write_file(out, group, sizes, target.job)
         out.close()
@@ -68,7 +69,7 @@ def write(pieces: Pieces, target: Target) -> Written:
 
 def _slices(name: str, tensor: Piece, job: Job) -> Iterator[_Slice]:
     """The tensor's own partitions, each cut further if its message could pass the limit."""
-    parts = [((protos.WHOLE_AXIS,) * len(tensor.shape), boxes.whole(tensor.shape), tensor)]
+    parts = [((WHOLE_AXIS,) * len(tensor.shape), boxes.whole(tensor.shape), tensor)]
     if isinstance(tensor, Joined) and tensor.parts:
         parts = list(tensor.parts)
     room = MESSAGE_LIMIT - _OVERHEAD - len(text.encode_name(name))
@@ -135,7 +136,7 @@ def _meta(slices: Sequence[_Slice]) -> bytes:
                 shape=protos.encode_shape(each.tensor.shape),
                 type=each.tensor.dtype.number,
             )
-        tensor.slice.append(protos.encode_slice(each.extents))
+        tensor.slice.append(encode_slice(each.extents))
         last = each.name
     return message.SerializeToString()
 
@@ -149,7 +150,7 @@ def _head(each: _Slice, size: int) -> bytes:
 
     packed = size and each.piece.dtype is not STRING
     values = opening(FIELDS[each.piece.dtype.name].number, b"") if packed else b""
-    saved = SavedSlice(name=text.encode_name(each.name), slice=protos.encode_slice(each.extents))
+    saved = SavedSlice(name=text.encode_name(each.name), slice=encode_slice(each.extents))
     return opening(DATA_FIELD, saved.SerializeToString() + opening(TENSOR_FIELD, values))
 
 

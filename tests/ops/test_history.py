@@ -1,0 +1,111 @@
+import os
+import shutil
+
+import pytest
+
+import tfckpt
+from tests.helpers.runs import every_kind, make, opens, put, state
+
+FIELD = "model_checkpoint_path"
+
+
+def make_at(folder, times, kind="v2"):
+    files = {prefix: make(folder, prefix, kind=kind) for prefix in times}
+    for prefix, time in times.items():
+        for file in files[prefix]:
+            os.utime(file, (time, time))
+    return files
+
+
+def repaired(folder):
+    tfckpt.history(folder, repair=True)
+    return (folder / "checkpoint").read_text(encoding="utf-8").splitlines()
+
+
+@every_kind
+def test_lists_a_series_by_step_and_the_rest_by_time(tmp_path, kind):
+    files = make_at(tmp_path, {"init": 1000, "m-10": 2000, "best": 3000, "m-9": 4000}, kind)
+    entries = tfckpt.history(tmp_path)
+    names = ["init", "m-9", "best", "m-10"]
+    assert [opens(entry.path)[0] for entry in entries] == names
+    assert [entry.step for entry in entries] == [None, 9, None, 10]
+    assert [entry.modified for entry in entries] == [1000, 4000, 3000, 2000]
+    assert [e.nbytes for e in entries] == [sum(f.stat().st_size for f in files[n]) for n in names]
+    assert all(entry.complete for entry in entries)
+    assert not (tmp_path / "checkpoint").exists()
+
+
+@every_kind
+@pytest.mark.parametrize("which", [0, -1])
+@pytest.mark.parametrize(
+    "harm", [os.remove, lambda file: os.truncate(file, 5)], ids=["gone", "cut"]
+)
+def test_an_incomplete_checkpoint_is_marked_and_left_out_of_a_repair(tmp_path, kind, which, harm):
+    harm(make_at(tmp_path, {"m-1": 1000, "m-2": 2000}, kind)["m-2"][which])
+    state(tmp_path, "m-2")
+    rest = [] if (kind, harm) == ("v1", os.remove) else [False]
+    assert [entry.complete for entry in tfckpt.history(tmp_path)] == [True, *rest]
+    assert "m-2" not in "".join(repaired(tmp_path))
+    assert opens(tmp_path) == ("m-1", 0)
+
+
+def test_ways_to_name_the_folder(tmp_path):
+    run = tmp_path / "run"
+    member = make(run, "m-1", "m-2")[0]
+    archive = shutil.make_archive(str(run), "zip", run)
+    for path in f"{run}/", os.fsencode(run), state(run, "m-1"), member, archive:
+        assert [entry.step for entry in tfckpt.history(path)] == [1, 2]
+    assert tfckpt.history(tmp_path) == []
+    with pytest.raises(FileNotFoundError, match="no such folder"):
+        tfckpt.history(tmp_path / "gone")
+
+
+@pytest.mark.parametrize(
+    ("named", "order"),
+    [(None, "129"), ("gone", "129"), ("/old/m-2", "192"), ("C:\\old\\m-1", "291")],
+)
+def test_repair_keeps_the_named_checkpoint_as_the_latest(tmp_path, named, order):
+    make(tmp_path, "m-1", "m-2", "m-9")
+    if named:
+        state(tmp_path, named)
+    expected = [f'{FIELD}: "m-{order[-1]}"', *(f'all_{FIELD}s: "m-{step}"' for step in order)]
+    assert repaired(tmp_path) == repaired(tmp_path) == expected
+
+
+def test_repair_keeps_timestamps(tmp_path):
+    make(tmp_path, "m-1", "m-3")
+    times = ["all_model_checkpoint_timestamps: 20.5", "all_model_checkpoint_timestamps: 30.5"]
+    paths = [f'{FIELD}: "/a/m-3"', f'all_{FIELD}s: "/a/m-2"', f'all_{FIELD}s: "/a/m-3"']
+    put(tmp_path, "checkpoint", "\n".join([*paths, *times, "last_preserved_timestamp: 10.5"]))
+    assert [line.split()[1] for line in repaired(tmp_path)[3:]] == ["10.5", "30.5", "10.5"]
+
+
+@pytest.mark.parametrize("prefix", ["", "é 'x'", "checkpoint"])
+def test_repair_with_odd_prefixes(tmp_path, prefix):
+    make(tmp_path, prefix, mark="it")
+    repaired(tmp_path)
+    make(tmp_path, "other")
+    assert opens(tmp_path) == ("it", 0)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "message"),
+    [
+        (lambda run: make(run, "other"), "nothing says which you mean.*model_checkpoint_path"),
+        (lambda run: (run / "m-1.index").unlink(), "no complete checkpoint"),
+        (lambda run: make(run, "checkpoint", kind="v1"), "holds a model"),
+        (lambda run: put(run, "checkpoint", b"\x89HDF\r\n"), "holds a model"),
+        (lambda run: put(run, "checkpoint", b"\xf3\x01" * 5000), "holds a model"),
+        (lambda run: make(run, "checkpoint/inner"), "this is a folder"),
+    ],
+)
+def test_a_refused_repair_changes_nothing(tmp_path, prepare, message):
+    def contents():
+        return {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+
+    make(tmp_path, "m-1")
+    prepare(tmp_path)
+    before = contents()
+    with pytest.raises(tfckpt.CheckpointError, match=message):
+        tfckpt.history(tmp_path, repair=True)
+    assert contents() == before

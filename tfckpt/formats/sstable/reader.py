@@ -1,0 +1,154 @@
+"""Read a table. Every block passes one gate: `Table.block`."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
+from tfckpt.formats.sstable import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE, block
+from tfckpt.lazy.dtypes import Array
+from tfckpt.messages import varint
+from tfckpt.storage import damage
+from tfckpt.storage.source import Memory, Source, Window
+from tfckpt.util.crc import CRC32C, unmask
+
+Handle = tuple[int, int]  # offset, size
+
+MAX_SNAPPY_RATIO = 22  # the most that the format can achieve
+_SMALL_BLOCK = 1 << 20
+
+
+class Table:
+    """A table's list of data blocks, validated. Reads no data block until asked."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._limits: list[bytes] = []
+        self.handles: list[Handle] = []
+        with self.parsing():
+            metaindex, index = self._footer()
+            self.block(metaindex)
+            data, end = self.block(index)[:], 0
+            for key, start, stop in zip(*block.entries(data), strict=True):
+                handle, _ = _handle(data[start:stop], 0)
+                if handle[0] != end:
+                    raise Malformed("its blocks overlap or leave a gap")
+                end += handle[1] + TRAILER_SIZE
+                self._limits.append(key)
+                self.handles.append(handle)
+            if end > metaindex[0]:
+                raise Malformed("its blocks overlap")
+            if end < metaindex[0]:
+                raise Malformed("its list of blocks is incomplete")
+
+    def _footer(self) -> tuple[Handle, Handle]:
+        footer, size = self.source[-FOOTER_SIZE:], self.source.size
+        if len(footer) < FOOTER_SIZE or not footer.endswith(MAGIC):
+            cause = damage.zero_fill(self.source, max(size - 8, 0), min(size, 8))
+            raise self._corrupt(
+                f"the file is truncated or its end is damaged: its {size:,} bytes don't end with "
+                f"a table's magic number. {cause or damage.FETCH_AGAIN}"
+            )
+        metaindex, position = _handle(footer, 0)
+        index, _ = _handle(footer, position)
+        expected = sum(index) + TRAILER_SIZE + FOOTER_SIZE
+        if expected != size:
+            cause = damage.added_carriage_returns(self.source)
+            if 0 < expected - size <= 4 + size // 256 and self._lost_carriage_returns(index):
+                cause = f"Its line ends were probably converted (CRLF to LF). {damage.BINARY_MODE}"
+            raise self._corrupt(
+                f"the file has {size:,} bytes, but by its footer it had {expected:,}. "
+                f"{cause or damage.UNKNOWN_CAUSE}"
+            )
+        return metaindex, index
+
+    def _lost_carriage_returns(self, index: Handle) -> bool:
+        """Whether the index block moved forward whole, which rules out a damaged footer."""
+        with contextlib.suppress(CheckpointError):
+            self.block((self.source.size - FOOTER_SIZE - TRAILER_SIZE - index[1], index[1]))
+            return b"\r\n" not in self.source[: damage.LINE_END_SAMPLE]
+        return False
+
+    def block(
+        self, handle: Handle, check: bool = True, threads: int = 1, mapped: bool = False
+    ) -> Source:
+        """A block's contents, after its length, checksum and compression. Plain ones stay put."""
+        offset, size = handle
+        if offset < 0 or offset + size + TRAILER_SIZE > self.source.size:
+            raise self._corrupt(f"a block lies outside the file. {damage.UNKNOWN_CAUSE}")
+        stored: Source = Window(self.source, offset, size + TRAILER_SIZE)
+        if stored.remote:  # fetch it once
+            stored = Memory(stored.read(0, stored.size), stored.label)
+        trailer = stored[size:]
+        expected = unmask(int.from_bytes(trailer[1:], "little"))
+        if check and (crc := stored.checksum(0, size + 1, CRC32C, threads, mapped)) != expected:
+            cause = self.source.blame(offset, stored.size)
+            if damage.is_one_bit(CRC32C, crc ^ expected, size + 1):
+                cause = damage.UNKNOWN_CAUSE
+            raise self._corrupt(f"the block at byte {offset:,} fails its checksum. {cause}")
+        if trailer[0] == PLAIN:
+            return Window(stored, 0, size)
+        with self.parsing():
+            if trailer[0] != SNAPPY:
+                raise Malformed(f"a block has the unknown compression type {trailer[0]}")
+            return Memory(_uncompress(stored[:size]), stored.label)
+
+    def handle_for(self, key: bytes) -> Handle | None:
+        """The only block that can hold the key."""
+        position = bisect.bisect_left(self._limits, key)
+        return self.handles[position] if position < len(self.handles) else None
+
+    def places(self, contents: Source) -> dict[bytes, tuple[int, int]]:
+        """The offset and size of each value in a block. Reads only the keys of a large one."""
+        with self.parsing():
+            entries = block.entries(contents if contents.size > _SMALL_BLOCK else contents[:])
+            return {key: (start, stop - start) for key, start, stop in zip(*entries, strict=True)}
+
+    def contents(self) -> tuple[bytes, list[bytes], Array, Array]:
+        """All blocks end to end; every key, in order; and where its value starts and stops."""
+        blocks, keys, places, size = [], list[bytes](), [np.zeros((2, 0), np.int64)], 0
+        with self.parsing():
+            for handle in self.handles:
+                blocks.append(self.block(handle)[:])
+                found = block.entries(blocks[-1])
+                if keys and found.keys and found.keys[0] <= keys[-1]:
+                    raise Malformed("its keys are duplicated or out of order")
+                keys += found.keys
+                places.append(np.array(found[1:], np.int64) + size)
+                size += len(blocks[-1])
+        starts, stops = np.concatenate(places, axis=1)
+        return b"".join(blocks), keys, starts, stops
+
+    @contextlib.contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Report a parser's complaint as damage to this file."""
+        try:
+            yield
+        except Malformed as error:
+            raise self._corrupt(f"the file is malformed: {error}. {damage.FETCH_AGAIN}") from None
+
+    def _corrupt(self, problem: str) -> CheckpointError:
+        return CorruptCheckpointError(problem, self.source.label)
+
+
+def _handle(data: bytes, position: int) -> tuple[Handle, int]:
+    offset, position = varint.decode(data, position)
+    size, position = varint.decode(data, position)
+    return (offset, size), position
+
+
+def _uncompress(data: bytes) -> bytes:
+    import snappy
+
+    # The library reserves the declared size first, and aborts the process if it can't.
+    declared, _ = varint.decode(data, 0)
+    if declared > MAX_SNAPPY_RATIO * len(data):
+        raise Malformed(f"a snappy block of {len(data):,} bytes claims to hold {declared:,}")
+    try:
+        return bytes(snappy.uncompress(data))
+    except snappy.UncompressError:
+        raise Malformed("a snappy block doesn't decompress") from None

@@ -1,0 +1,113 @@
+"""What every piece can do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfckpt.errors import CheckpointError, InvalidError, about
+from tfckpt.lazy import boxes
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import Array, DType, Shape
+from tfckpt.storage.source import CHUNK
+from tfckpt.util.crc import Bytes
+
+if TYPE_CHECKING:
+    from tfckpt.lazy.stored import Span
+
+STRINGS_AT_ONCE = 1 << 16
+
+
+class Piece:
+    """A dtype, a shape, and a way to get the values in any box. Only `read` has no default."""
+
+    __slots__ = ("dtype", "nbytes", "shape")
+
+    def __init__(self, dtype: DType, shape: Shape, nbytes: int | None = None) -> None:
+        self.dtype, self.shape = dtype, shape
+        self.nbytes = math.prod(shape) * (dtype.itemsize or 8) if nbytes is None else nbytes
+
+    def read(self, box: Box | None, reading: Reading) -> Array:
+        """The values in a box that is not empty, or all for None. Don't write to the result."""
+        raise NotImplementedError
+
+    def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
+        out[...] = self.read(box, reading)
+
+    def validate(self) -> None:
+        """Raise if the files can't hold this piece. Cheap, and due before allocating for it."""
+
+    def is_view(self, reading: Reading) -> bool:
+        """Whether `read` copies nothing."""
+        return False
+
+    def spans(self) -> Sequence[Span]:
+        """The stored bytes that it comes from, where they are known without reading."""
+        return ()
+
+    def grain(self) -> int:
+        """How many bytes a stream should read at a time."""
+        return CHUNK
+
+    def slabs(self, nbytes: int = 0) -> Iterator[Box]:
+        return boxes.slabs(self.shape, max(nbytes, self.grain()) // self.dtype.itemsize)
+
+    # Strings and variants vary in size, so they stream as lengths and contents, not by box.
+
+    def lengths(self, reading: Reading) -> Iterator[Array]:
+        """The length of each string, in C order, as uint64."""
+        for run in self._runs(reading):
+            yield np.fromiter(map(len, run), np.uint64, len(run))
+
+    def contents(self, reading: Reading) -> Iterator[Bytes]:
+        """The strings end to end, or a variant as V2 stores it. Checked by the time it ends."""
+        for run in self._runs(reading):
+            step = max(CHUNK // max(*map(len, run), 1), 1)
+            for start in range(0, len(run), step):
+                yield b"".join(run[start : start + step])
+
+    def _runs(self, reading: Reading) -> Iterator[list[bytes]]:
+        strings = self.read(None, reading).reshape(-1)
+        reading.settle()
+        for start in range(0, len(strings), STRINGS_AT_ONCE):
+            yield strings[start : start + STRINGS_AT_ONCE].tolist()
+
+
+class Broken(Piece):
+    """A tensor that can be listed but not read. It spoils no other."""
+
+    def __init__(self, dtype: DType, shape: Shape, error: CheckpointError) -> None:
+        super().__init__(dtype, shape, 0)
+        self.error = error
+
+    def validate(self) -> None:
+        raise self.error.with_traceback(None)
+
+    def read(self, box: Box | None, reading: Reading) -> Array:
+        raise self.error.with_traceback(None)
+
+
+def require_layout(name: str, piece: Piece) -> None:
+    """Raise if the piece is broken, as its shape and dtype may then be stand-ins."""
+    if isinstance(piece, Broken):
+        raise about(name, piece.error)
+
+
+def variant_refusal(file: str | None) -> CheckpointError:
+    return InvalidError(
+        "it is a variant, such as a dataset iterator's state, which only TensorFlow can decode. "
+        "Leave it out; the other tensors read as usual.",
+        file,
+    )
+
+
+def unknown_dtype(dtype: DType, shape: Shape, file: str) -> Broken:
+    problem = (
+        f"its dtype {dtype.name} has no values that tfckpt can read. Leave it out, "
+        "with `select(exclude=...)` or `tfckpt convert --skip-damaged`."
+    )
+    return Broken(dtype, shape, InvalidError(problem, file))

@@ -1,0 +1,106 @@
+"""A partitioned variable: a piece that is put together from boxes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfckpt.errors import CorruptCheckpointError
+from tfckpt.lazy import boxes
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
+from tfckpt.lazy.stored import Span
+from tfckpt.storage.source import CHUNK
+from tfckpt.util.crc import Bytes
+
+# A box as a file spells it: (start, length) per axis, where (0, -1) is the whole axis.
+Extents = tuple[tuple[int, int], ...]
+
+
+class Part(NamedTuple):
+    extents: Extents
+    box: Box
+    piece: Piece
+
+
+class Joined(Piece):
+    def __init__(self, dtype: DType, shape: Shape, parts: Sequence[Part], file: str) -> None:
+        super().__init__(dtype, shape, sum(part.piece.nbytes for part in parts))
+        self.parts, self._file = parts, file
+
+    @functools.cached_property
+    def _problem(self) -> str | None:
+        return boxes.tiling_problem(self.shape, [part.box for part in self.parts])
+
+    @functools.cached_property
+    def _bounds(self) -> Array:
+        shape = len(self.parts), len(self.shape), 2
+        return np.array([part.box for part in self.parts], np.int64).reshape(shape)
+
+    @functools.cached_property
+    def _in_rows(self) -> bool:
+        """Whether each part is a slab, so that the parts follow one another in C order."""
+        return all(part.box == boxes.enclosing_slab(self.shape, part.box) for part in self.parts)
+
+    def validate(self, box: Box | None = None) -> None:
+        if self._problem:
+            raise CorruptCheckpointError(
+                f"{self._problem}. The save was faulty, or its parts were merged wrongly; "
+                "use another checkpoint.",
+                self._file,
+            )
+        for part in self._touching(box):
+            part.piece.validate()
+
+    def _touching(self, box: Box | None) -> Sequence[Part]:
+        if not box:
+            return self.parts
+        starts, stops = np.array(box).T
+        hit = (self._bounds[..., 0] < stops) & (self._bounds[..., 1] > starts)
+        return [self.parts[i] for i in np.flatnonzero(hit.all(axis=1)).tolist()]
+
+    def read(self, box: Box | None, reading: Reading) -> Array:
+        self.validate(box)
+        parts = self._touching(box)
+        if len(parts) == 1:
+            return parts[0].piece.read(box and boxes.inside(box, parts[0].box), reading)
+        out = np.empty(self.shape if box is None else boxes.shape_of(box), self.dtype.numpy)
+        self.read_into(box, out, reading)
+        return out
+
+    def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
+        box = boxes.whole(self.shape) if box is None else box
+        for part in self._touching(box):
+            common = boxes.overlap(box, part.box)
+            if all(boxes.shape_of(common)):
+                target = out[boxes.index(boxes.inside(common, box))]
+                within = None if common == part.box else boxes.inside(common, part.box)
+                part.piece.read_into(within, target, reading)
+
+    def is_view(self, reading: Reading) -> bool:
+        return len(self.parts) == 1 and self.parts[0].piece.is_view(reading)
+
+    def spans(self) -> list[Span]:
+        return [span for part in self.parts for span in part.piece.spans()]
+
+    def grain(self) -> int:
+        return CHUNK if self._in_rows else 4 * CHUNK  # else a slab costs a read of every part
+
+    def lengths(self, reading: Reading) -> Iterator[Array]:
+        if not self._in_rows:
+            return super().lengths(reading)
+        return (run for piece in self._in_order() for run in piece.lengths(reading))
+
+    def contents(self, reading: Reading) -> Iterator[Bytes]:
+        if not self._in_rows and self.dtype is STRING:
+            return super().contents(reading)
+        return (data for piece in self._in_order() for data in piece.contents(reading))
+
+    def _in_order(self) -> list[Piece]:
+        self.validate()
+        return [part.piece for part in sorted(self.parts, key=lambda part: part.box)]

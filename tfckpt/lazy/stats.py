@@ -1,0 +1,120 @@
+"""Statistics of numeric pieces, streamed."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfckpt.lazy import Pieces
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.stream import Job, scan
+
+BLOCK = 1 << 16  # elements whose float64 copies stay in the processor's cache
+
+
+class Stats(NamedTuple):
+    """The first five cover the finite values; complex ones count by magnitude."""
+
+    finite: int = 0
+    min: float = math.inf
+    max: float = -math.inf
+    rise: float = 0.0  # half the way from min to the mean: precise beside a large mean, and finite
+    std: float = 0.0
+    zeros: int = 0
+    nan: int = 0
+    inf: int = 0
+
+    @property
+    def mean(self) -> float:
+        return self.min + self.rise + self.rise
+
+    def merge(self, other: Stats) -> Stats:
+        """Chan's update, which a large mean doesn't upset as it would a sum of squares."""
+        zeros, nan, inf = self.zeros + other.zeros, self.nan + other.nan, self.inf + other.inf
+        low, high = (self, other) if self.min <= other.min else (other, self)
+        if not high.finite:
+            return low._replace(zeros=zeros, nan=nan, inf=inf)
+        finite = low.finite + high.finite
+        a, b = low.finite / finite, high.finite / finite
+        step = (high.min - low.min) / 2  # exact for integers
+        half_gap = (
+            (step if math.isfinite(step) else high.min / 2 - low.min / 2) + high.rise - low.rise
+        )
+        std = math.hypot(
+            low.std * math.sqrt(a), high.std * math.sqrt(b), half_gap * math.sqrt(4 * a * b)
+        )
+        rise = low.rise + half_gap * b
+        return Stats(finite, low.min, max(low.max, high.max), rise, std, zeros, nan, inf)
+
+    def record(self) -> dict[str, float | None]:
+        figures = {"min": self.min, "max": self.max, "mean": self.mean, "std": self.std}
+        counts = {"zeros": self.zeros, "nan": self.nan, "inf": self.inf}
+        return {**(figures if self.finite else dict.fromkeys(figures)), **counts}
+
+
+def has_stats(piece: Piece) -> bool:
+    return piece.dtype.kind in ("float", "int", "bool", "complex")
+
+
+def blocks(values: Array) -> Iterator[Array]:
+    flat = values.reshape(-1)
+    return (flat[start : start + BLOCK] for start in range(0, len(flat), BLOCK))
+
+
+def widen(values: Array) -> Array:
+    """A float64 or complex128 copy."""
+    with np.errstate(invalid="ignore"):  # signalling NaNs
+        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def real(values: Array) -> Array:
+    wide = widen(values)
+    return np.abs(wide) if wide.dtype.kind == "c" else wide
+
+
+def of_block(block: Array) -> Stats:
+    values = real(block)
+    low, high, nan, inf = values.min(), values.max(), 0, 0
+    if not (math.isfinite(low) and math.isfinite(high)):
+        nan, inf = int(np.isnan(values).sum()), int(np.isinf(values).sum())
+        values = values[np.isfinite(values)]
+        if not len(values):
+            return Stats(nan=nan, inf=inf)
+        low, high = values.min(), values.max()
+    zeros = int(np.count_nonzero(values == 0))
+    # Scaled by a power of two, which is exact, so that no sum or square overflows.
+    scale = 2.0 ** max(math.frexp(max(-low, high))[1] - 1, -1000)
+    if block.dtype.kind in "iu":  # float64 would round those past 2^53
+        low, high = block.min(), block.max()
+        values = (block - low).view(f"u{block.itemsize}") / scale
+    else:
+        values *= 1 / scale
+        values -= low / scale
+    rise = float(values.mean())
+    values -= rise
+    std = math.sqrt(np.square(values, out=values).mean())
+    return Stats(
+        len(values), low.item(), high.item(), rise / 2 * scale, std * scale, zeros, nan, inf
+    )
+
+
+def of_array(values: Array) -> Stats:
+    return functools.reduce(Stats.merge, map(of_block, blocks(values)), Stats())
+
+
+def _of_slab(piece: Piece, box: Box | None, reading: Reading) -> Stats:
+    return of_array(piece.read(box, reading))
+
+
+def measure(pieces: Pieces, job: Job) -> dict[str, Stats]:
+    """The statistics of those pieces that have any."""
+    numeric = {name: piece for name, piece in pieces.items() if has_stats(piece)}
+    results = zip(numeric, scan(numeric.items(), _of_slab, job), strict=True)
+    return {name: functools.reduce(Stats.merge, slabs, Stats()) for name, slabs in results}

@@ -1,0 +1,140 @@
+"""What one folder holds, and what lies below it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+from tfckpt import formats
+from tfckpt.errors import NotFoundError, StorageError
+from tfckpt.formats import V1, V2, Format, filenames
+from tfckpt.formats.sniff import Sample
+from tfckpt.locate.location import Location, sample
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.staging import TEMPORARY
+
+_LEFTOVER = re.compile(rf"(\._|{re.escape(TEMPORARY)}).*|.*\.tempstate\d+", re.S)
+# A V1 file can have any name, so files are opened and looked at. These never need to be; a copy of
+# an index, such as `.index.bak`, would even pass for one.
+_NEVER_V1 = re.compile(
+    r".*\.(pyc?|ipynb|txt|md|json|ya?ml|csv|log|png|jpe?g|gif|wav|mp[34]|ldb|sst|meta"
+    r"|index[^a-z].*)",
+    re.I | re.S,
+)
+_LIKELY = re.compile(r"ckpt|checkpoint|\.index\Z|-\d+\Z", re.I)
+_MAX_UNLIKELY = 200
+
+_HIDDEN_FOLDER = re.compile(r"\..*|__MACOSX|__pycache__", re.S)
+_SAVE_IN_PROGRESS = re.compile(r"_temp(_[0-9a-f]{32})?[/\\]part-\d{5}(-of-\d{5})?\Z")
+_SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 2000
+
+
+class Survey:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        listing = folder.listing() or {}
+        self.subfolders = sorted(name for name, is_folder in listing.items() if is_folder)
+        self.files = sorted(name for name, is_folder in listing.items() if not is_folder)
+        self.data_files: dict[str, list[str]] = {}  # by prefix
+        self.strangers: list[Sample] = []  # looked at, and of no format of ours
+
+        indexes, v1_shards, others = [], [], []
+        for name in self.files:
+            if _LEFTOVER.fullmatch(name):
+                continue
+            if name.endswith(filenames.INDEX):
+                indexes.append(name)
+            elif match := filenames.DATA_SHARD.fullmatch(name):
+                self.data_files.setdefault(match["prefix"], []).append(name)
+            elif filenames.V1_SHARD.fullmatch(name):
+                v1_shards.append(name)
+            elif not _NEVER_V1.fullmatch(name):
+                others.append(name)
+
+        bundles = self._bundles(indexes)
+        taken = {each.prefix for each in bundles}  # V2 wins at a prefix
+        rest = self._sharded_v1(v1_shards) + self._single_files(others)
+        rest = [each for each in rest if each.prefix not in taken]
+        self.checkpoints = bundles + [each for each in rest if each.format is V1]
+        self.checkpoints.sort(key=lambda each: (each.stem, each.step or 0))
+        self.converted = [each for each in rest if each.format is not V1]
+        self.without_index = [Location(folder, p, V2) for p in self.data_files if p not in taken]
+
+    def series(self, stem: str) -> list[Location]:
+        """The numbered checkpoints of one stem, lowest step first."""
+        return [each for each in self.checkpoints if each.stem == stem and each.step is not None]
+
+    def _bundles(self, indexes: list[str]) -> list[Location]:
+        """Other programs write `.index` files too, so one without data must be a table."""
+        prefixes = {name: name.removesuffix(filenames.INDEX) for name in indexes}
+        return [
+            Location(self.folder, prefix, V2)
+            for name, prefix in prefixes.items()
+            if prefix in self.data_files or self._look_at(name) is V1
+        ]
+
+    def _sharded_v1(self, names: list[str]) -> list[Location]:
+        """Data sets are named like V1 shards, in their thousands, so a few stand for each set."""
+        return [
+            Location(self.folder, pattern, V1)
+            for pattern, shards in filenames.v1_sets(names).items()
+            if any(self._look_at(shard) is V1 for shard in shards[:3])
+        ]
+
+    def _single_files(self, names: list[str]) -> list[Location]:
+        unlikely = [name for name in names if not is_likely(name)]
+        names = [*filter(is_likely, names), *unlikely[:_MAX_UNLIKELY]]
+        return [Location(self.folder, n, format) for n in names if (format := self._look_at(n))]
+
+    def _look_at(self, name: str) -> Format | None:
+        with contextlib.suppress(StorageError, NotFoundError):  # not ours to read, or just deleted
+            if self.folder.has_file(name):
+                file = sample(self.folder, name)
+                if format := formats.by_content(file):
+                    return format
+                self.strangers.append(file)
+        return None
+
+
+def is_likely(name: str) -> bool:
+    """Whether a file is named as checkpoints are."""
+    return _LIKELY.search(name) is not None
+
+
+def newest(candidates: list[Location]) -> Location | None:
+    """The only candidate, or the highest step of a single series. Anything else is a guess."""
+    steps = [each.step for each in candidates if each.step is not None]
+    if len(steps) == len(candidates) and len({each.stem for each in candidates}) == 1:
+        highest = max(steps)
+        candidates = [each for each in candidates if each.step == highest]
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def search(top: Survey) -> list[Survey]:
+    """A folder and those below it, nearest first."""
+    found, level, seen = [top], [top], {top.folder.identity()}
+    for _ in range(_SEARCH_DEPTH):
+        below = {folder.identity(): folder for survey in level for folder in _ways_on(survey)}
+        if len(seen) + len(below) > _SEARCH_FOLDERS:
+            raise NotFoundError(
+                "it has too many folders to search. Pass the one that holds the checkpoint.",
+                top.folder.label(),
+            )
+        level = [Survey(folder) for identity, folder in below.items() if identity not in seen]
+        level = [survey for survey in level if not _is_unfinished(survey)]
+        seen |= below.keys()
+        found += level
+    return found
+
+
+def _ways_on(survey: Survey) -> list[Folder]:
+    """None from a checkpoint's folder: what lies below that, such as an export, comes second."""
+    if survey.checkpoints or survey.data_files:
+        return []
+    return [survey.folder.child(n) for n in survey.subfolders if not _HIDDEN_FOLDER.fullmatch(n)]
+
+
+def _is_unfinished(survey: Survey) -> bool:
+    """TensorFlow's staging folder, in which each bundle may hold only some of the tensors."""
+    parts = survey.checkpoints + survey.without_index
+    return any(_SAVE_IN_PROGRESS.search(part.label) for part in parts)

@@ -1,0 +1,164 @@
+"""Say why a path or a folder gave no checkpoint."""
+
+from __future__ import annotations
+
+import os
+from typing import NoReturn
+
+from tfckpt.errors import InvalidError, NotFoundError
+from tfckpt.formats import filenames
+from tfckpt.formats.sniff import PLACEHOLDERS, TABLE, Sample, Table
+from tfckpt.locate.listing import Survey, is_likely
+from tfckpt.locate.location import Location, refuse_lookalike, sample
+from tfckpt.locate.state_file import State
+from tfckpt.storage.archive import is_archive
+from tfckpt.storage.folder import Folder
+from tfckpt.util import text
+
+
+def ambiguous(
+    folder: Folder, candidates: list[Location], why: str = "", advice: str = "Open one of"
+) -> NoReturn:
+    names = (os.path.relpath(each.label, folder.label()) for each in candidates)
+    raise InvalidError(
+        f"{why}it holds {len(candidates):,} checkpoints, and nothing says which you mean. "
+        f"{advice}: {text.some(names)}",
+        folder.label(),
+    )
+
+
+def no_such_step(folder: Folder, step: int | None, candidates: list[Location]) -> NoReturn:
+    steps = sorted({each.step for each in candidates if each.step is not None})
+    advice = f"Choose one of: {text.some(map(str, steps))}" if steps else "Leave the step out."
+    raise NotFoundError(f"no checkpoint has step {step}. {advice}", folder.label())
+
+
+def bad_name(folder: Folder, name: str) -> NoReturn:
+    survey = Survey(folder)
+    if name in filenames.SAVED_MODEL:
+        refuse_incomplete(Survey(folder.child(filenames.VARIABLES)), filenames.VARIABLES)
+    if folder.has_file(name):
+        _bad_file(survey, name)
+    refuse_incomplete(survey, filenames.prefix_of(name))
+    _require_folder(folder)
+    for listed in name, name + filenames.INDEX:
+        if listed in survey.files:
+            problem = "this is a broken link, or no regular file. Check what it points to."
+            raise NotFoundError(problem, folder.label(listed))
+    problem = f"there is no checkpoint of this name. {_suggestion(survey, name)}"
+    raise NotFoundError(problem, folder.label(name))
+
+
+def _bad_file(survey: Survey, name: str) -> NoReturn:
+    folder, prefix = survey.folder, filenames.prefix_of(name)
+    if filenames.DATA_SHARD.fullmatch(name):
+        _no_index(survey, prefix, name)
+    if name.endswith(filenames.META):
+        refuse_incomplete(survey, prefix)
+    refuse_lookalike(folder, name)
+    file = sample(folder, name)
+    if any(file.head + file.tail):
+        problem = "this is not a checkpoint, or both its ends are damaged."
+        raise InvalidError(f"{problem} {_suggestion(survey, name)}", folder.label(name))
+    problem = (
+        "this file is zero-filled, as after an unfinished download. Copy or download it again."
+    )
+    raise InvalidError(problem, folder.label(name))
+
+
+def refuse_incomplete(survey: Survey, prefix: str) -> None:
+    """Raise if only parts of the checkpoint with this prefix are there."""
+    folder, meta = survey.folder, prefix + filenames.META
+    if any(each.prefix == prefix for each in survey.checkpoints):
+        return
+    if prefix in survey.data_files:
+        _no_index(survey, prefix, survey.data_files[prefix][0])
+    if folder.has_file(meta):
+        for name in prefix, prefix + filenames.INDEX, meta:
+            refuse_lookalike(folder, name, PLACEHOLDERS)
+        raise NotFoundError(
+            "a .meta file holds a graph and no weights, and the weights are not beside it. "
+            f"Get '{prefix}.index' and '{prefix}.data-*' (V2), or the file '{prefix}' (V1).",
+            folder.label(meta),
+        )
+
+
+def _no_index(survey: Survey, prefix: str, data: str) -> NoReturn:
+    folder, index = survey.folder, prefix + filenames.INDEX
+    if sample(folder, data).size:  # a bundle of empty tensors has an empty data file
+        refuse_lookalike(folder, data, PLACEHOLDERS)
+    strays = [name for name in survey.files if name.startswith(index)]
+    unpaired = [
+        c.name + filenames.INDEX for c in survey.checkpoints if c.name not in survey.data_files
+    ]
+    strays += [name for name in unpaired if name in survey.files]
+    advice = "The data can't be read without it: copy it from where the data came from."
+    if strays:
+        advice = f"If '{strays[0]}' is that index under another name, rename it."
+    problem = f"this index is missing; only the data ('{data}') is there. {advice}"
+    raise folder.denial or NotFoundError(problem, folder.label(index))
+
+
+def _suggestion(survey: Survey, name: str) -> str:
+    import difflib
+
+    names = [each.handle for each in survey.checkpoints + survey.converted]
+    if folders := difflib.get_close_matches(name, survey.subfolders, 1, 0.8):
+        return f"Did you mean the folder {folders[0]}/?"
+    if not names:
+        return "Pass a training folder, a SavedModel, or the .index file of a checkpoint."
+    near = difflib.get_close_matches(name, names, 1)
+    return f"The folder holds: {text.some(dict.fromkeys(near + names))}"
+
+
+def refuse_remains(surveys: list[Survey], state: State | None) -> None:
+    """Raise if the folders hold part of a checkpoint, or a placeholder for one."""
+    for survey in surveys:
+        metas = [
+            name for name in survey.files if name.endswith(filenames.META) and name[:2] != "._"
+        ]
+        prefixes = [*survey.data_files, *map(filenames.prefix_of, metas)]
+        named = [prefix for prefix in prefixes if state and state.latest.endswith(prefix)]
+        for prefix in named + prefixes:
+            refuse_incomplete(survey, prefix)
+    _refuse_strangers(surveys, PLACEHOLDERS, likely_only=True)
+
+
+def empty(surveys: list[Survey], state: State | None) -> NoReturn:
+    """No checkpoint is in these folders, of which the user named the first."""
+    folder = surveys[0].folder
+    _require_folder(folder)
+    refuse_remains(surveys, state)
+    _refuse_strangers(surveys, TABLE, likely_only=True)
+    if archives := [file.name for file in surveys[0].strangers if _is_packed(file)]:
+        advice = f"Try the archive '{archives[0]}'."
+    elif folder.listing() is None:
+        advice = "It can't be listed, so name the checkpoint's prefix or its .index file."
+    else:
+        _refuse_strangers(surveys, TABLE, likely_only=False)
+        advice = "Check the path, and that the .index and .data-* files were copied."
+    problem = "there is no checkpoint in this folder or a few levels below it."
+    if state:
+        problem = f"its state file names '{text.shorten(state.latest)}', which is not there."
+    raise NotFoundError(f"{problem} {advice}", folder.label())
+
+
+def _is_packed(file: Sample) -> bool:
+    return is_archive(file.head) and not any(row.matches(file) for row in TABLE)
+
+
+def _refuse_strangers(surveys: list[Survey], table: Table, likely_only: bool) -> None:
+    """The table's order says which of several files best explains the lack of a checkpoint."""
+    for row in table:
+        for survey in surveys:
+            for file in survey.strangers:
+                is_suspect = is_likely(file.name) or (file.size and not likely_only)
+                if is_suspect and row.matches(file):
+                    refuse_lookalike(survey.folder, file.name)
+
+
+def _require_folder(folder: Folder) -> None:
+    if folder.denial:
+        raise folder.denial
+    if not folder.remote and folder.stat("") is None:
+        raise NotFoundError("there is no such folder. Check the path.", folder.label())

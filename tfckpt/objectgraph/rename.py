@@ -1,0 +1,123 @@
+"""Make the object graph follow its keys, or refuse: no variable may silently go unrestored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tfckpt.objectgraph import keys
+from tfckpt.objectgraph.add import add
+from tfckpt.objectgraph.graph import Graph, Node, Owner, Slot, refuse
+from tfckpt.objectgraph.keys import Key, Path
+from tfckpt.objectgraph.move import relocate
+from tfckpt.util import text
+
+Renames = Mapping[Node, tuple[Key, Key]]  # the old key and the new, of each node that is kept
+
+
+def follow(graph: Graph, fates: Mapping[str, str | None]) -> None:
+    """Apply each tensor's fate: its new name, or None if it is dropped."""
+    owners = graph.owners(fates)
+    owned = {name for owner in owners for name in owner.names}
+    strays = {name: fate for name, fate in fates.items() if name not in owned and fate != name}
+    if strays and any(node.proto.registered_saver.name for node in graph.nodes):
+        refuse("an object with a saver of its own may need it. Leave it as it is.", min(strays))
+
+    new_keys = [(owner, _new_key(owner, fates)) for owner in owners]
+    _drop(graph, [owner for owner, key in new_keys if key is None])
+    renames = _rename_keys([(owner, key) for owner, key in new_keys if key is not None])
+    if any(old != new for old, new in renames.values()):
+        relocate(graph, _moves(graph, renames))
+        for optimizer in graph.nodes:
+            optimizer.slots = [_renamed_slot(graph, slot, renames) for slot in optimizer.slots]
+    add(graph, filter(None, strays.values()))
+
+
+def _new_key(owner: Owner, fates: Mapping[str, str | None]) -> str | None:
+    """The attribute's key after the edit. All of its tensors have to agree."""
+    found = set()
+    for name in owner.names:
+        fate, ending = fates[name], name[len(owner.attribute.checkpoint_key) :]
+        if fate is not None and not fate.endswith(ending):
+            refuse(f"its new name must end in '{ending}' too.", name)
+        found.add(fate and fate.removesuffix(ending))
+    if len(found) > 1:
+        refuse(f"{text.quoted(owner.names)} are one object. Keep, drop or rename them together.")
+    return found.pop()
+
+
+def _drop(graph: Graph, dropped: list[Owner]) -> None:
+    """With its edge left in place, a variable would pass for restored."""
+    for node, attribute, _ in dropped:
+        node.attributes = [other for other in node.attributes if other is not attribute]
+    gone = {n for n, _, _ in dropped if not (n.attributes or n.children or n.slots)}
+    for node in graph.nodes:
+        node.children = {name: child for name, child in node.children.items() if child not in gone}
+        for slot in node.slots:
+            if slot.variable in gone:  # nothing can reach the slot any more
+                slot.node.attributes = []
+        node.slots = [s for s in node.slots if s.variable not in gone and s.node not in gone]
+
+
+def _rename_keys(new_keys: list[tuple[Owner, str]]) -> Renames:
+    renames: dict[Node, tuple[Key, Key]] = {}
+    for (node, attribute, _), new_key in new_keys:
+        old_key, attribute.checkpoint_key = attribute.checkpoint_key, new_key
+        old, new = keys.parse(old_key), keys.parse(new_key)
+        if old and new and _same_kind(old, new):
+            if renames.setdefault(node, (old, new))[1].path != new.path:
+                refuse("it is one of several values of one object. Rename them together.", old_key)
+        elif new_key != old_key:
+            refuse(
+                f"'{new_key}' must keep the old name's suffix, and a slot must stay a slot. "
+                "To get a name-based checkpoint, give every tensor a plain name.",
+                old_key,
+            )
+    return renames
+
+
+def _same_kind(old: Key, new: Key) -> bool:
+    return old.attribute == new.attribute and (old.optimizer is None) == (new.optimizer is None)
+
+
+def _moves(graph: Graph, renames: Renames) -> dict[Path, Path]:
+    moves = {}
+    for node, (old, new) in renames.items():
+        if old.optimizer is None and (path := graph.path_to(node, old.path)) is not None:
+            moves[path] = path if old == new else new.path
+    for node in graph.nodes:
+        if node.slots:
+            moves |= _optimizer_move(graph, node, renames, moves)
+        elif node.proto.registered_saver.name:  # its tensors keep their names, so it stays
+            path = graph.path_to(node, keys.split(node.proto.registered_saver.object_name))
+            moves |= {} if path is None else {path: path}
+    return moves
+
+
+def _optimizer_move(
+    graph: Graph, optimizer: Node, renames: Renames, moves: Mapping[Path, Path]
+) -> dict[Path, Path]:
+    """What its slots' names say about it. If they are unchanged, it goes with its variables."""
+    slots = [renames[slot.node] for slot in optimizer.slots if slot.node in renames]
+    path = graph.path_to(optimizer, slots[0][0].optimizer or ()) if slots else None
+    if path is None:
+        return {}
+    own = [new for old, new in moves.items() if old[: len(path)] == path]
+    if all(old.optimizer == new.optimizer for old, new in slots):
+        return {path: path} if len(path) == 1 and not own else {}
+    target, *others = {new.optimizer or () for _, new in slots}
+    if others or any(new[: len(target)] != target for new in own):
+        refuse(
+            f"the optimizer '{'/'.join(path)}' would be split. Give it the same new name in all "
+            "of its slots and its own variables."
+        )
+    return {path: target}
+
+
+def _renamed_slot(graph: Graph, slot: Slot, renames: Renames) -> Slot:
+    if slot.node not in renames:
+        return slot
+    old, new = renames[slot.node]
+    if new.path != old.path and graph.find(new.path) is not slot.variable:
+        name = slot.node.attributes[0].checkpoint_key
+        refuse("a slot must be renamed together with its variable.", name)
+    return slot._replace(name=new.slot) if new.slot != old.slot else slot

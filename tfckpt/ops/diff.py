@@ -1,0 +1,219 @@
+"""Compare two checkpoints by their values. Equal checksums prove nothing, so all is read."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfckpt import storage
+from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.errors import InvalidError
+from tfckpt.lazy import Pieces, dtypes, stats
+from tfckpt.lazy.array import Piece, require_layout
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.derived import Derived
+from tfckpt.lazy.dtypes import STRING, Array
+from tfckpt.lazy.stream import Job, job, scan
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """How one tensor differs. `kind` is "shape", "dtype" or "values"; `detail` says it in words.
+
+    `max_abs` and `max_rel` (relative to the second checkpoint) are None unless numbers were
+    compared, and infinite where a NaN or an infinity faces something else.
+    """
+
+    kind: str
+    detail: str
+    max_abs: float | None = None
+    max_rel: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Diff:
+    """From the first checkpoint to the second. `renamed` maps old names to new ones."""
+
+    added: list[str]
+    removed: list[str]
+    changed: dict[str, Change]
+    renamed: dict[str, str]
+
+    @property
+    def same(self) -> bool:
+        """Whether nothing differs."""
+        return not (self.added or self.removed or self.changed or self.renamed)
+
+    def __repr__(self) -> str:
+        return f"<Diff: {self._verdict()}>"
+
+    def _verdict(self) -> str:
+        counts = [f"{len(found):,} {what}" for what, found in vars(self).items() if found]
+        return ", ".join(counts) or "same"
+
+    def _rows(self) -> Iterator[tuple[str, str, str]]:
+        yield from (("removed", name, "") for name in self.removed)
+        yield from (("added", name, "") for name in self.added)
+        yield from (("renamed", old, f"to {new}") for old, new in self.renamed.items())
+        yield from ((change.kind, name, change.detail) for name, change in self.changed.items())
+
+    def _repr_html_(self) -> str:
+        from tfckpt.display import html
+
+        return html.table(self._verdict(), ("change", "tensor", "detail"), list(self._rows()))
+
+
+def diff(
+    a: storage.Path | Checkpoint,
+    b: storage.Path | Checkpoint,
+    *,
+    rtol: float = 0,
+    atol: float = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+    storage_options: storage.Options = None,
+) -> Diff:
+    """Compare two checkpoints of any formats, in bounded memory.
+
+    Values are equal if `|a - b| <= atol + rtol * |b|`, and NaN equals NaN. A removed and an added
+    tensor with exactly the same contents count as renamed.
+    """
+    if not (rtol >= 0 and atol >= 0):
+        raise InvalidError("rtol and atol must be 0 or more.")
+    old, new = (opened(each, storage_options)._pieces for each in (a, b))
+    changed: dict[str, Change] = {}
+    pairs: Pieces = {}
+    for name in filter(new.__contains__, old):
+        require_layout(name, old[name])
+        require_layout(name, new[name])
+        if old[name].shape != new[name].shape:
+            changed[name] = Change("shape", f"{_layout(old[name])} -> {_layout(new[name])}")
+        elif old[name].dtype is new[name].dtype or all(
+            map(stats.has_stats, (old[name], new[name]))
+        ):
+            pairs[name] = Derived(old[name].dtype, [old[name], new[name]])
+        else:
+            changed[name] = Change("dtype", f"{old[name].dtype.name} -> {new[name].dtype.name}")
+
+    removed = {name: piece for name, piece in old.items() if name not in new}
+    added = {name: piece for name, piece in new.items() if name not in old}
+    with job("comparing", pairs, threads, progress) as comparing:
+        results = scan(pairs.items(), functools.partial(_compare, rtol, atol), comparing)
+        for name, gaps in zip(pairs, results, strict=True):
+            if change := _change(old[name], new[name], functools.reduce(_Gap.merge, gaps)):
+                changed[name] = change
+        renamed = _pair_by_content(removed, added, comparing.quiet())
+    return Diff(
+        sorted(added.keys() - renamed.values()),
+        sorted(removed.keys() - renamed.keys()),
+        dict(sorted(changed.items())),
+        dict(sorted(renamed.items())),
+    )
+
+
+def _layout(piece: Piece) -> str:
+    return f"{piece.dtype.name} {list(piece.shape)}"
+
+
+class _Gap(NamedTuple):
+    differing: int = 0  # elements beyond the tolerance
+    max_abs: float = 0.0
+    max_rel: float = 0.0
+
+    def merge(self, other: _Gap) -> _Gap:
+        return _Gap(self[0] + other[0], max(self[1], other[1]), max(self[2], other[2]))
+
+
+def _change(old: Piece, new: Piece, gap: _Gap) -> Change | None:
+    if not stats.has_stats(old):
+        return Change("values", "its contents differ") if gap.differing else None
+    largest = f"largest difference {gap.max_abs:.3g} (relative {gap.max_rel:.3g})"
+    if old.dtype is not new.dtype:
+        return Change("dtype", f"{old.dtype.name} -> {new.dtype.name}, {largest}", *gap[1:])
+    detail = f"{gap.differing:,} of {math.prod(old.shape):,} differ, {largest}"
+    return Change("values", detail, *gap[1:]) if gap.differing else None
+
+
+def _compare(rtol: float, atol: float, pair: Piece, box: Box | None, reading: Reading) -> _Gap:
+    assert isinstance(pair, Derived)
+    if not stats.has_stats(pair):
+        first, second = (_digest(piece, box, reading) for piece in pair.inputs)
+        return _Gap(first != second)
+    a, b = (piece.read(box, reading) for piece in pair.inputs)
+    gaps = (_gap(x, y, rtol, atol) for x, y in zip(stats.blocks(a), stats.blocks(b), strict=True))
+    return functools.reduce(_Gap.merge, gaps, _Gap())
+
+
+def _gap(a: Array, b: Array, rtol: float, atol: float) -> _Gap:
+    if a.dtype == b.dtype and a.tobytes() == b.tobytes():
+        return _Gap()
+    with np.errstate(all="ignore"):
+        x, y = stats.widen(a), stats.widen(b)
+        if a.dtype == b.dtype and a.dtype.kind in "iu":  # float64 would merge large neighbours
+            distance = (
+                np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
+            ) * 1.0
+        else:
+            distance = np.abs(x - y)
+        size = np.abs(y)
+        if not math.isfinite(distance.max()):
+            equal = (x == y) | (np.isnan(x) & np.isnan(y))
+            odd = ~np.isfinite(distance)
+            distance[odd], size[odd] = np.where(equal[odd], 0, math.inf), 1
+        differing = np.count_nonzero(distance > (atol + rtol * size if rtol else atol))
+        relative = np.fmax.reduce(distance / size, initial=0.0)  # skips 0/0
+        return _Gap(int(differing), float(distance.max()), float(relative))
+
+
+def _digest(piece: Piece, box: Box | None, reading: Reading) -> bytes:
+    digest = hashlib.sha256()
+    if piece.dtype.itemsize:
+        digest.update(dtypes.raw(piece.read(box, reading)))
+        return digest.digest()
+    lengths = map(dtypes.raw, piece.lengths(reading)) if piece.dtype is STRING else ()
+    for data in itertools.chain(lengths, piece.contents(reading)):
+        digest.update(data)
+    return digest.digest()
+
+
+def _pair_by_content(removed: Pieces, added: Pieces, job: Job) -> dict[str, str]:
+    common = set(map(_layout, removed.values())) & set(map(_layout, added.values()))
+    old, new = (_by_content(side, common, job) for side in (removed, added))
+    renamed: dict[str, str] = {}
+    for content, names in old.items():
+        # Equal tensors, such as untrained biases, pair by the ends of their names, then in order.
+        candidates = new.get(content, [])
+        for length in 3, 2, 1, 0:
+            by_ending: dict[tuple[str, ...], list[str]] = {}
+            for name in reversed(candidates):
+                by_ending.setdefault(tuple(name.split("/")[::-1][:length]), []).append(name)
+            for name in names:
+                twins = by_ending.get(tuple(name.split("/")[::-1][:length]))
+                if twins and name not in renamed:
+                    renamed[name] = twins.pop()
+            candidates = sorted(name for twins in by_ending.values() for name in twins)
+    return renamed
+
+
+def _by_content(pieces: Pieces, layouts: set[str], job: Job) -> dict[tuple[str, bytes], list[str]]:
+    def work(piece: Piece, box: Box | None, reading: Reading) -> bytes | memoryview:
+        if piece.dtype.itemsize:  # hashed in order below: two sides may cut different slabs
+            return dtypes.raw(piece.read(box, reading))
+        return _digest(piece, box, reading)
+
+    items = [(name, piece) for name, piece in pieces.items() if _layout(piece) in layouts]
+    found: dict[tuple[str, bytes], list[str]] = {}
+    for (name, piece), slabs in zip(items, scan(items, work, job), strict=True):
+        digest = hashlib.sha256()
+        for data in slabs:
+            digest.update(data)
+        found.setdefault((_layout(piece), digest.digest()), []).append(name)
+    return {content: sorted(names) for content, names in found.items()}

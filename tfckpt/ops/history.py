@@ -1,0 +1,134 @@
+"""The checkpoints of a training folder, and the repair of its state file."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+
+from tfckpt import storage
+from tfckpt.errors import CheckpointError, InvalidError, NotFoundError
+from tfckpt.formats import V2, filenames
+from tfckpt.locate import not_found, state_file
+from tfckpt.locate.listing import Survey, newest
+from tfckpt.locate.location import Location
+from tfckpt.locate.state_file import State
+from tfckpt.locate.state_path import follow, last_name
+from tfckpt.storage.folder import Folder
+
+
+@dataclasses.dataclass(frozen=True)
+class HistoryEntry:
+    """One checkpoint of a folder.
+
+    `modified` is Unix time. `complete` says that its files are all there and long enough; only
+    `verify` reads them.
+    """
+
+    path: str
+    step: int | None
+    nbytes: int
+    modified: float
+    complete: bool
+
+    def __repr__(self) -> str:
+        fields = vars(self) | {"path": storage.without_credentials(self.path)}
+        return f"HistoryEntry({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
+
+
+def history(
+    directory: storage.Path, *, repair: bool = False, storage_options: storage.Options = None
+) -> list[HistoryEntry]:
+    """The V1 and V2 checkpoints in a folder, oldest first: by step in a series, else by time.
+
+    `repair` rewrites the state file to list the complete ones by relative path, so that
+    TensorFlow finds them wherever the folder is.
+    """
+    survey = Survey(_folder(directory, storage_options))
+    entries = {each: describe(each, survey) for each in survey.checkpoints + survey.without_index}
+    by_time = sorted(entries, key=lambda each: entries[each].modified)
+    # Copying a folder scrambles its times, so each series takes its places in order of step.
+    series: dict[tuple[str, bool], list[Location]] = {}
+    for each in sorted(by_time, key=lambda each: each.step or 0, reverse=True):
+        series.setdefault((each.stem, each.step is None), []).append(each)
+    ordered = [series[each.stem, each.step is None].pop() for each in by_time]
+    if repair:
+        _repair(survey.folder, [each for each in ordered if entries[each].complete])
+    return [entries[each] for each in ordered]
+
+
+def last_of_series(directory: storage.Path, count: int, options: storage.Options) -> list[str]:
+    """The paths of the highest steps, in a folder that has a single numbered series."""
+    survey = Survey(_folder(directory, options))
+    numbered = [each for each in survey.checkpoints + survey.without_index if each.step is not None]
+    if len({each.stem for each in numbered}) > 1:
+        not_found.ambiguous(survey.folder, numbered, "there are several series: ")
+    if len(numbered) < count:
+        problem = f"it has {len(numbered)} numbered checkpoints, not {count}. Ask for fewer."
+        raise NotFoundError(problem, survey.folder.label())
+    return [each.path for each in sorted(numbered, key=lambda each: each.step or 0)[-count:]]
+
+
+def _folder(path: storage.Path, options: storage.Options) -> Folder:
+    folder, name = storage.split(path, options)
+    stat = folder.stat(name)
+    if stat is None and not folder.remote:
+        raise NotFoundError("there is no such folder. Check the path.", folder.label(name))
+    if name and (stat is None or stat.is_folder):
+        folder = folder.child(name)
+    elif name:  # an archive, or a file in the folder that is meant
+        folder = storage.open_archive(folder, name) or folder
+    if folder.listing() is None:
+        problem = "it can't be listed. Open a checkpoint by name."
+        raise folder.denial or InvalidError(problem, folder.label())
+    return folder
+
+
+def describe(location: Location, survey: Survey) -> HistoryEntry:
+    data_files = survey.data_files.get(location.name, []) if location.format is V2 else []
+    names = location.index_files + data_files
+    stats = [stat for name in names if (stat := location.folder.stat(name))]
+    try:
+        for piece in location.read().values():
+            if piece.dtype.kind != "unknown":
+                piece.validate()
+        complete = True
+    except CheckpointError:
+        complete = False
+    size, modified = sum(s.size for s in stats), max((s.modified for s in stats), default=0.0)
+    return HistoryEntry(location.path, location.step, size, modified, complete)
+
+
+def _repair(folder: Folder, complete: list[Location]) -> None:
+    if not complete:
+        raise NotFoundError(
+            "it has no complete checkpoint for a state file to name.", folder.label()
+        )
+    state_file.check_replaceable(folder, filenames.STATE_FILE)
+    state = state_file.read(folder, filenames.STATE_FILE)
+    latest = _named_among(complete, folder, state) or newest(complete)
+    if latest is None:
+        advice = 'Put `model_checkpoint_path: "NAME"` in the file `checkpoint`, with one of'
+        not_found.ambiguous(folder, complete, advice=advice)
+    # TensorFlow joins each name to the folder, which an empty one would leave out.
+    names = [each.name or "./" for each in sorted(complete, key=lambda each: each is latest)]
+    state_file.write(folder, filenames.STATE_FILE, names, _times(state, names) if state else {})
+
+
+def _named_among(locations: list[Location], folder: Folder, state: State | None) -> Location | None:
+    with contextlib.suppress(InvalidError, NotFoundError):  # it names something else
+        if state and (followed := follow(folder, state)):
+            named = followed.location.folder.identity(), followed.location.name
+            return next((c for c in locations if (c.folder.identity(), c.name) == named), None)
+    return None
+
+
+def _times(state: State, names: list[str]) -> dict[str, list[float]]:
+    """A CheckpointManager adopts only checkpoints that have a timestamp, so keep those."""
+    known = dict(zip(map(last_name, state.paths), state.timestamps, strict=False))
+    if len(state.timestamps) != len(state.paths) or known.keys().isdisjoint(names):
+        return {}
+    # One that it didn't list was preserved, and stays so by being no newer than the mark.
+    return {
+        "all_model_checkpoint_timestamps": [known.get(n, state.last_preserved) for n in names],
+        "last_preserved_timestamp": [state.last_preserved],
+    }

@@ -1,0 +1,200 @@
+"""Save and resume a run, with the semantics of TensorFlow's Saver."""
+
+from __future__ import annotations
+
+import operator
+import os
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tfckpt import storage
+from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.errors import CheckpointError, InvalidError, warn
+from tfckpt.formats import V1, V2, filenames
+from tfckpt.locate import state_file
+from tfckpt.locate.listing import Survey
+from tfckpt.locate.location import Location
+from tfckpt.ops import commit
+from tfckpt.ops.history import describe
+from tfckpt.ops.restore import RestoreResult, restore
+from tfckpt.ops.retention import Retention
+from tfckpt.ops.save import Layout, destination, format_named, write
+
+
+class _Saved(NamedTuple):
+    location: Location
+    path: str  # as the caller spelled it
+    key: tuple[str, str]  # equal for two spellings
+    adopted: bool = False  # perhaps TensorFlow's, with a .meta beside it
+
+
+class Saver:
+    """Saves a mapping of NumPy arrays as numbered checkpoints, and restores it in place.
+
+    It keeps the last `max_to_keep` (0 or None: all), and for good one in every
+    `keep_checkpoint_every_n_hours`. It deletes only what it saved or recovered, and only once the
+    new checkpoint and the state file `latest_filename` are on disk. `reshape` lets `restore` take
+    any stored shape of the right size. `allow_empty` permits a mapping with no variables.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, Any],
+        *,
+        max_to_keep: int | None = 5,
+        keep_checkpoint_every_n_hours: float | None = None,
+        format: str = "v2",
+        max_shard_size: int | str | None = None,
+        reshape: bool = False,
+        allow_empty: bool = False,
+        pad_step_number: bool = False,
+        save_relative_paths: bool = True,
+        latest_filename: str = filenames.STATE_FILE,
+        storage_options: storage.Options = None,
+    ) -> None:
+        if not isinstance(variables, Mapping):
+            raise InvalidError("a Saver takes a mapping of names to arrays.")
+        if format_named(format) not in (V1, V2):
+            raise InvalidError(f"a Saver writes 'v1' or 'v2', not {format!r}. Use tfckpt.save.")
+        if not latest_filename or os.path.basename(latest_filename) != latest_filename:
+            raise InvalidError("latest_filename must be a file name, with no folder.")
+        self._variables, self._allow_empty, self._reshape = variables, allow_empty, reshape
+        self._format, self._options = format, storage_options
+        self._layout = Layout.of(format_named(format), max_shard_size, 1, False)
+        self._step_format = "08d" if pad_step_number else "d"
+        self._relative, self._state_name = save_relative_paths, latest_filename
+        self._retention = Retention[_Saved](max_to_keep, keep_checkpoint_every_n_hours, time.time())
+        self._is_empty()
+
+    @property
+    def last_checkpoints(self) -> list[str]:
+        """The paths that are up for deletion in turn, oldest first."""
+        return [saved.path for saved in self._retention.kept]
+
+    def save(
+        self,
+        prefix: storage.Path,
+        global_step: int | None = None,
+        *,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> str | None:
+        """Save as `prefix-global_step` and return that path; None if there are no variables."""
+        series = destination(prefix, self._format, self._options)
+        where = series
+        if global_step is not None:
+            where = series._replace(name=f"{series.name}-{_whole(global_step):{self._step_format}}")
+        if where.name == self._state_name:
+            raise InvalidError(
+                "the checkpoint would have the state file's name. Pass another prefix or a step.",
+                where.folder.label(where.name),
+            )
+        if self._is_empty():
+            return None
+        state_file.check_replaceable(where.folder, self._state_name)
+
+        by_name = dict(sorted(self._variables.items(), key=lambda item: str(item[0])))
+        name = write(where, by_name, self._layout, threads, progress, series=series.name)
+        location = Location(where.folder, name, where.format)
+        saved = _Saved(location, where.spelled(name), _key(location))
+
+        retention, evicted = self._retention.after(saved.key, saved, time.time())
+        older = [each for each in retention.kept if each.key != saved.key]
+        listed = [self._entry(each, saved) for each in [*older, saved]]
+        state_file.write(where.folder, self._state_name, listed, owner=series.name)
+        self._retention = retention
+        if evicted:
+            _delete(evicted)
+        return saved.path
+
+    def restore(
+        self,
+        path: storage.Path | Checkpoint | None,
+        /,
+        *,
+        strict: bool = True,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> RestoreResult:
+        """Fill the arrays from any checkpoint that `open` takes. A failure changes nothing.
+
+        With `strict=False`, variables that the checkpoint lacks, or has in another shape or
+        dtype, keep their values and are reported as missing.
+        """
+        is_empty = self._is_empty()
+        if path is None:  # what an empty save returns, and TensorFlow's latest_checkpoint
+            if is_empty:
+                return RestoreResult([], [], [])
+            raise InvalidError("the path to restore from is None. Has anything been saved yet?")
+        checkpoint = opened(path, self._options)
+        try:
+            return restore(self._variables, checkpoint, strict, self._reshape, threads, progress)
+        finally:
+            if checkpoint is not path:
+                checkpoint.close()
+
+    def recover_last_checkpoints(self, prefix: storage.Path) -> None:
+        """Take over the complete checkpoints `prefix-<step>`, so that retention goes on.
+
+        With `keep_checkpoint_every_n_hours`, only the last `max_to_keep`: the others were spared.
+        """
+        if isinstance(prefix, list | tuple):  # as TensorFlow's takes
+            raise InvalidError("pass the prefix that you give to save, not a list of paths.")
+        series = destination(prefix, self._format, self._options)
+        survey = Survey(series.folder)
+        found = []
+        for location in survey.series(series.name):
+            if (entry := describe(location, survey)).complete:
+                saved = _Saved(location, series.spelled(location.name), _key(location), True)
+                found.append((saved.key, saved, entry.modified))
+        self._retention = self._retention.adopting(found)
+
+    def __repr__(self) -> str:
+        return f"<Saver of {len(self._variables):,} variables, {self._format}>"
+
+    def _is_empty(self) -> bool:
+        if not self._variables and not self._allow_empty:
+            raise InvalidError(
+                "there are no variables to save. Pass allow_empty=True if that is meant."
+            )
+        return not self._variables
+
+    def _entry(self, saved: _Saved, latest: _Saved) -> str:
+        """How the state file beside `latest` names a checkpoint."""
+        folder, name, _ = saved.location
+        here = latest.location.folder
+        if folder.remote or here.remote:
+            same = folder.identity() == here.identity()
+            return name or "./" if same else storage.without_credentials(folder.path(name))
+        if not self._relative and os.path.isabs(saved.path):
+            return folder.path(name)
+        try:
+            directory = os.path.relpath(folder.identity(), here.identity())
+        except ValueError:  # on another drive
+            return folder.path(name)
+        return name if name and directory == os.curdir else os.path.join(directory, name)
+
+
+def _whole(step: Any) -> int:
+    try:
+        return operator.index(step)
+    except TypeError:
+        raise InvalidError(f"global_step must be an integer, not {step!r}.") from None
+
+
+def _key(location: Location) -> tuple[str, str]:
+    return location.folder.identity(), location.prefix
+
+
+def _delete(saved: _Saved) -> None:
+    """The save has succeeded, so a failure here is no reason to end a run."""
+    if _key(saved.location) != saved.key:  # a link leads to another folder by now
+        return
+    folder, prefix = saved.location.folder, saved.location.prefix
+    meta = [prefix + filenames.META] if saved.adopted else []
+    try:
+        for name in commit.occupants(folder, prefix, V2).names + meta:
+            folder.remove(name)
+    except CheckpointError as error:
+        warn(f"saved, but an old checkpoint stays for you to delete. {error}")

@@ -1,0 +1,168 @@
+"""Check every byte of a checkpoint, and list all that is wrong."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfckpt import storage
+from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.lazy import Pieces, boxes
+from tfckpt.lazy.array import Piece
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import Reading
+from tfckpt.lazy.stream import check, job, scan
+from tfckpt.util import text
+from tfckpt.util.progress import Progress
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_TASK_BYTES, _TASK_TENSORS = 1 << 30, 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """One finding. `tensor` is None where the index itself is damaged."""
+
+    tensor: str | None
+    message: str
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """What `verify` found in the checkpoint at `path`, over `tensors` tensors of `nbytes` bytes."""
+
+    path: str
+    tensors: int
+    nbytes: int
+    problems: list[Problem]
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no problem."""
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return f"<Report: {self._verdict()}>"
+
+    def _verdict(self) -> str:
+        total = f"{text.count(self.tensors, 'tensor')} ({text.size(self.nbytes)})"
+        if not self.tensors and self.problems:
+            return "too damaged to open"
+        return (
+            f"ok, {total}" if self.ok else f"{text.count(len(self.problems), 'problem')} in {total}"
+        )
+
+    def _repr_html_(self) -> str:
+        from tfckpt.display import html
+
+        rows = [(problem.tensor or "", problem.message) for problem in self.problems]
+        return html.table(f"{self.path}: {self._verdict()}", ("tensor", "problem"), rows)
+
+
+def verify(
+    path: storage.Path | Checkpoint,
+    *,
+    step: int | None = None,
+    finite: bool = False,
+    executor: Executor | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    storage_options: storage.Options = None,
+) -> Report:
+    """Read and check every tensor, in bounded memory. Damage is reported, not raised.
+
+    With `finite`, a NaN or an infinity is a problem too. An `executor` gets a task per shard or
+    gigabyte; its workers must be able to reach the same path.
+    """
+    try:
+        checkpoint = opened(path, storage_options, step)
+    except CorruptCheckpointError as error:
+        return Report(error.file or "", 0, 0, [Problem(None, str(error))])
+    pieces = checkpoint._pieces
+    nbytes = sum(piece.nbytes for piece in pieces.values())
+    if executor is None:
+        problems = _examine(pieces, finite, threads, progress)
+    else:
+        run = os.urandom(16)
+        tasks = [(executor.submit(_task, run, t, finite, threads), t) for t in _tasks(pieces)]
+        problems = []
+        with Progress(progress, "verifying", nbytes) as bar:
+            for future, task in tasks:
+                problems += future.result()
+                bar.advance(sum(piece.nbytes for piece in task.values()))
+    return Report(checkpoint._origin.label, len(pieces), nbytes, problems)
+
+
+def _task(run: bytes, pieces: Pieces, finite: bool, threads: int | None) -> list[Problem]:
+    """`run` is unique to a call: given equal arguments, Dask would repeat its last answer."""
+    return _examine(pieces, finite, threads, False)
+
+
+def _tasks(pieces: Pieces) -> Iterator[Pieces]:
+    task: Pieces = {}
+    nbytes, source = 0, None
+    for name, piece in pieces.items():
+        previous, source = source, next((span.source for span in piece.spans()), None)
+        if task and (source is not previous or nbytes > _TASK_BYTES or len(task) == _TASK_TENSORS):
+            yield task
+            task, nbytes = {}, 0
+        task[name] = piece
+        nbytes += piece.nbytes
+    if task:
+        yield task
+
+
+def _examine(
+    pieces: Pieces, finite: bool, threads: int | None, progress: bool | None
+) -> list[Problem]:
+    problems = []
+    with job("verifying", pieces, threads, progress) as verifying:
+        results = scan(pieces.items(), _non_finite if finite else check, verifying)
+        for name, slabs in zip(pieces, results, strict=True):
+            try:
+                if found := [finding for finding in slabs if finding]:
+                    problems.append(Problem(name, _describe(name, found)))
+            except CheckpointError as error:
+                problems.append(Problem(name, str(error)))
+    return problems
+
+
+_Finding = dict[str, tuple[int, list[int]]]  # for NaN and infinity: how many, and the first index
+
+
+def _non_finite(piece: Piece, box: Box | None, reading: Reading) -> _Finding:
+    if piece.dtype.kind not in ("float", "complex"):
+        check(piece, box, reading)
+        return {}
+    values, found = piece.read(box, reading), {}
+    with np.errstate(invalid="ignore"):
+        if np.isfinite(values).all():
+            return {}
+        masks = {"NaN": np.isnan(values), "infinity": np.isinf(values)}
+    for what, mask in masks.items():
+        if mask.any():
+            first = np.unravel_index(int(mask.argmax()), mask.shape)
+            corner = box or boxes.whole(piece.shape)
+            index = [int(i) + start for i, (start, _) in zip(first, corner, strict=True)]
+            found[what] = int(np.count_nonzero(mask)), index
+    return found
+
+
+def _describe(name: str, slabs: list[_Finding]) -> str:
+    clauses = []
+    for what in "NaN", "infinity":
+        if found := [slab[what] for slab in slabs if what in slab]:
+            total = sum(count for count, _ in found)
+            clauses.append(f"the first {what} is at {found[0][1]}, of {total:,} in all")
+    advice = "Training may have diverged: try an earlier checkpoint."
+    return str(CheckpointError(f"{'; '.join(clauses)}. {advice}", tensor=name))
