@@ -16,7 +16,9 @@ KINDS = [
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_errors_pickle_with_their_fields(kind):
-    error = pickle.loads(pickle.dumps(errors.about("w\x1b", kind("it is bad.", "a.index"))))
+    error = pickle.loads(
+        pickle.dumps(errors.with_tensor_name("w\x1b", kind("it is bad.", "a.index")))
+    )
     assert (type(error), error.file, error.tensor) == (kind, "a.index", "w\x1b")
     assert str(error) == "a.index: tensor 'w\\x1b': it is bad."
 

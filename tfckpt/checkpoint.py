@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from tfckpt import storage
 from tfckpt.errors import InvalidError, warn
-from tfckpt.lazy import Pieces, collector_paused
+from tfckpt.lazy import LazyArrays, collector_paused
 from tfckpt.lazy.dtypes import VARIANT, Array
-from tfckpt.lazy.load import fetch_all
-from tfckpt.lazy.memory import piece_of
+from tfckpt.lazy.load import load_arrays
+from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.lazy.stream import job
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolve import resolve
@@ -42,8 +42,8 @@ class Checkpoint(Mapping[str, Array]):
     The editing methods read no weights: each returns a lazy view, to read from or to `save`.
     """
 
-    def __init__(self, pieces: Pieces, origin: Origin) -> None:
-        self._pieces, self._origin, self._closed = pieces, origin, False
+    def __init__(self, arrays: LazyArrays, origin: Origin) -> None:
+        self._arrays, self._origin, self._closed = arrays, origin, False
 
     @property
     def path(self) -> str:
@@ -65,7 +65,7 @@ class Checkpoint(Mapping[str, Array]):
         with collector_paused():
             return [
                 {"name": name, "dtype": p.dtype.name, "shape": p.shape, "nbytes": p.nbytes}
-                for name, p in self._pieces.items()
+                for name, p in self._arrays.items()
             ]
 
     def close(self) -> None:
@@ -81,20 +81,20 @@ class Checkpoint(Mapping[str, Array]):
         """
         from tfckpt.edit import names
 
-        every, file = names.editable(self._pieces), self._origin.label
+        every, file = names.editable(self._arrays), self._origin.label
         if not all(isinstance(glob, str) for glob in globs):
             raise InvalidError("each glob is an argument of its own: write select(*globs).")
         wanted = names.matching(every, globs, file) if globs else set(every)
         wanted -= names.matching(every, [exclude] if isinstance(exclude, str) else exclude, file)
         if every and not wanted:
             raise InvalidError("no tensor is left. Exclude less.", file)
-        return self._edited(names.keep(self._pieces, wanted.__contains__))
+        return self._edited(names.keep(self._arrays, wanted.__contains__))
 
     def rename(self, new_names: Mapping[str, str] | Callable[[str], str], /) -> Checkpoint:
         """Rename by a mapping from old names to new ones, or by a function of the old name."""
         from tfckpt.edit import names
 
-        every = names.editable(self._pieces)
+        every = names.editable(self._arrays)
         if not isinstance(new_names, Mapping):
             new_names = {name: new_names(name) for name in every}
         for old, new in new_names.items():
@@ -109,28 +109,28 @@ class Checkpoint(Mapping[str, Array]):
         from tfckpt.edit import values
 
         target = values.float_dtype(dtype)
-        return self._view({name: values.cast(p, target) for name, p in self._pieces.items()})
+        return self._view({name: values.cast(p, target) for name, p in self._arrays.items()})
 
     def without_optimizer(self) -> Checkpoint:
         """Without the optimizer's slots, counters and settings. What is in doubt stays."""
         from tfckpt.edit import names, roles
 
-        state = roles.classify(self._pieces).optimizer
-        return self._edited(names.keep(self._pieces, lambda name: name not in state))
+        state = roles.classify(self._arrays).optimizer
+        return self._edited(names.keep(self._arrays, lambda name: name not in state))
 
     def with_ema(self) -> Checkpoint:
         """Each moving average in its variable's place. Having none is an error."""
         from tfckpt.edit import values
 
-        pieces, fates = values.use_averages(self._pieces, self._origin.label)
-        return self._view(pieces)._edited(fates)
+        arrays, name_map = values.use_averages(self._arrays, self._origin.label)
+        return self._view(arrays)._edited(name_map)
 
     def with_variable_names(self) -> Checkpoint:
         """Name-based: `dense/kernel` for `layer_with_weights-0/kernel/.ATTRIBUTES/...`."""
         from tfckpt.edit import names
 
-        chosen = names.variable_names(self._pieces)
-        return self._view({new: self._pieces[old] for old, new in chosen.items()})
+        chosen = names.variable_names(self._arrays)
+        return self._view({new: self._arrays[old] for old, new in chosen.items()})
 
     def __or__(self, other: Mapping[str, Any]) -> Checkpoint:
         """With the other's tensors added, or put in place of those with the same name."""
@@ -138,10 +138,10 @@ class Checkpoint(Mapping[str, Array]):
 
         if not isinstance(other, Mapping):
             return NotImplemented
-        pieces, problems = as_pieces(other)
+        arrays, problems = as_lazy_arrays(other)
         refuse(problems, "be added", self._origin.label)
         others = [other] if isinstance(other, Checkpoint) else []
-        return self._view(names.merge(self._pieces, pieces), *others)
+        return self._view(names.merge(self._arrays, arrays), *others)
 
     def __getitem__(self, name: str) -> Array:
         self._require_open()
@@ -149,17 +149,17 @@ class Checkpoint(Mapping[str, Array]):
 
     def get(self, name: str, default: Any = None) -> Any:
         """The array, or `default` if there is no such name."""
-        return self[name] if name in self._pieces else default
+        return self[name] if name in self._arrays else default
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._pieces)
+        return iter(self._arrays)
 
     def __len__(self) -> int:
-        return len(self._pieces)
+        return len(self._arrays)
 
     # Mapping's own `in` and `==` would read tensor data.
     def __contains__(self, name: object) -> bool:
-        return name in self._pieces
+        return name in self._arrays
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -171,40 +171,40 @@ class Checkpoint(Mapping[str, Array]):
         self.close()
 
     def __repr__(self) -> str:
-        size = text.size(sum(piece.nbytes for piece in self._pieces.values()))
+        size = text.size(sum(array.nbytes for array in self._arrays.values()))
         where = text.printable(self._origin.label)
         return f"<Checkpoint '{where}': {self.format}, {text.count(len(self), 'tensor')}, {size}>"
 
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.checkpoint(self._pieces, self._origin.label, self.format)
+        return html.checkpoint(self._arrays, self._origin.label, self.format)
 
     def _ipython_key_completions_(self) -> list[str]:
-        return list(self._pieces)
+        return list(self._arrays)
 
     def _require_open(self) -> None:
         if self._closed:
             raise InvalidError("the checkpoint is closed. Open it again.", self._origin.label)
 
     def _tensor(self, name: str) -> Tensor:
-        if (piece := self._pieces.get(name)) is None:
+        if (array := self._arrays.get(name)) is None:
             from tfckpt.edit import names
 
-            raise names.missing(name, self._pieces, self._origin.label)
-        return Tensor(name, piece, self._origin.check, self._origin.mapped)
+            raise names.missing(name, self._arrays, self._origin.label)
+        return Tensor(name, array, self._origin.check, self._origin.mapped)
 
-    def _view(self, pieces: Pieces, *also_from: Checkpoint) -> Checkpoint:
+    def _view(self, arrays: LazyArrays, *also_from: Checkpoint) -> Checkpoint:
         self._require_open()
         origins = [each._origin for each in (self, *also_from)]
         folders = tuple(folder for origin in origins for folder in origin.folders)
         mapped = all(origin.mapped for origin in origins)
-        return Checkpoint(pieces, self._origin._replace(folders=folders, mapped=mapped))
+        return Checkpoint(arrays, self._origin._replace(folders=folders, mapped=mapped))
 
-    def _edited(self, fates: dict[str, str | None]) -> Checkpoint:
+    def _edited(self, name_map: dict[str, str | None]) -> Checkpoint:
         from tfckpt.edit import names
 
-        return self._view(names.apply(self._pieces, fates))
+        return self._view(names.apply(self._arrays, name_map))
 
 
 class _Tensors(Mapping[str, Tensor]):
@@ -215,7 +215,7 @@ class _Tensors(Mapping[str, Tensor]):
         return self._checkpoint._tensor(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self._checkpoint._pieces else default
+        return self[name] if name in self._checkpoint._arrays else default
 
     def __contains__(self, name: object) -> bool:
         return name in self._checkpoint
@@ -267,16 +267,16 @@ def load(
     Without `names`, variants are left out with a warning.
     """
     checkpoint = opened(path, storage_options)
-    pieces = checkpoint._pieces
+    arrays = checkpoint._arrays
     if names is not None:
         wanted = [names] if isinstance(names, str) else names
-        pieces = {name: checkpoint._tensor(name)._piece for name in wanted}
-    elif variants := [name for name, piece in pieces.items() if piece.dtype is VARIANT]:
+        arrays = {name: checkpoint._tensor(name)._array for name in wanted}
+    elif variants := [name for name, array in arrays.items() if array.dtype is VARIANT]:
         warn(f"left out what only TensorFlow can decode (variants): {text.quoted(variants)}")
-        pieces = {name: piece for name, piece in pieces.items() if piece.dtype is not VARIANT}
+        arrays = {name: array for name, array in arrays.items() if array.dtype is not VARIANT}
     mapped = not copy and checkpoint._origin.mapped
-    with job("loading", pieces, threads, progress, mapped=mapped) as loading:
-        return fetch_all(pieces, loading, copy)
+    with job("loading", arrays, threads, progress, mapped=mapped) as loading:
+        return load_arrays(arrays, loading, copy)
 
 
 def opened(
@@ -290,22 +290,22 @@ def opened(
     return open(path, step=step, storage_options=options)
 
 
-def as_pieces(tensors: Mapping[str, Any]) -> tuple[Pieces, dict[str, str]]:
-    """The values as pieces, and what is wrong with those that are no tensors."""
+def as_lazy_arrays(tensors: Mapping[str, Any]) -> tuple[LazyArrays, dict[str, str]]:
+    """The values as arrays, and what is wrong with those that are no tensors."""
     if isinstance(tensors, Checkpoint):
         tensors._require_open()
-        return tensors._pieces, {}
+        return tensors._arrays, {}
     if not isinstance(tensors, Mapping):
         raise InvalidError(f"expected a mapping of names to arrays, not {type(tensors).__name__}.")
-    pieces, problems = {}, {}
+    arrays, problems = {}, {}
     for name, value in tensors.items():
         try:
             if not isinstance(name, str) or not (name.isascii() or text.has_bytes(name)):
                 raise InvalidError("its name is not a string of text")
-            pieces[name] = value._piece if isinstance(value, Tensor) else piece_of(value)
+            arrays[name] = value._array if isinstance(value, Tensor) else as_lazy_array(value)
         except InvalidError as error:
             problems[str(name)] = error.args[0]
-    return pieces, problems
+    return arrays, problems
 
 
 def refuse(

@@ -71,7 +71,7 @@ class CheckpointWarning(UserWarning):
     """tfckpt made a guess for you, or left something out."""
 
 
-def about(tensor: str, error: CheckpointError) -> CheckpointError:
+def with_tensor_name(tensor: str, error: CheckpointError) -> CheckpointError:
     """A copy of `error` that names the tensor, which the layers that raise it don't know."""
     named = copy.copy(error).with_traceback(error.__traceback__)
     if named.tensor is None:
@@ -80,11 +80,11 @@ def about(tensor: str, error: CheckpointError) -> CheckpointError:
 
 
 @contextlib.contextmanager
-def naming_tensor(tensor: str) -> Iterator[None]:
+def tensor_errors(tensor: str) -> Iterator[None]:
     try:
         yield
     except CheckpointError as error:
-        raise about(tensor, error) from None
+        raise with_tensor_name(tensor, error) from None
 
 
 @contextlib.contextmanager

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import Piece, require_layout
+from tfckpt.lazy.array import LazyArray, require_readable
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, Shape
-from tfckpt.lazy.load import fetch
+from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
 from tfckpt.util import text
 
@@ -21,47 +21,47 @@ from tfckpt.util import text
 class Tensor:
     """One tensor of a checkpoint, read only as far as you index it.
 
-    `tensor[10:20]` takes any NumPy index and touches only the stored pieces that it needs;
+    `tensor[10:20]` takes any NumPy index and touches only the stored arrays that it needs;
     `np.asarray(tensor)` reads it all. It pickles small and reopens its files on use.
     """
 
-    __slots__ = ("_check", "_mapped", "_name", "_piece")
+    __slots__ = ("_array", "_check", "_mapped", "_name")
 
-    def __init__(self, name: str, piece: Piece, check: bool, mapped: bool) -> None:
-        self._name, self._piece, self._check, self._mapped = name, piece, check, mapped
+    def __init__(self, name: str, array: LazyArray, check: bool, mapped: bool) -> None:
+        self._name, self._array, self._check, self._mapped = name, array, check, mapped
 
     @property
     def shape(self) -> Shape:
         """The size of each axis."""
-        return self._piece.shape
+        return self._array.shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self._piece.shape)
+        return len(self._array.shape)
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self._piece.shape)
+        return math.prod(self._array.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy dtype of its values: object for strings, an integer type if quantized."""
-        return self._piece.dtype.numpy
+        return self._array.dtype.numpy
 
     @property
     def tf_dtype(self) -> str:
         """TensorFlow's name for its dtype, such as "float32", "string" or "qint8"."""
-        return self._piece.dtype.name
+        return self._array.dtype.name
 
     @property
     def nbytes(self) -> int:
         """Its size in bytes. Strings count as stored, but in V1 as 8 bytes each."""
-        return self._piece.nbytes
+        return self._array.nbytes
 
     def __getitem__(self, index: Any) -> Any:
-        require_layout(self._name, self._piece)
+        require_readable(self._name, self._array)
         box, within = _plan(index, self.shape)
         if not all(boxes.shape_of(box)) and self.size:
             return np.empty(boxes.shape_of(box), self.dtype)[within]
@@ -72,7 +72,7 @@ class Tensor:
         return values if dtype is None else values.astype(dtype, copy=False)
 
     def __len__(self) -> int:
-        require_layout(self._name, self._piece)
+        require_readable(self._name, self._array)
         if not self.shape:
             raise TypeError("a scalar has no length")
         return self.shape[0]
@@ -87,20 +87,20 @@ class Tensor:
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.tensor(self._name, self._piece, self._reading(True))
+        return html.tensor(self._name, self._array, self._context(True))
 
-    def _reading(self, partial: bool) -> Reading:
+    def _context(self, partial: bool) -> ReadContext:
         # A whole read that isn't mapped gets its bytes anew, so it checks them anew.
         large = self.nbytes > 1 << 20
-        return Reading(
+        return ReadContext(
             check=self._check,
             trust=partial or self._mapped,
             mapped=self._mapped,
-            threads=threads_for([self._piece], None) if large else 1,
+            threads=threads_for([self._array], None) if large else 1,
         )
 
     def _read(self, box: Box | None, copy: bool = False) -> Array:
-        return fetch(self._name, self._piece, box, self._reading(box is not None), copy)
+        return load_array(self._name, self._array, box, self._context(box is not None), copy)
 
 
 def _plan(index: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]]:

@@ -21,7 +21,7 @@ def numbered(shape):
 @given(SHAPES, st.integers(1, 30))
 def test_slabs_are_small_and_follow_one_another(shape, limit):
     seen = []
-    for slab in boxes.slabs(shape, limit):
+    for slab in boxes.chunks(shape, limit):
         run = boxes.take(numbered(shape), slab).ravel().tolist()
         assert 0 < len(run) <= limit and run == list(range(*boxes.flat_range(shape, slab)))
         seen += run
@@ -31,7 +31,7 @@ def test_slabs_are_small_and_follow_one_another(shape, limit):
 @given(SHAPES, st.data())
 def test_a_box_lies_in_its_enclosing_slab(shape, data):
     box, array = data.draw(boxes_in(shape)), numbered(shape)
-    slab = boxes.enclosing_slab(shape, box)
+    slab = boxes.enclosing_chunk(shape, box)
     run = array.ravel()[slice(*boxes.flat_range(shape, slab))].reshape(boxes.shape_of(slab))
     assert np.array_equal(boxes.take(run, boxes.inside(box, slab)), boxes.take(array, box))
     assert boxes.outside(boxes.inside(box, slab), slab) == boxes.overlap(box, slab) == box

@@ -14,7 +14,7 @@ NOISE = np.random.default_rng(0).standard_normal(300)
 
 
 def measure(tmp_path, values, threads=2):
-    pieces = tfckpt.open(tfckpt.save(tmp_path / "c", {"w": values, "text": b"x"}))._pieces
+    pieces = tfckpt.open(tfckpt.save(tmp_path / "c", {"w": values, "text": b"x"}))._arrays
     with job("", pieces, threads, False) as measuring:
         [found] = stats.measure(pieces, measuring).values()
     return found.record()

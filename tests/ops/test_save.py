@@ -265,7 +265,7 @@ def test_v1_slices_what_is_past_its_limit(path, monkeypatch, dtype, shape):
     tensors = {"w": sample(dtype, shape)}
     ckpt = tfckpt.open(tfckpt.save(path, tensors, format="v1"))
     assert fingerprints(ckpt) == fingerprints(tensors)
-    assert len(ckpt.tensors["w"]._piece.parts) > 1
+    assert len(ckpt.tensors["w"]._array.parts) > 1
     monkeypatch.setattr(v1_writer, "MESSAGE_LIMIT", 3000)  # slices of slices
     again = tfckpt.convert(ckpt, path.with_name("again"), format="v1")
     assert fingerprints(tfckpt.load(again)) == fingerprints(tensors)

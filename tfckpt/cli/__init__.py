@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from tfckpt.cli.arguments import parse
-from tfckpt.cli.output import FAILED, FOUND, discreet, note
+from tfckpt.cli.output import FAILED, FOUND, note, redact
 from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except CheckpointError as error:
-        note(discreet(str(error), words))
+        note(redact(str(error), words))
         return FOUND if isinstance(error, CorruptCheckpointError) else FAILED
     except OSError as error:  # from printing: the library raises only its own
         # Or Python would complain when it flushes at exit.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tfckpt import __version__
-from tfckpt.cli.output import discreet
+from tfckpt.cli.output import redact
 from tfckpt.util.text import printable
 
 _PATH = "a prefix, any file of a checkpoint, a folder, an archive or a URL"
@@ -50,7 +50,7 @@ _COMMANDS = {
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     class Parser(argparse.ArgumentParser):
         def error(self, message: str) -> NoReturn:
-            super().error(printable(_without_values(discreet(message, argv), argv)))
+            super().error(printable(_without_values(redact(message, argv), argv)))
 
     top = Parser("tfckpt", **_described(_ABOUT, [examples[1] for examples in _COMMANDS.values()]))
     top.add_argument("--version", action="version", version=f"tfckpt {__version__}")

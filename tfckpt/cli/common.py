@@ -21,7 +21,7 @@ def variable_names(checkpoint: Checkpoint) -> dict[str, str]:
     """Each stored name's readable one, where there is an object graph to give it."""
     if GRAPH in checkpoint:
         with contextlib.suppress(CheckpointError):  # only the index may be there
-            return names.variable_names(checkpoint._pieces)
+            return names.variable_names(checkpoint._arrays)
     return {}
 
 

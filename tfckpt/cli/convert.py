@@ -16,8 +16,8 @@ from tfckpt.cli.verify import by_cause
 from tfckpt.display import terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError
-from tfckpt.ops.convert import open_remains, rescue
-from tfckpt.ops.save import holdable
+from tfckpt.ops.convert import open_intact_shards, rescue
+from tfckpt.ops.save import writable_arrays
 from tfckpt.ops.verify import Problem
 
 Edit = Callable[[Checkpoint], Checkpoint]
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     where = writing.checked_destination(args)
     lost: list[Problem] = []
     if args.skip_damaged:
-        original, lost = open_remains(args.path, args.step, args.storage_options)
+        original, lost = open_intact_shards(args.path, args.step, args.storage_options)
         checkpoint, damaged = rescue(original, args.threads, args.progress)
         lost += damaged
     else:
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     advice = list(hints(args, checkpoint, result, where))  # now: the output may replace the input
     extra = {"lost": list(map(vars, lost))}
     if args.dry_run:
-        _print_plan(args, steps, result._view(holdable(where, result)), extra)
+        _print_plan(args, steps, result._view(writable_arrays(where, result)), extra)
     else:
         writing.write_and_report(args, where, result, extra)
     for hint in advice:
@@ -64,7 +64,7 @@ def _edits(args: argparse.Namespace) -> Iterator[Edit]:
 
 
 def _select(checkpoint: Checkpoint, include: list[str], exclude: list[str]) -> Checkpoint:
-    every, readable = names.editable(checkpoint._pieces), common.variable_names(checkpoint)
+    every, readable = names.editable(checkpoint._arrays), common.variable_names(checkpoint)
     wanted, unwanted = (
         common.matching(every, readable, globs, checkpoint._origin.label)
         for globs in (include, exclude)
@@ -74,7 +74,7 @@ def _select(checkpoint: Checkpoint, include: list[str], exclude: list[str]) -> C
 
 def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) -> Checkpoint:
     """All rules make one rename, as the names in between need not make sense."""
-    current = {name: name for name in names.editable(checkpoint._pieces)}
+    current = {name: name for name in names.editable(checkpoint._arrays)}
     for pattern, replacement in rules:
         try:
             regex = re.compile(pattern)
@@ -90,32 +90,38 @@ def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) ->
 
 
 def _trace(steps: list[Checkpoint]) -> dict[str, str | None]:
-    """Each tensor's last name, by following its piece from edit to edit."""
-    fates: dict[str, str | None] = {name: name for name in steps[0]}
+    """Each tensor's last name, by following its array from edit to edit."""
+    name_map: dict[str, str | None] = {name: name for name in steps[0]}
     for before, after in itertools.pairwise(steps):
-        moved = {piece: name for name, piece in after._pieces.items()}
-        taken = {moved[piece] for piece in before._pieces.values() if piece in moved}
-        for first, name in fates.items():
+        moved = {array: name for name, array in after._arrays.items()}
+        taken = {moved[array] for array in before._arrays.values() if array in moved}
+        for first, name in name_map.items():
             if name is not None:
                 rewritten = name if name in after and name not in taken else None
-                fates[first] = moved.get(before._pieces[name], rewritten)
-    return fates
+                name_map[first] = moved.get(before._arrays[name], rewritten)
+    return name_map
 
 
 def _print_plan(
     args: argparse.Namespace, steps: list[Checkpoint], result: Checkpoint, extra: dict[str, Any]
 ) -> None:
     plan, rows = [], []
-    for name, fate in sorted(_trace(steps).items()):
-        fate = fate if fate in result else None
+    for name, new_name in sorted(_trace(steps).items()):
+        new_name = new_name if new_name in result else None
         old = steps[0].tensors[name].tf_dtype
-        new = None if fate is None else result.tensors[fate].tf_dtype
-        plan.append({"name": name, "dtype": old, "new_name": fate, "new_dtype": new})
-        changes = [f"-> {fate}"] * (fate != name) + [f"({old} -> {new})"] * (new != old)
+        new = None if new_name is None else result.tensors[new_name].tf_dtype
+        plan.append({"name": name, "dtype": old, "new_name": new_name, "new_dtype": new})
+        changes = [f"-> {new_name}"] * (new_name != name) + [f"({old} -> {new})"] * (new != old)
         action = (
-            "drop" if fate is None else "rename" if fate != name else "cast" if changes else "keep"
+            "drop"
+            if new_name is None
+            else "rename"
+            if new_name != name
+            else "cast"
+            if changes
+            else "keep"
         )
-        rows.append((action, name, "" if fate is None else " ".join(changes)))
+        rows.append((action, name, "" if new_name is None else " ".join(changes)))
     if args.json:
         say_json({"plan": plan} | extra)
     else:

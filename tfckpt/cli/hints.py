@@ -25,14 +25,14 @@ def hints(
         return
     if keys.GRAPH in result and any(keys.ATTRIBUTES in name for name in result):
         yield "--variable-names gives readable names, such as dense/kernel"
-    widened = (piece.dtype.is_extension for piece in result._pieces.values())
+    widened = (array.dtype.is_extension for array in result._arrays.values())
     if args.cast and where.format.name == "npz" and any(widened):
         yield f"a .npz stores {args.cast} as float32; a .safetensors would be smaller"
 
 
 def _has_averages(checkpoint: Checkpoint) -> bool:
     with contextlib.suppress(CheckpointError):
-        return any(roles.classify(checkpoint._pieces).averages.values())
+        return any(roles.classify(checkpoint._arrays).averages.values())
     return False
 
 

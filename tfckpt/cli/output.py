@@ -16,7 +16,7 @@ def note(message: str) -> None:
     print(f"tfckpt: {printable(message)}", file=sys.stderr)
 
 
-def discreet(message: str, words: Iterable[str]) -> str:
+def redact(message: str, words: Iterable[str]) -> str:
     """A URL typed in the wrong place is quoted back, so take the credentials out of it."""
     from tfckpt.storage import without_credentials
 

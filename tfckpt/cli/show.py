@@ -15,9 +15,9 @@ from tfckpt.display import sampling, terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError
 from tfckpt.lazy import stats
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.memory import InMemory
+from tfckpt.lazy.memory import MemoryArray
 from tfckpt.lazy.stream import job
 from tfckpt.util import text
 
@@ -36,10 +36,10 @@ def run(args: argparse.Namespace) -> int:
     except IndexError as error:
         raise InvalidError(f"{error}. Its shape is {list(tensor.shape)}.", tensor=name) from None
 
-    piece, figures = InMemory(values), None
-    if stats.has_stats(piece):
-        with job("measuring", {name: piece}, args.threads, False) as measuring:
-            figures = stats.measure({name: piece}, measuring)[name].record()
+    array, figures = MemoryArray(values), None
+    if stats.has_stats(array):
+        with job("measuring", {name: array}, args.threads, False) as measuring:
+            figures = stats.measure({name: array}, measuring)[name].record()
     if args.json:
         layout = {"name": name, "dtype": tensor.tf_dtype, "shape": values.shape}
         say_json(layout | {"stats": figures, "values": _as_numpy(values).tolist()})
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     say(f"{name}: {tensor.tf_dtype} {list(tensor.shape)}, {text.size(tensor.nbytes)}{part}")
     if figures and values.size > 1:
         say("  ".join(f"{what} {terminal.number(value)}" for what, value in figures.items()))
-        sample = sampling.sample(piece, Reading())
+        sample = sampling.sample(array, ReadContext())
         if values.size > _BINS and (histogram := sample.histogram(_BINS)):
             drawable = _BLOCK.encode(sys.stdout.encoding or "ascii", "ignore")
             say("", *terminal.histogram(*histogram, _BLOCK if drawable else "#"))
@@ -69,7 +69,7 @@ def _stored_name(checkpoint: Checkpoint, name: str) -> str:
 
 def _as_numpy(values: Array) -> Array:
     """NumPy prints only its own dtypes well."""
-    dtype = InMemory(values).dtype
+    dtype = MemoryArray(values).dtype
     if not dtype.is_extension:
         return values
     return values.astype(np.float32 if dtype.kind == "float" else np.int8)

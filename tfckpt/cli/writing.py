@@ -11,9 +11,9 @@ from tfckpt.checkpoint import Checkpoint
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
-from tfckpt.lazy import Pieces
+from tfckpt.lazy import LazyArrays
 from tfckpt.ops import commit
-from tfckpt.ops.save import Destination, Layout, destination, holdable, write
+from tfckpt.ops.save import Destination, Layout, destination, writable_arrays, write
 from tfckpt.util import text
 
 _OTHER_SUFFIX = re.compile(
@@ -29,7 +29,7 @@ def checked_destination(args: argparse.Namespace) -> Destination:
     _layout(args, where)
     _refuse_misleading_name(args, where)
     if not args.force and not getattr(args, "dry_run", False):
-        for name in commit.occupants(where.folder, where.name, where.format).names:
+        for name in commit.existing_files(where.folder, where.name, where.format).names:
             raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(name))
     return where
 
@@ -58,11 +58,11 @@ def _layout(args: argparse.Namespace, where: Destination) -> Layout:
 def write_and_report(
     args: argparse.Namespace, where: Destination, source: Checkpoint, extra: dict[str, Any]
 ) -> None:
-    pieces: Pieces = holdable(where, source)
+    arrays: LazyArrays = writable_arrays(where, source)
     layout = _layout(args, where)
-    name = write(where, source._view(pieces), layout, args.threads, args.progress)
+    name = write(where, source._view(arrays), layout, args.threads, args.progress)
     path = storage.without_credentials(where.spelled(name))
-    nbytes = sum(piece.nbytes for piece in pieces.values())
+    nbytes = sum(array.nbytes for array in arrays.values())
     if not name:
         prefix = path.removesuffix(filenames.INDEX)
         note(f"its files are hidden (.index and .data-*), and TensorFlow takes it as '{prefix}'")
@@ -70,10 +70,10 @@ def write_and_report(
         summary = {
             "path": path,
             "format": where.format.name,
-            "tensors": len(pieces),
+            "tensors": len(arrays),
             "nbytes": nbytes,
         }
         say_json(summary | extra)
     else:
-        totals = f"{text.count(len(pieces), 'tensor')}, {text.size(nbytes)}"
+        totals = f"{text.count(len(arrays), 'tensor')}, {text.size(nbytes)}"
         say(f"wrote {path} ({where.format.name}, {totals})")

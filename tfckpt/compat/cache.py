@@ -72,7 +72,7 @@ def _open(location: Location) -> _Entry:
 def _is_unchanged(entry: _Entry) -> bool:
     try:
         for index in entry.indexes:
-            index.check_unchanged()
+            index.ensure_not_replaced()
     except CheckpointError:
         return False
     return True

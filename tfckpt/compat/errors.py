@@ -103,9 +103,9 @@ _KINDS: dict[type[Exception], type[OpError]] = {
 
 def _convert(error: ours.CheckpointError, kind: type[OpError] | None = None) -> OpError:
     kind = kind or next(theirs for cause, theirs in _KINDS.items() if isinstance(error, cause))
-    converted = kind(None, None, error.args[0])
-    converted.file, converted.tensor = error.file, error.tensor
-    return converted
+    array_files = kind(None, None, error.args[0])
+    array_files.file, array_files.tensor = error.file, error.tensor
+    return array_files
 
 
 @contextlib.contextmanager

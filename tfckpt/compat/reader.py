@@ -8,7 +8,7 @@ from tfckpt.compat import absent, errors
 from tfckpt.compat.dtype import DType
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, InvalidError
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.locate.location import Location
 from tfckpt.tensor import Tensor
@@ -22,38 +22,38 @@ class CheckpointReader:
 
     def __init__(self, location: Location) -> None:
         with errors._converting():
-            self._label, self._pieces = location.label, location.read()
+            self._label, self._arrays = location.label, location.read()
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
         """Each tensor's shape, by name."""
-        return {name: list(piece.shape) for name, piece in self._pieces.items()}
+        return {name: list(array.shape) for name, array in self._arrays.items()}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
         """Each tensor's dtype, by name."""
-        return {name: DType(piece.dtype.number) for name, piece in self._pieces.items()}
+        return {name: DType(array.dtype.number) for name, array in self._arrays.items()}
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         """Whether a tensor has exactly this name."""
-        return _text(tensor_str) in self._pieces
+        return _text(tensor_str) in self._arrays
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """A checked, writable array of your own; for a scalar, a NumPy scalar or bytes."""
         name = _text(tensor_str)
-        if (piece := self._pieces.get(name)) is None:
-            raise errors._convert(names.missing(name, self._pieces, self._label))
+        if (array := self._arrays.get(name)) is None:
+            raise errors._convert(names.missing(name, self._arrays, self._label))
         try:
-            values = Tensor(name, piece, check=True, mapped=False).__array__(copy=True)
+            values = Tensor(name, array, check=True, mapped=False).__array__(copy=True)
         except CheckpointError as error:
-            raise errors._convert(error, _special_kind(piece, error)) from None
+            raise errors._convert(error, _special_kind(array, error)) from None
         return values if values.ndim else values[()]
 
     def debug_string(self) -> bytes:
         """A line for each tensor, such as `w (DT_FLOAT) [2,3]`, sorted by name."""
         lines = []
-        for name in sorted(self._pieces, key=text.encode_name):
-            piece = self._pieces[name]
-            dtype = _ENUM_NAMES.get(piece.dtype.name, piece.dtype.name).upper()
-            lines.append(f"{name} (DT_{dtype}) [{','.join(map(str, piece.shape))}]\n")
+        for name in sorted(self._arrays, key=text.encode_name):
+            array = self._arrays[name]
+            dtype = _ENUM_NAMES.get(array.dtype.name, array.dtype.name).upper()
+            lines.append(f"{name} (DT_{dtype}) [{','.join(map(str, array.shape))}]\n")
         return text.encode_name("".join(lines))
 
     def __repr__(self) -> str:
@@ -67,17 +67,17 @@ def _text(name: str | bytes) -> str:
     return text.decode_name(name) if isinstance(name, bytes) else name
 
 
-def _special_kind(piece: Piece, error: CheckpointError) -> type[errors.OpError] | None:
+def _special_kind(array: LazyArray, error: CheckpointError) -> type[errors.OpError] | None:
     """The causes that TensorFlow tells apart and our error classes don't."""
-    if piece.dtype is VARIANT and isinstance(error, InvalidError):
+    if array.dtype is VARIANT and isinstance(error, InvalidError):
         return errors.InternalError
     try:
-        if any(span.offset + span.size > span.source.size for span in piece.spans()):
+        if any(span.offset + span.size > span.source.size for span in array.spans()):
             return errors._TruncatedError
     except CheckpointError:
         return None  # a data file can't be opened
     try:
-        piece.validate()
+        array.validate()
     except CheckpointError:
         return errors._UnreadableError  # such as a gap between slices
     return None

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from tfckpt.display import heatmap, sampling, terminal, tree
 from tfckpt.display.tree import Scope
-from tfckpt.errors import CheckpointError, about
-from tfckpt.lazy import Pieces, boxes, stats
-from tfckpt.lazy.array import Piece
-from tfckpt.lazy.context import Reading
+from tfckpt.errors import CheckpointError, with_tensor_name
+from tfckpt.lazy import LazyArrays, boxes, stats
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING
-from tfckpt.lazy.load import fetch
+from tfckpt.lazy.load import load_array
 from tfckpt.util import text
 
 _MAX_ROWS, _MAX_CHILDREN, _OPEN_ROWS = 800, 100, 20
@@ -80,8 +80,8 @@ def table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     return _page(title, "", body)
 
 
-def checkpoint(pieces: Pieces, label: str, format: str) -> str:
-    top = tree.root(pieces)
+def checkpoint(arrays: LazyArrays, label: str, format: str) -> str:
+    top = tree.root(arrays)
     total = top.nbytes
     # Level by level, so that the budget of rows goes to the upper ones and each unfolds as a whole.
     shown: dict[int, list[Scope]] = {}
@@ -94,12 +94,12 @@ def checkpoint(pieces: Pieces, label: str, format: str) -> str:
                 rows += len(shown[id(scope)])
         if rows <= _OPEN_ROWS:
             unfolded.update(map(id, level))
-        level = [child for scope in level for child in shown.get(id(scope), []) if not child.piece]
+        level = [child for scope in level for child in shown.get(id(scope), []) if not child.array]
 
     def row(tag: str, scope: Scope) -> str:
         share = 100 * scope.nbytes / (total or 1)
-        shape = list(scope.piece.shape) if scope.piece else text.count(len(scope.members), "tensor")
-        dtype = scope.piece.dtype.name if scope.piece else ""
+        shape = list(scope.array.shape) if scope.array else text.count(len(scope.members), "tensor")
+        dtype = scope.array.dtype.name if scope.array else ""
         return (
             f'<{tag} class="r"><span class="n">{_escape(scope.label, 160)}</span>'
             f'<span class="s d">{shape}</span><span class="t d">{_escape(dtype)}</span>'
@@ -111,7 +111,7 @@ def checkpoint(pieces: Pieces, label: str, format: str) -> str:
     def inside(scope: Scope) -> str:
         children, parts = shown.get(id(scope), []), []
         for child in children:
-            if child.piece:
+            if child.array:
                 parts.append(row("div", child))
             else:
                 state = " open" if id(child) in unfolded else ""
@@ -120,38 +120,38 @@ def checkpoint(pieces: Pieces, label: str, format: str) -> str:
             parts.append(f'<div class="d">{hidden:,} more: narrow it with select()</div>')
         return "".join(parts)
 
-    values = sum(math.prod(piece.shape) for piece in pieces.values())
-    totals = text.count(len(pieces), "tensor"), text.count(values, "value"), text.size(total)
+    values = sum(math.prod(array.shape) for array in arrays.values())
+    totals = text.count(len(arrays), "tensor"), text.count(values, "value"), text.size(total)
     return _page(label, " &middot; ".join((format, *totals)), inside(top))
 
 
-def tensor(name: str, piece: Piece, reading: Reading) -> str:
-    facts = f"{_escape(piece.dtype.name)} {list(piece.shape)} &middot; {text.size(piece.nbytes)}"
+def tensor(name: str, array: LazyArray, context: ReadContext) -> str:
+    facts = f"{_escape(array.dtype.name)} {list(array.shape)} &middot; {text.size(array.nbytes)}"
     try:
-        return _page(name, facts, _contents(name, piece, reading))
+        return _page(name, facts, _contents(name, array, context))
     except CheckpointError as error:
-        return _page(name, facts, f"<div>{_escape(about(name, error), 1000)}</div>")
+        return _page(name, facts, f"<div>{_escape(with_tensor_name(name, error), 1000)}</div>")
 
 
-def _contents(name: str, piece: Piece, reading: Reading) -> str:
-    count = math.prod(piece.shape)
+def _contents(name: str, array: LazyArray, context: ReadContext) -> str:
+    count = math.prod(array.shape)
     if not count:
         return '<div class="d">empty</div>'
-    if count == 1 or not stats.has_stats(piece):
-        first = next(boxes.slabs(piece.shape, _STRINGS))
-        values = fetch(name, piece, first or None, reading).reshape(-1)
-        shown = [text.shorten(repr(v[:200]) if piece.dtype is STRING else str(v)) for v in values]
+    if count == 1 or not stats.has_stats(array):
+        first = next(boxes.chunks(array.shape, _STRINGS))
+        values = load_array(name, array, first or None, context).reshape(-1)
+        shown = [text.shorten(repr(v[:200]) if array.dtype is STRING else str(v)) for v in values]
         more = f'<div class="d">and {count - len(shown):,} more</div>' if count > len(shown) else ""
         return "".join(f'<div class="n">{_escape(value)}</div>' for value in shown) + more
 
-    sample = sampling.sample(piece, reading)
+    sample = sampling.sample(array, context)
     figures = [(k, terminal.number(v)) for k, v in sample.stats().record().items()]
     panels = [f"<table>{_rows(figures)}</table>"]
     if histogram := sample.histogram(_BINS):
         panels.append(_histogram(*histogram))
-    if len(piece.shape) >= 2:
-        panels.append(_heat_map(piece, sample, reading))
-    notes = ["complex values count by their magnitude"] if piece.dtype.kind == "complex" else []
+    if len(array.shape) >= 2:
+        panels.append(_heat_map(array, sample, context))
+    notes = ["complex values count by their magnitude"] if array.dtype.kind == "complex" else []
     if not sample.is_all:
         notes.append(f"sampled: the figures cover {len(sample.values):,} of {count:,} values")
     return f'<div>{"; ".join(notes)}</div><div class="f">{"".join(panels)}</div>'
@@ -171,11 +171,11 @@ def _histogram(counts: list[int], edges: list[float]) -> str:
     return f'<div class="c"><div class="g">{bars}</div>{axis}</div>'
 
 
-def _heat_map(piece: Piece, sample: sampling.Sample, reading: Reading) -> str:
-    grid = sampling.grid(piece, sample, reading)
+def _heat_map(array: LazyArray, sample: sampling.Sample, context: ReadContext) -> str:
+    grid = sampling.grid(array, sample, context)
     picture = heatmap.heat_map(grid)
-    size = f"{math.prod(piece.shape[:-1]):,} &times; {piece.shape[-1]:,}"
-    if grid.size < math.prod(piece.shape):
+    size = f"{math.prod(array.shape[:-1]):,} &times; {array.shape[-1]:,}"
+    if grid.size < math.prod(array.shape):
         size += f", sampled to {grid.shape[0]} &times; {grid.shape[1]}"
     if not math.isfinite(abs(grid).max()):
         size += "; pink is not finite"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfckpt.lazy import boxes, stats
-from tfckpt.lazy.array import Piece
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stats import Stats
 
@@ -51,36 +51,36 @@ def _spread(count: int, wanted: int) -> list[int]:
     return [i * (count - 1) // max(wanted - 1, 1) for i in range(wanted)]
 
 
-def _row(piece: Piece, row: int) -> boxes.Box:
+def _row(array: LazyArray, row: int) -> boxes.Box:
     """The leading axes of one row, counting all axes but the last as rows."""
-    return tuple((int(i), int(i) + 1) for i in np.unravel_index(row, piece.shape[:-1]))
+    return tuple((int(i), int(i) + 1) for i in np.unravel_index(row, array.shape[:-1]))
 
 
-def sample(piece: Piece, reading: Reading) -> Sample:
-    piece.validate()
-    if math.prod(piece.shape) <= SAMPLE:
-        values, is_all = piece.read(None, reading).reshape(-1), True
+def sample(array: LazyArray, context: ReadContext) -> Sample:
+    array.validate()
+    if math.prod(array.shape) <= SAMPLE:
+        values, is_all = array.read(None, context).reshape(-1), True
     else:
-        slabs = list(boxes.slabs(piece.shape, SAMPLE // _RUNS))
-        runs = [piece.read(slabs[i], reading).reshape(-1) for i in _spread(len(slabs), _RUNS)]
+        chunks = list(boxes.chunks(array.shape, SAMPLE // _RUNS))
+        runs = [array.read(chunks[i], context).reshape(-1) for i in _spread(len(chunks), _RUNS)]
         values, is_all = np.concatenate(runs), False
-    reading.settle()
+    context.verify_pending()
     return Sample(values, is_all)
 
 
-def grid(piece: Piece, whole: Sample, reading: Reading) -> Array:
+def grid(array: LazyArray, whole: Sample, context: ReadContext) -> Array:
     """Evenly spaced rows and columns of the tensor as a matrix."""
-    width = piece.shape[-1]
-    rows, columns = _spread(math.prod(piece.shape[:-1]), _ROWS), _spread(width, _COLUMNS)
+    width = array.shape[-1]
+    rows, columns = _spread(math.prod(array.shape[:-1]), _ROWS), _spread(width, _COLUMNS)
     if whole.is_all:
         return stats.real(whole.values.reshape(-1, width)[np.ix_(rows, columns)])
 
     def pick(row: boxes.Box) -> Array:
         if width <= SAMPLE:
-            return piece.read((*row, (0, width)), reading).reshape(-1)[columns]
-        cells = [piece.read((*row, (column, column + 1)), reading) for column in columns]
+            return array.read((*row, (0, width)), context).reshape(-1)[columns]
+        cells = [array.read((*row, (column, column + 1)), context) for column in columns]
         return np.concatenate(cells, axis=None)
 
-    picked = [pick(_row(piece, row)) for row in rows]
-    reading.settle()
+    picked = [pick(_row(array, row)) for row in rows]
+    context.verify_pending()
     return stats.real(np.stack(picked))

@@ -6,45 +6,45 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tfckpt.lazy import Pieces
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import LazyArray
 
 _MAX_DEPTH = 40
 
 
 class Scope(NamedTuple):
-    """A scope, or a tensor if it has a `piece`. Children are worked out only when asked for."""
+    """A scope, or a tensor if it has a `array`. Children are worked out only when asked for."""
 
     label: str
-    members: list[tuple[str, Piece]]  # the rest of each name below it
-    piece: Piece | None = None
+    members: list[tuple[str, LazyArray]]  # the rest of each name below it
+    array: LazyArray | None = None
     depth: int = 0
 
     @property
     def nbytes(self) -> int:
-        return self.piece.nbytes if self.piece else sum(piece.nbytes for _, piece in self.members)
+        return self.array.nbytes if self.array else sum(array.nbytes for _, array in self.members)
 
     def children(self) -> list[Scope]:
         """Scopes with a single child are folded into it."""
-        found, groups = [], dict[str, list[tuple[str, Piece]]]()
-        for name, piece in self.members:
+        found, groups = [], dict[str, list[tuple[str, LazyArray]]]()
+        for name, array in self.members:
             head, slash, rest = name.partition("/")
             if slash and self.depth < _MAX_DEPTH:
-                groups.setdefault(head + slash, []).append((rest, piece))
+                groups.setdefault(head + slash, []).append((rest, array))
             else:
-                found.append(Scope(name, [], piece))
+                found.append(Scope(name, [], array))
         for label, members in groups.items():
             if len(members) == 1:
                 found.append(Scope(label + members[0][0], [], members[0][1]))
                 continue
             shared = _shared_scope(name for name, _ in members)
-            inner = [(name[len(shared) :], piece) for name, piece in members] if shared else members
+            inner = [(name[len(shared) :], array) for name, array in members] if shared else members
             found.append(Scope(label + shared, inner, None, self.depth + 1))
         return sorted(found, key=lambda scope: natural(scope.label))
 
 
-def root(pieces: Pieces) -> Scope:
-    return Scope("", list(pieces.items()))
+def root(arrays: LazyArrays) -> Scope:
+    return Scope("", list(arrays.items()))
 
 
 def _shared_scope(names: Iterable[str]) -> str:

@@ -1,1 +1,1 @@
-"""Edits: functions from one mapping of pieces to another. None reads a weight."""
+"""Edits: functions from one mapping of arrays to another. None reads a weight."""

@@ -9,16 +9,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NoReturn
 
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError, warn
-from tfckpt.lazy import Pieces
-from tfckpt.lazy.array import Broken
+from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import UnreadableArray
 from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.add import add, graft
+from tfckpt.objectgraph.add import add_keys, graft
 from tfckpt.objectgraph.graph import Graph
 from tfckpt.objectgraph.keys import GRAPH
-from tfckpt.objectgraph.rename import follow
+from tfckpt.objectgraph.rename import apply_name_map
 from tfckpt.util import text
 
-Fates = dict[str, str | None]  # each tensor's new name, or None if it is dropped
+NameMap = dict[str, str | None]  # each tensor's new name, or None if it is dropped
 
 
 def missing(name: object, names: Collection[str], file: str | None) -> CheckpointError:
@@ -53,43 +53,43 @@ def matching(names: Collection[str], globs: Iterable[str], file: str | None) -> 
     return found
 
 
-def editable(pieces: Pieces) -> dict[str, None]:
-    return dict.fromkeys(name for name in pieces if name != GRAPH)
+def editable(arrays: LazyArrays) -> dict[str, None]:
+    return dict.fromkeys(name for name in arrays if name != GRAPH)
 
 
-def keep(pieces: Pieces, wanted: Callable[[str], bool]) -> Fates:
-    return {name: name if wanted(name) else None for name in editable(pieces)}
+def keep(arrays: LazyArrays, wanted: Callable[[str], bool]) -> NameMap:
+    return {name: name if wanted(name) else None for name in editable(arrays)}
 
 
-def apply(pieces: Pieces, fates: Fates) -> Pieces:
-    """The pieces under their new names, in their old order."""
-    _check_names(fates)
-    _warn_of_lost_weights(fates)
-    kept = {old: new for old, new in fates.items() if new is not None}
+def apply(arrays: LazyArrays, name_map: NameMap) -> LazyArrays:
+    """The arrays under their new names, in their old order."""
+    _check_names(name_map)
+    _warn_of_lost_weights(name_map)
+    kept = {old: new for old, new in name_map.items() if new is not None}
     result = {
-        kept.get(name, GRAPH): p for name, p in pieces.items() if name in kept or name == GRAPH
+        kept.get(name, GRAPH): p for name, p in arrays.items() if name in kept or name == GRAPH
     }
-    if all(old == new for old, new in fates.items()):
+    if all(old == new for old, new in name_map.items()):
         return result
-    if GRAPH not in pieces:
-        return _with_first_graph(pieces, result)
+    if GRAPH not in arrays:
+        return _with_first_graph(arrays, result)
     renamed = any(old != new for old, new in kept.items())
     if renamed and not any(keys.ATTRIBUTES in new for new in kept.values()):
         del result[GRAPH]
         return result
     try:
-        graph = Graph.of(pieces)
+        graph = Graph.of(arrays)
     except CheckpointError as error:  # an index alone can still be edited and listed
-        result[GRAPH] = Broken(pieces[GRAPH].dtype, (), error)
+        result[GRAPH] = UnreadableArray(arrays[GRAPH].dtype, (), error)
     else:
-        follow(graph, fates)
-        result[GRAPH] = graph.piece()
+        apply_name_map(graph, name_map)
+        result[GRAPH] = graph.to_array()
     return result
 
 
-def _check_names(fates: Fates) -> None:
+def _check_names(name_map: NameMap) -> None:
     sources = collections.defaultdict(list)
-    for old, new in fates.items():
+    for old, new in name_map.items():
         if new == GRAPH:
             raise InvalidError("only the object graph may have that name.", tensor=old)
         if new is not None:
@@ -99,17 +99,17 @@ def _check_names(fates: Fates) -> None:
         raise InvalidError(f"names would collide: {text.some(clashes, 5)}. Keep them apart.")
 
 
-def _warn_of_lost_weights(fates: Fates) -> None:
+def _warn_of_lost_weights(name_map: NameMap) -> None:
     """Excluding `*optimizer*` is the obvious way to shrink a checkpoint, and ruins Keras 3's."""
-    weights = [name for name in fates if "optimizer/_trainable_variables/" in name]
-    if weights and not any(map(fates.get, weights)):
+    weights = [name for name in name_map if "optimizer/_trainable_variables/" in name]
+    if weights and not any(map(name_map.get, weights)):
         warn(
             f"this drops the model's trainable weights, which Keras 3 stores as '{weights[0]}' and "
             "so on. To drop only the optimizer, use without_optimizer() or --strip-optimizer."
         )
 
 
-def _with_first_graph(before: Pieces, after: Pieces) -> Pieces:
+def _with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
     """A name-based checkpoint whose names turn object-style needs a graph to be restored."""
     styled = [name for name in after if keys.ATTRIBUTES in name]
     if set(styled) <= before.keys():
@@ -119,8 +119,8 @@ def _with_first_graph(before: Pieces, after: Pieces) -> Pieces:
             return after  # it was mixed already
         _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
     graph = Graph()
-    add(graph, styled)
-    return after | {GRAPH: graph.piece()}
+    add_keys(graph, styled)
+    return after | {GRAPH: graph.to_array()}
 
 
 def _refuse_mixture(plain: list[str]) -> NoReturn:
@@ -130,14 +130,14 @@ def _refuse_mixture(plain: list[str]) -> NoReturn:
     )
 
 
-def merge(first: Pieces, second: Pieces) -> Pieces:
+def merge(first: LazyArrays, second: LazyArrays) -> LazyArrays:
     """As with dicts, a name in both takes its value from the second."""
     result = first | second
     added = [name for name in second if name not in first and keys.ATTRIBUTES in name]
     if GRAPH not in first and GRAPH in second:
         if plain := [name for name in first if name not in second and keys.ATTRIBUTES not in name]:
             _refuse_mixture(plain)
-        return merge(second, {name: piece for name, piece in first.items() if name not in second})
+        return merge(second, {name: array for name, array in first.items() if name not in second})
     if GRAPH not in first:
         return _with_first_graph(first, result)
     _refuse_near_misses(first, [name for name in second if name not in first])
@@ -146,15 +146,15 @@ def merge(first: Pieces, second: Pieces) -> Pieces:
         if GRAPH in second:
             graft(graph, Graph.of(second))
         owned = {name for owner in graph.owners(added) for name in owner.names}
-        add(graph, [name for name in added if name not in owned])
-        result[GRAPH] = graph.piece()
+        add_keys(graph, [name for name in added if name not in owned])
+        result[GRAPH] = graph.to_array()
     return result
 
 
-def _refuse_near_misses(pieces: Pieces, added: list[str]) -> None:
+def _refuse_near_misses(arrays: LazyArrays, added: list[str]) -> None:
     """Under its readable name, a new value would lie unused beside the one it was to replace."""
     if plain := {name for name in added if keys.ATTRIBUTES not in name}:
-        for stored, readable in variable_names(pieces).items():
+        for stored, readable in variable_names(arrays).items():
             for name in plain & {readable, keys.plain(stored)}:
                 raise InvalidError(
                     f"TensorFlow would ignore it. To replace that variable, name it '{stored}'.",
@@ -162,12 +162,12 @@ def _refuse_near_misses(pieces: Pieces, added: list[str]) -> None:
                 )
 
 
-def variable_names(pieces: Pieces) -> dict[str, str]:
+def variable_names(arrays: LazyArrays) -> dict[str, str]:
     """A plain, unique name for each tensor: the variable's own where that will do."""
-    fallback = {name: keys.plain(name) for name in editable(pieces)}
+    fallback = {name: keys.plain(name) for name in editable(arrays)}
     chosen = dict(fallback)
-    if GRAPH in pieces:
-        for _, attribute, names in Graph.of(pieces).owners(fallback):
+    if GRAPH in arrays:
+        for _, attribute, names in Graph.of(arrays).owners(fallback):
             if attribute.name == keys.VALUE and attribute.full_name and len(names) == 1:
                 chosen[names[0]] = attribute.full_name
     # Falling back can itself collide with a variable's name, so go on until nothing does.

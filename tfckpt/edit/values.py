@@ -12,43 +12,43 @@ import numpy as np
 
 from tfckpt.edit import names, roles
 from tfckpt.edit.roles.named import average_stem
-from tfckpt.errors import InvalidError, naming_tensor
-from tfckpt.lazy import Pieces, dtypes
-from tfckpt.lazy.array import Piece
+from tfckpt.errors import InvalidError, tensor_errors
+from tfckpt.lazy import LazyArrays, dtypes
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
-from tfckpt.lazy.derived import Derived, Mapped
+from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.derived import DerivedArray, ElementwiseArray
 from tfckpt.lazy.dtypes import Array, DType
 from tfckpt.lazy.stats import blocks
 from tfckpt.util import text
 
 
-def use_averages(pieces: Pieces, file: str) -> tuple[Pieces, names.Fates]:
-    """The pieces with each variable's value replaced, and the fates that drop the averages."""
-    averages = roles.classify(pieces).averages
+def use_averages(arrays: LazyArrays, file: str) -> tuple[LazyArrays, names.NameMap]:
+    """The arrays with each variable's value replaced, and the fates that drop the averages."""
+    averages = roles.classify(arrays).averages
     paired = {average: variable for average, variable in averages.items() if variable}
-    fates = names.keep(pieces, lambda name: name not in paired)
+    name_map = names.keep(arrays, lambda name: name not in paired)
     if not paired:
-        return pieces, fates | _lone_averages(pieces, file)
-    replaced: Pieces = {}
+        return arrays, name_map | _lone_averages(arrays, file)
+    replaced: LazyArrays = {}
     for average, variable in paired.items():
         if variable in replaced:
             raise InvalidError(
                 "it has several moving averages. Exclude all but one.", file, variable
             )
-        piece, dtype = pieces[average], pieces[variable].dtype
-        if piece.shape != pieces[variable].shape:
+        array, dtype = arrays[average], arrays[variable].dtype
+        if array.shape != arrays[variable].shape:
             raise InvalidError(f"its average '{average}' has another shape.", file, variable)
-        replaced[variable] = cast(piece, dtype)
-    return pieces | replaced, fates
+        replaced[variable] = cast(array, dtype)
+    return arrays | replaced, name_map
 
 
-def _lone_averages(pieces: Pieces, file: str) -> dict[str, str]:
+def _lone_averages(arrays: LazyArrays, file: str) -> dict[str, str]:
     """A save for inference may have the averages in place of the weights: name them as those."""
-    stems = {name: stem for name in pieces if (stem := average_stem(name))}
-    floats = sum(piece.nbytes for piece in pieces.values() if piece.dtype.kind == "float")
+    stems = {name: stem for name in arrays if (stem := average_stem(name))}
+    floats = sum(array.nbytes for array in arrays.values() if array.dtype.kind == "float")
     # A few small ones are rather averages of tensors: a loss, or batch-norm statistics.
-    if 2 * sum(pieces[name].nbytes for name in stems) <= floats:
+    if 2 * sum(arrays[name].nbytes for name in stems) <= floats:
         raise InvalidError(
             "it has no moving averages that can be paired with variables. Use it as it is.", file
         )
@@ -66,10 +66,10 @@ def float_dtype(dtype: Any) -> DType:
     return found
 
 
-def cast(piece: Piece, dtype: DType) -> Piece:
-    if piece.dtype.kind != "float" or piece.dtype is dtype:
-        return piece
-    return Mapped(dtype, piece, functools.partial(_cast, dtype))
+def cast(array: LazyArray, dtype: DType) -> LazyArray:
+    if array.dtype.kind != "float" or array.dtype is dtype:
+        return array
+    return ElementwiseArray(dtype, array, functools.partial(_cast, dtype))
 
 
 def _cast(dtype: DType, values: Array) -> Array:
@@ -100,18 +100,18 @@ def _overflow_from(dtype: DType) -> tuple[float, bool]:
     return float(info.max) + half_step, bool(np.isinf(np.array(np.inf).astype(dtype.numpy)))
 
 
-class _Mean(Derived):
-    def read(self, box: Box | None, reading: Reading) -> Array:
+class _MeanArray(DerivedArray):
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         with np.errstate(all="ignore"):
-            mean = self._mean(box, reading, 1.0)
+            mean = self._mean(box, context, 1.0)
             if self.dtype.itemsize == 8 and not (finite := np.isfinite(mean)).all():
                 # The sum may have overflowed. Scaling by a power of two is exact at that size.
                 scale = 2.0 ** -len(self.inputs).bit_length()
-                mean = np.where(finite, mean, self._mean(box, reading, scale))
+                mean = np.where(finite, mean, self._mean(box, context, scale))
             return mean.astype(self.dtype.numpy, copy=False)
 
-    def _mean(self, box: Box | None, reading: Reading, scale: float) -> Array:
-        inputs = (piece.read(box, reading) for piece in self.inputs)
+    def _mean(self, box: Box | None, context: ReadContext, scale: float) -> Array:
+        inputs = (array.read(box, context) for array in self.inputs)
         if scale != 1:
             inputs = (np.asarray(values * scale) for values in inputs)
         total = next(inputs).astype(np.float64, order="C")
@@ -122,11 +122,11 @@ class _Mean(Derived):
         return total
 
 
-def mean(inputs: Sequence[Pieces], files: Sequence[str]) -> Pieces:
+def mean(inputs: Sequence[LazyArrays], files: Sequence[str]) -> LazyArrays:
     last = inputs[-1]
-    for pieces, file in zip(inputs, files, strict=True):
-        differing = sorted(pieces.keys() ^ last.keys()) or [
-            name for name, piece in last.items() if _differ(name, pieces[name], piece)
+    for arrays, file in zip(inputs, files, strict=True):
+        differing = sorted(arrays.keys() ^ last.keys()) or [
+            name for name, array in last.items() if _differ(name, arrays[name], array)
         ]
         if differing:
             raise InvalidError(
@@ -135,22 +135,22 @@ def mean(inputs: Sequence[Pieces], files: Sequence[str]) -> Pieces:
                 file,
             )
     return {
-        name: _Mean(piece.dtype, [each[name] for each in inputs])
-        if piece.dtype.kind == "float" and not _in_table(name, last)
-        else piece
-        for name, piece in last.items()
+        name: _MeanArray(array.dtype, [each[name] for each in inputs])
+        if array.dtype.kind == "float" and not _in_table(name, last)
+        else array
+        for name, array in last.items()
     }
 
 
-def _differ(name: str, a: Piece, b: Piece) -> bool:
+def _differ(name: str, a: LazyArray, b: LazyArray) -> bool:
     if a.dtype is b.dtype and (a.shape == b.shape or not a.dtype.itemsize):
         return False
-    with naming_tensor(name):  # a damaged tensor's shape and dtype may be stand-ins
+    with tensor_errors(name):  # a damaged tensor's shape and dtype may be stand-ins
         a.validate()
         b.validate()
     return True
 
 
-def _in_table(name: str, pieces: Pieces) -> bool:
+def _in_table(name: str, arrays: LazyArrays) -> bool:
     """A hash table's rows come in any order, so a mean would mix those of different keys."""
-    return name.endswith("-values") and name.removesuffix("-values") + "-keys" in pieces
+    return name.endswith("-values") and name.removesuffix("-values") + "-keys" in arrays

@@ -12,20 +12,20 @@ from tfckpt.formats.sniff import Sample
 
 if TYPE_CHECKING:
     from tfckpt.formats.base import Target, Written
-    from tfckpt.lazy import Pieces
+    from tfckpt.lazy import LazyArrays
     from tfckpt.lazy.dtypes import DType
     from tfckpt.storage.folder import Folder
 
 
 class Reader(Protocol):
-    def read(self, folder: Folder, name: str) -> Pieces:
+    def read(self, folder: Folder, name: str) -> LazyArrays:
         """The tensors, in the order of their data. Reads none of it."""
 
 
 class Writer(Protocol):
     def holds(self, dtype: DType) -> bool: ...
     def name_problem(self, name: str) -> str | None: ...
-    def write(self, pieces: Pieces, target: Target) -> Written: ...
+    def write(self, arrays: LazyArrays, target: Target) -> Written: ...
 
 
 class Format(NamedTuple):

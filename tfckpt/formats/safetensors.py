@@ -14,12 +14,12 @@ from typing import Any
 
 from tfckpt.errors import CorruptCheckpointError
 from tfckpt.formats.base import Target, Written
-from tfckpt.lazy import Pieces, dtypes
-from tfckpt.lazy.array import Piece, unknown_dtype
+from tfckpt.lazy import LazyArrays, dtypes
+from tfckpt.lazy.array import LazyArray, unknown_dtype
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
-from tfckpt.lazy.stored import Stored
-from tfckpt.lazy.stream import scan
+from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.stored import StoredArray
+from tfckpt.lazy.stream import map_chunks
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
@@ -56,39 +56,39 @@ def name_problem(name: str) -> str | None:
     return None if usable else f"its name must be UTF-8, and not {_METADATA}"
 
 
-def write(pieces: Pieces, target: Target) -> Written:
+def write(arrays: LazyArrays, target: Target) -> Written:
     # Widest first, which leaves every tensor aligned.
-    items = sorted(pieces.items(), key=lambda item: -item[1].dtype.itemsize)
+    items = sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize)
     quantized = {name: p.dtype.name for name, p in items if p.dtype.is_quantized}
     header: dict[str, Any] = {_METADATA: {_TRUE_DTYPES: json.dumps(quantized)}} if quantized else {}
     offset = 0
-    for name, piece in items:
-        span = offset, offset + piece.nbytes
-        header[name] = {"dtype": _code(piece.dtype), "shape": piece.shape, "data_offsets": span}
-        offset += piece.nbytes
+    for name, array in items:
+        span = offset, offset + array.nbytes
+        header[name] = {"dtype": _code(array.dtype), "shape": array.shape, "data_offsets": span}
+        offset += array.nbytes
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
 
-    def encode(piece: Piece, box: Box | None, reading: Reading) -> Bytes:
-        return dtypes.raw(piece.read(box, reading))
+    def encode(array: LazyArray, box: Box | None, context: ReadContext) -> Bytes:
+        return dtypes.raw(array.read(box, context))
 
     out = target.staging.create()
     out.write(len(encoded).to_bytes(8, "little") + encoded)
-    for slabs in scan(items, encode, target.job):
-        for data in slabs:
+    for chunks in map_chunks(items, encode, target.job):
+        for data in chunks:
             out.write(data)
     out.close()
     return {target.name: out}
 
 
-def read(folder: Folder, name: str) -> Pieces:
+def read(folder: Folder, name: str) -> LazyArrays:
     source = folder.file(name)
     size = int.from_bytes(source[:8], "little")
     try:
         if size > _MAX_HEADER:
             raise ValueError(f"it claims {size:,} bytes")
         header = json.loads(bytes(source.read(8, size)), object_pairs_hook=_without_duplicates)
-        return _pieces(header, source, 8 + size)
+        return _arrays(header, source, 8 + size)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise CorruptCheckpointError(
             f"its safetensors header is damaged ({text.shorten(str(error))}). {FETCH_AGAIN}",
@@ -102,9 +102,9 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _pieces(header: dict[str, Any], source: Source, base: int) -> Pieces:
+def _arrays(header: dict[str, Any], source: Source, base: int) -> LazyArrays:
     true_dtypes = json.loads((header.pop(_METADATA, None) or {}).get(_TRUE_DTYPES, "{}"))
-    pieces: Pieces = {}
+    arrays: LazyArrays = {}
     position = 0
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         shape, (start, stop) = tuple(entry["shape"]), entry["data_offsets"]
@@ -117,13 +117,13 @@ def _pieces(header: dict[str, Any], source: Source, base: int) -> Pieces:
         position = stop
         if (dtype := _DTYPES.get(entry["dtype"])) is None:
             unknown = dtypes.DType(0, str(entry["dtype"]), "unknown", 0, "object")
-            pieces[name] = unknown_dtype(unknown, shape, source.label)
+            arrays[name] = unknown_dtype(unknown, shape, source.label)
             continue
         if stop - start != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"the size of '{name}' doesn't fit its shape")
         if true_dtypes.get(name) == f"q{dtype.name}":
             dtype = dtypes.BY_NAME[true_dtypes[name]]
-        pieces[name] = Stored(dtype, shape, source, base + start, stop - start, None)
+        arrays[name] = StoredArray(dtype, shape, source, base + start, stop - start, None)
     if base + position < source.size:
         raise ValueError("it doesn't describe all of the data")
-    return pieces
+    return arrays

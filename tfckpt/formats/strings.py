@@ -66,7 +66,7 @@ def varint_runs(source: Source, limit: int) -> Iterator[tuple[memoryview, int]]:
         position, limit = position + size, limit - count
 
 
-class Tap:
+class ChunkReader:
     """Takes exact amounts from a stream of chunks."""
 
     def __init__(self, chunks: Iterable[Bytes]) -> None:

@@ -1,12 +1,12 @@
-"""Lazy tensors. Every reader yields pieces, every edit maps them, every writer consumes them."""
+"""Lazy tensors. Every reader yields arrays, every edit maps them, every writer consumes them."""
 
 import contextlib
 import gc
 from collections.abc import Iterator
 
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy.array import LazyArray
 
-Pieces = dict[str, Piece]
+LazyArrays = dict[str, LazyArray]
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""What every piece can do."""
+"""What every array can do."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfckpt.errors import CheckpointError, InvalidError, about
+from tfckpt.errors import CheckpointError, InvalidError, with_tensor_name
 from tfckpt.lazy import boxes
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, DType, Shape
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import Bytes
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 STRINGS_AT_ONCE = 1 << 16
 
 
-class Piece:
+class LazyArray:
     """A dtype, a shape, and a way to get the values in any box. Only `read` has no default."""
 
     __slots__ = ("dtype", "nbytes", "shape")
@@ -31,17 +31,17 @@ class Piece:
         self.dtype, self.shape = dtype, shape
         self.nbytes = math.prod(shape) * (dtype.itemsize or 8) if nbytes is None else nbytes
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         """The values in a box that is not empty, or all for None. Don't write to the result."""
         raise NotImplementedError
 
-    def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
-        out[...] = self.read(box, reading)
+    def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
+        out[...] = self.read(box, context)
 
     def validate(self) -> None:
-        """Raise if the files can't hold this piece. Cheap, and due before allocating for it."""
+        """Raise if the files can't hold this array. Cheap, and due before allocating for it."""
 
-    def is_view(self, reading: Reading) -> bool:
+    def is_view(self, context: ReadContext) -> bool:
         """Whether `read` copies nothing."""
         return False
 
@@ -49,35 +49,35 @@ class Piece:
         """The stored bytes that it comes from, where they are known without reading."""
         return ()
 
-    def grain(self) -> int:
+    def chunk_bytes(self) -> int:
         """How many bytes a stream should read at a time."""
         return CHUNK
 
-    def slabs(self, nbytes: int = 0) -> Iterator[Box]:
-        return boxes.slabs(self.shape, max(nbytes, self.grain()) // self.dtype.itemsize)
+    def chunks(self, nbytes: int = 0) -> Iterator[Box]:
+        return boxes.chunks(self.shape, max(nbytes, self.chunk_bytes()) // self.dtype.itemsize)
 
     # Strings and variants vary in size, so they stream as lengths and contents, not by box.
 
-    def lengths(self, reading: Reading) -> Iterator[Array]:
+    def lengths(self, context: ReadContext) -> Iterator[Array]:
         """The length of each string, in C order, as uint64."""
-        for run in self._runs(reading):
+        for run in self._runs(context):
             yield np.fromiter(map(len, run), np.uint64, len(run))
 
-    def contents(self, reading: Reading) -> Iterator[Bytes]:
+    def contents(self, context: ReadContext) -> Iterator[Bytes]:
         """The strings end to end, or a variant as V2 stores it. Checked by the time it ends."""
-        for run in self._runs(reading):
+        for run in self._runs(context):
             step = max(CHUNK // max(*map(len, run), 1), 1)
             for start in range(0, len(run), step):
                 yield b"".join(run[start : start + step])
 
-    def _runs(self, reading: Reading) -> Iterator[list[bytes]]:
-        strings = self.read(None, reading).reshape(-1)
-        reading.settle()
+    def _runs(self, context: ReadContext) -> Iterator[list[bytes]]:
+        strings = self.read(None, context).reshape(-1)
+        context.verify_pending()
         for start in range(0, len(strings), STRINGS_AT_ONCE):
             yield strings[start : start + STRINGS_AT_ONCE].tolist()
 
 
-class Broken(Piece):
+class UnreadableArray(LazyArray):
     """A tensor that can be listed but not read. It spoils no other."""
 
     def __init__(self, dtype: DType, shape: Shape, error: CheckpointError) -> None:
@@ -87,14 +87,14 @@ class Broken(Piece):
     def validate(self) -> None:
         raise self.error.with_traceback(None)
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         raise self.error.with_traceback(None)
 
 
-def require_layout(name: str, piece: Piece) -> None:
-    """Raise if the piece is broken, as its shape and dtype may then be stand-ins."""
-    if isinstance(piece, Broken):
-        raise about(name, piece.error)
+def require_readable(name: str, array: LazyArray) -> None:
+    """Raise if the array is broken, as its shape and dtype may then be stand-ins."""
+    if isinstance(array, UnreadableArray):
+        raise with_tensor_name(name, array.error)
 
 
 def variant_refusal(file: str | None) -> CheckpointError:
@@ -105,9 +105,9 @@ def variant_refusal(file: str | None) -> CheckpointError:
     )
 
 
-def unknown_dtype(dtype: DType, shape: Shape, file: str) -> Broken:
+def unknown_dtype(dtype: DType, shape: Shape, file: str) -> UnreadableArray:
     problem = (
         f"its dtype {dtype.name} has no values that tfckpt can read. Leave it out, "
         "with `select(exclude=...)` or `tfckpt convert --skip-damaged`."
     )
-    return Broken(dtype, shape, InvalidError(problem, file))
+    return UnreadableArray(dtype, shape, InvalidError(problem, file))

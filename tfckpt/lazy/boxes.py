@@ -1,6 +1,6 @@
 """Rectangular regions of a tensor.
 
-A box is a (start, stop) per axis. A slab is a box whose elements are consecutive in C order.
+A box is a (start, stop) per axis. A chunk is a box whose elements are consecutive in C order.
 """
 
 import collections
@@ -48,8 +48,8 @@ def outside(box: Box, outer: Box) -> Box:
     return tuple((a + base, b + base) for (a, b), (base, _) in zip(box, outer, strict=True))
 
 
-def slabs(shape: Shape, limit: int) -> Iterator[Box]:
-    """Cut a shape into slabs of at most `limit` elements, in C order."""
+def chunks(shape: Shape, limit: int) -> Iterator[Box]:
+    """Cut a shape into chunks of at most `limit` elements, in C order."""
     limit = max(limit, 1)
     if math.prod(shape) <= limit:
         yield whole(shape)
@@ -63,17 +63,17 @@ def slabs(shape: Shape, limit: int) -> Iterator[Box]:
             yield (*lead, (start, min(start + step, shape[axis])), *rest)
 
 
-def enclosing_slab(shape: Shape, box: Box) -> Box:
+def enclosing_chunk(shape: Shape, box: Box) -> Box:
     axis = next((i for i, (start, stop) in enumerate(box) if stop - start != 1), len(box))
     return box[: axis + 1] + whole(shape[axis + 1 :])
 
 
-def flat_range(shape: Shape, slab: Box) -> tuple[int, int]:
-    """Where a slab starts and stops in the flattened tensor."""
+def flat_range(shape: Shape, chunk: Box) -> tuple[int, int]:
+    """Where a chunk starts and stops in the flattened tensor."""
     first = 0
-    for size, (start, _) in zip(shape, slab, strict=True):
+    for size, (start, _) in zip(shape, chunk, strict=True):
         first = first * size + start
-    return first, first + math.prod(shape_of(slab))
+    return first, first + math.prod(shape_of(chunk))
 
 
 def tiling_problem(shape: Shape, boxes: Sequence[Box]) -> str | None:

@@ -1,8 +1,8 @@
-"""One pass over some pieces, and the checksums that it still owes.
+"""One pass over some arrays, and the checksums that it still owes.
 
-A piece can be read in any ranges, in any order, on any threads. Each read notes the CRC of the
+An array can be read in any ranges, in any order, on any threads. Each read notes the CRC of the
 bytes that it saw. `settle` reads what was skipped, joins the CRCs and compares. So every byte is
-checked as it is used, in one pass, and a partial read costs one pass over its own piece.
+checked as it is used, in one pass, and a partial read costs one pass over its own array.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ T = TypeVar("T")
 _MAX_GAP = 64 << 10  # reading this much for nothing is cheaper than another request
 
 
-class Reading:
+class ReadContext:
     def __init__(
         self,
         *,
@@ -38,14 +38,14 @@ class Reading:
         self.mapped = mapped  # results may view a map of the file; else memory stays bounded
         self.windows = windows  # large reads may each have a brief map, which saves a copy
         self.threads = threads
-        self.ahead: dict[Span, tuple[memoryview, int]] = {}  # a run and its offset
-        self.owed: dict[Span, list[tuple[int, int, int]]] = {}  # start, stop, CRC
+        self.prefetched: dict[Span, tuple[memoryview, int]] = {}  # a run and its offset
+        self.pending: dict[Span, list[tuple[int, int, int]]] = {}  # start, stop, CRC
         self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
-    def fresh(self) -> Reading:
+    def fresh(self) -> ReadContext:
         """Another pass with the same settings."""
-        return Reading(
+        return ReadContext(
             check=self.check,
             trust=self.trust,
             mapped=self.mapped,
@@ -54,12 +54,12 @@ class Reading:
         )
 
     def note(self, span: Span, start: int, stop: int, crc: int) -> None:
-        self.owed.setdefault(span, []).append((start, stop, crc))
+        self.pending.setdefault(span, []).append((start, stop, crc))
 
-    def settle(self) -> None:
+    def verify_pending(self) -> None:
         """Raise unless every span that was partly read is intact. Until then, trust no value."""
-        owed, self.owed = self.owed, {}
-        for span, parts in owed.items():
+        pending, self.pending = self.pending, {}
+        for span, parts in pending.items():
             algorithm, crc, position = span.algorithm, span.seed, 0
             for start, stop, part in [*sorted(parts), (span.size, span.size, 0)]:
                 if start > position:
@@ -70,7 +70,7 @@ class Reading:
                     crc, position = algorithm.join(crc, part, stop - start), stop
             span.compare(crc)
 
-    def read_ahead(self, spans: Iterable[Span]) -> None:
+    def prefetch(self, spans: Iterable[Span]) -> None:
         """Fetch runs of neighbouring spans with one read each."""
         run: list[Span] = []
         source, stop = None, 0
@@ -93,7 +93,7 @@ class Reading:
         # After an error, each span will meet the problem itself, if it is one of those hit.
         with contextlib.suppress(CheckpointError):
             data = (source.view if self.mapped else source.read)(start, stop - start)
-            self.ahead.update(dict.fromkeys(run, (data, start)))
+            self.prefetched.update(dict.fromkeys(run, (data, start)))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns or raises, worked out once for this pass."""

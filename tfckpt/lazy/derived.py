@@ -1,4 +1,4 @@
-"""Pieces that are computed from others as they are read."""
+"""Arrays that are computed from others as they are read."""
 
 from __future__ import annotations
 
@@ -8,62 +8,62 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, DType
 from tfckpt.lazy.stored import Span
 
 
-class Derived(Piece):
+class DerivedArray(LazyArray):
     """Has the shape of its inputs, and needs whatever they need."""
 
-    def __init__(self, dtype: DType, inputs: Sequence[Piece]) -> None:
+    def __init__(self, dtype: DType, inputs: Sequence[LazyArray]) -> None:
         super().__init__(dtype, inputs[0].shape)
         self.inputs = inputs
 
     def validate(self) -> None:
-        for piece in self.inputs:
-            piece.validate()
+        for array in self.inputs:
+            array.validate()
 
     def spans(self) -> list[Span]:
-        return [span for piece in self.inputs for span in piece.spans()]
+        return [span for array in self.inputs for span in array.spans()]
 
-    def grain(self) -> int:
-        return max(piece.grain() for piece in self.inputs)
+    def chunk_bytes(self) -> int:
+        return max(array.chunk_bytes() for array in self.inputs)
 
 
-class Mapped(Derived):
-    """A function of each element. It must pickle, for the piece to."""
+class ElementwiseArray(DerivedArray):
+    """A function of each element. It must pickle, for the array to."""
 
-    def __init__(self, dtype: DType, piece: Piece, function: Callable[[Array], Array]) -> None:
-        super().__init__(dtype, [piece])
+    def __init__(self, dtype: DType, array: LazyArray, function: Callable[[Array], Array]) -> None:
+        super().__init__(dtype, [array])
         self._function = function
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
-        return np.asarray(self._function(self.inputs[0].read(box, reading)))
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        return np.asarray(self._function(self.inputs[0].read(box, context)))
 
 
-class Region(Derived):
-    """One box of a piece."""
+class RegionArray(DerivedArray):
+    """One box of an array."""
 
-    def __init__(self, piece: Piece, box: Box) -> None:
-        Piece.__init__(self, piece.dtype, boxes.shape_of(box))
-        self.inputs, self._box = [piece], box
+    def __init__(self, array: LazyArray, box: Box) -> None:
+        LazyArray.__init__(self, array.dtype, boxes.shape_of(box))
+        self.inputs, self._box = [array], box
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         within = self._box if box is None else boxes.outside(box, self._box)
-        return self.inputs[0].read(within, reading)
+        return self.inputs[0].read(within, context)
 
     def spans(self) -> list[Span]:
         return []
 
 
-def byte_swapped(piece: Piece, layout: np.dtype[np.generic] | None = None) -> Piece:
-    """The values of a piece whose bytes are big-endian, or in the given mixed layout."""
-    if layout is None and piece.dtype.itemsize == 1:
-        return piece
-    return Mapped(piece.dtype, piece, functools.partial(_swap, layout))
+def byte_swapped(array: LazyArray, layout: np.dtype[np.generic] | None = None) -> LazyArray:
+    """The values of an array whose bytes are big-endian, or in the given mixed layout."""
+    if layout is None and array.dtype.itemsize == 1:
+        return array
+    return ElementwiseArray(array.dtype, array, functools.partial(_swap, layout))
 
 
 def _swap(layout: np.dtype[np.generic] | None, values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Pieces made from the user's values."""
+"""Arrays made from the user's values."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.lazy import boxes, dtypes
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.storage.source import CHUNK
 from tfckpt.util import text
@@ -19,58 +19,58 @@ from tfckpt.util import text
 _MAX_BLOCK = 128 << 20
 
 
-class InMemory(Piece):
+class MemoryArray(LazyArray):
     """An array of any layout and byte order. It is not copied until it is read."""
 
-    __slots__ = ("_array",)
+    __slots__ = ("_values",)
 
-    def __init__(self, array: Array) -> None:
-        self.dtype, self.shape = dtypes.from_numpy(array.dtype), array.shape
-        self._array, self.nbytes = array, array.nbytes
+    def __init__(self, values: Array) -> None:
+        self.dtype, self.shape = dtypes.from_numpy(values.dtype), values.shape
+        self._values, self.nbytes = values, values.nbytes
         if self.dtype is STRING:
-            self._array = as_bytes_objects(array)
-            self.nbytes = sum(map(len, self._array.flat))
+            self._values = as_bytes_objects(values)
+            self.nbytes = sum(map(len, self._values.flat))
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
-        values = self._array[boxes.index(box) if box else ...]
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        values = self._values[boxes.index(box) if box else ...]
         return values if values.dtype is self.dtype.numpy else values.astype(self.dtype.numpy)
 
 
-class Deferred(Piece):
+class ExternalArray(LazyArray):
     """Another library's array. A chunked one (Dask, h5py, zarr) is computed a block at a time."""
 
-    def __init__(self, array: Any) -> None:
-        super().__init__(dtypes.from_numpy(array.dtype), tuple(map(int, array.shape)))
-        self._array = array
-        self._chunked = hasattr(array, "chunks") and hasattr(array, "__getitem__")
+    def __init__(self, values: Any) -> None:
+        super().__init__(dtypes.from_numpy(values.dtype), tuple(map(int, values.shape)))
+        self._values = values
+        self._chunked = hasattr(values, "chunks") and hasattr(values, "__getitem__")
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         if box and self._chunked:
-            values, box = np.asarray(self._array[boxes.index(box)[:-1]]), boxes.inside(box, box)
+            values, box = np.asarray(self._values[boxes.index(box)[:-1]]), boxes.inside(box, box)
             expected = boxes.shape_of(box)
         else:
-            values, expected = np.asarray(self._array), self.shape
+            values, expected = np.asarray(self._values), self.shape
         if values.shape != expected or dtypes.from_numpy(values.dtype) is not self.dtype:
             raise InvalidError(
                 f"it gave {values.dtype} {list(values.shape)} where it promised "
                 f"{self.dtype.name} {list(expected)}. Pass np.asarray(value) instead."
             )
-        return InMemory(values).read(box, reading)
+        return MemoryArray(values).read(box, context)
 
-    def grain(self) -> int:
+    def chunk_bytes(self) -> int:
         if not self._chunked or not self.nbytes or not self.shape:
             return max(self.nbytes, CHUNK)
         # Whole rows of Dask's blocks, so that none is computed twice.
-        block = getattr(self._array, "chunksize", (1,) * len(self.shape))
+        block = getattr(self._values, "chunksize", (1,) * len(self.shape))
         axis = next((i for i, size in enumerate(block) if size > 1), len(block) - 1)
         rows = block[axis] * math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
         return int(min(rows * math.ceil(4 * CHUNK / rows), _MAX_BLOCK))
 
 
-def piece_of(value: Any) -> Piece:
+def as_lazy_array(value: Any) -> LazyArray:
     """Raises InvalidError, with a clause that says why, for what is no tensor."""
     if type(value) is np.ndarray:
-        return InMemory(value)
+        return MemoryArray(value)
     if isinstance(value, bytearray):
         value = bytes(value)
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
@@ -79,14 +79,14 @@ def piece_of(value: Any) -> Piece:
     is_lazy = not isinstance(value, np.ndarray | np.generic) and hasattr(value, "shape")
     try:
         if is_lazy and isinstance(dtype, np.dtype) and dtypes.from_numpy(dtype).itemsize:
-            return Deferred(value)
+            return ExternalArray(value)
         # NumPy's own strings would lose trailing NULs, and pad all to the longest.
-        array = np.asarray(value, object if _starts_with_string(value) else None)
+        values = np.asarray(value, object if _starts_with_string(value) else None)
     except (TypeError, ValueError, RuntimeError) as error:  # the last is PyTorch's
         raise InvalidError(f"it is no array ({error})") from error
-    if array.dtype.kind in "SU" and isinstance(value, list | tuple):
-        array = np.array(value, object)  # or numbers among strings would become text
-    return InMemory(array)
+    if values.dtype.kind in "SU" and isinstance(value, list | tuple):
+        values = np.array(value, object)  # or numbers among strings would become text
+    return MemoryArray(values)
 
 
 def _starts_with_string(value: object) -> bool:
@@ -95,12 +95,12 @@ def _starts_with_string(value: object) -> bool:
     return isinstance(value, str | bytes)
 
 
-def as_bytes_objects(array: Array) -> Array:
+def as_bytes_objects(values: Array) -> Array:
     """An array of any kind of strings as an object array of bytes. Text becomes UTF-8."""
-    objects = array.astype(object, copy=False)
+    objects = values.astype(object, copy=False)
     if set(map(type, objects.flat)) <= {bytes}:
         return objects
-    return np.fromiter(map(_as_bytes, objects.flat), object, array.size).reshape(array.shape)
+    return np.fromiter(map(_as_bytes, objects.flat), object, values.size).reshape(values.shape)
 
 
 def _as_bytes(value: object) -> bytes:

@@ -1,4 +1,4 @@
-"""A partitioned variable: a piece that is put together from boxes."""
+"""A partitioned variable: an array that is put together from boxes."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from tfckpt.errors import CorruptCheckpointError
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.lazy.stored import Span
 from tfckpt.storage.source import CHUNK
@@ -22,15 +22,15 @@ from tfckpt.util.crc import Bytes
 Extents = tuple[tuple[int, int], ...]
 
 
-class Part(NamedTuple):
+class Partition(NamedTuple):
     extents: Extents
     box: Box
-    piece: Piece
+    array: LazyArray
 
 
-class Joined(Piece):
-    def __init__(self, dtype: DType, shape: Shape, parts: Sequence[Part], file: str) -> None:
-        super().__init__(dtype, shape, sum(part.piece.nbytes for part in parts))
+class PartitionedArray(LazyArray):
+    def __init__(self, dtype: DType, shape: Shape, parts: Sequence[Partition], file: str) -> None:
+        super().__init__(dtype, shape, sum(part.array.nbytes for part in parts))
         self.parts, self._file = parts, file
 
     @functools.cached_property
@@ -44,8 +44,8 @@ class Joined(Piece):
 
     @functools.cached_property
     def _in_rows(self) -> bool:
-        """Whether each part is a slab, so that the parts follow one another in C order."""
-        return all(part.box == boxes.enclosing_slab(self.shape, part.box) for part in self.parts)
+        """Whether each part is a chunk, so that the parts follow one another in C order."""
+        return all(part.box == boxes.enclosing_chunk(self.shape, part.box) for part in self.parts)
 
     def validate(self, box: Box | None = None) -> None:
         if self._problem:
@@ -55,52 +55,52 @@ class Joined(Piece):
                 self._file,
             )
         for part in self._touching(box):
-            part.piece.validate()
+            part.array.validate()
 
-    def _touching(self, box: Box | None) -> Sequence[Part]:
+    def _touching(self, box: Box | None) -> Sequence[Partition]:
         if not box:
             return self.parts
         starts, stops = np.array(box).T
         hit = (self._bounds[..., 0] < stops) & (self._bounds[..., 1] > starts)
         return [self.parts[i] for i in np.flatnonzero(hit.all(axis=1)).tolist()]
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         self.validate(box)
         parts = self._touching(box)
         if len(parts) == 1:
-            return parts[0].piece.read(box and boxes.inside(box, parts[0].box), reading)
+            return parts[0].array.read(box and boxes.inside(box, parts[0].box), context)
         out = np.empty(self.shape if box is None else boxes.shape_of(box), self.dtype.numpy)
-        self.read_into(box, out, reading)
+        self.read_into(box, out, context)
         return out
 
-    def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
+    def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
         box = boxes.whole(self.shape) if box is None else box
         for part in self._touching(box):
             common = boxes.overlap(box, part.box)
             if all(boxes.shape_of(common)):
                 target = out[boxes.index(boxes.inside(common, box))]
                 within = None if common == part.box else boxes.inside(common, part.box)
-                part.piece.read_into(within, target, reading)
+                part.array.read_into(within, target, context)
 
-    def is_view(self, reading: Reading) -> bool:
-        return len(self.parts) == 1 and self.parts[0].piece.is_view(reading)
+    def is_view(self, context: ReadContext) -> bool:
+        return len(self.parts) == 1 and self.parts[0].array.is_view(context)
 
     def spans(self) -> list[Span]:
-        return [span for part in self.parts for span in part.piece.spans()]
+        return [span for part in self.parts for span in part.array.spans()]
 
-    def grain(self) -> int:
-        return CHUNK if self._in_rows else 4 * CHUNK  # else a slab costs a read of every part
+    def chunk_bytes(self) -> int:
+        return CHUNK if self._in_rows else 4 * CHUNK  # else a chunk costs a read of every part
 
-    def lengths(self, reading: Reading) -> Iterator[Array]:
+    def lengths(self, context: ReadContext) -> Iterator[Array]:
         if not self._in_rows:
-            return super().lengths(reading)
-        return (run for piece in self._in_order() for run in piece.lengths(reading))
+            return super().lengths(context)
+        return (run for array in self._in_order() for run in array.lengths(context))
 
-    def contents(self, reading: Reading) -> Iterator[Bytes]:
+    def contents(self, context: ReadContext) -> Iterator[Bytes]:
         if not self._in_rows and self.dtype is STRING:
-            return super().contents(reading)
-        return (data for piece in self._in_order() for data in piece.contents(reading))
+            return super().contents(context)
+        return (data for array in self._in_order() for data in array.contents(context))
 
-    def _in_order(self) -> list[Piece]:
+    def _in_order(self) -> list[LazyArray]:
         self.validate()
-        return [part.piece for part in sorted(self.parts, key=lambda part: part.box)]
+        return [part.array for part in sorted(self.parts, key=lambda part: part.box)]

@@ -1,4 +1,4 @@
-"""Statistics of numeric pieces, streamed."""
+"""Statistics of numeric arrays, streamed."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt.lazy import Pieces
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.stream import Job, scan
+from tfckpt.lazy.stream import Job, map_chunks
 
 BLOCK = 1 << 16  # elements whose float64 copies stay in the processor's cache
 
@@ -59,8 +59,8 @@ class Stats(NamedTuple):
         return {**(figures if self.finite else dict.fromkeys(figures)), **counts}
 
 
-def has_stats(piece: Piece) -> bool:
-    return piece.dtype.kind in ("float", "int", "bool", "complex")
+def has_stats(array: LazyArray) -> bool:
+    return array.dtype.kind in ("float", "int", "bool", "complex")
 
 
 def blocks(values: Array) -> Iterator[Array]:
@@ -109,12 +109,12 @@ def of_array(values: Array) -> Stats:
     return functools.reduce(Stats.merge, map(of_block, blocks(values)), Stats())
 
 
-def _of_slab(piece: Piece, box: Box | None, reading: Reading) -> Stats:
-    return of_array(piece.read(box, reading))
+def _of_chunk(array: LazyArray, box: Box | None, context: ReadContext) -> Stats:
+    return of_array(array.read(box, context))
 
 
-def measure(pieces: Pieces, job: Job) -> dict[str, Stats]:
-    """The statistics of those pieces that have any."""
-    numeric = {name: piece for name, piece in pieces.items() if has_stats(piece)}
-    results = zip(numeric, scan(numeric.items(), _of_slab, job), strict=True)
-    return {name: functools.reduce(Stats.merge, slabs, Stats()) for name, slabs in results}
+def measure(arrays: LazyArrays, job: Job) -> dict[str, Stats]:
+    """The statistics of those arrays that have any."""
+    numeric = {name: array for name, array in arrays.items() if has_stats(array)}
+    results = zip(numeric, map_chunks(numeric.items(), _of_chunk, job), strict=True)
+    return {name: functools.reduce(Stats.merge, chunks, Stats()) for name, chunks in results}

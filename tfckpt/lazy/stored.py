@@ -1,4 +1,4 @@
-"""Pieces that lie in a file."""
+"""Arrays that lie in a file."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from tfckpt.errors import CorruptCheckpointError
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, DType, Shape
 from tfckpt.storage.source import CHUNK, Source
 from tfckpt.util.crc import CRC32C, Algorithm
@@ -17,8 +17,8 @@ _CACHE_SIZED = 512 << 10
 LARGE = 8 * CHUNK  # worth all the threads by itself
 
 
-class Span(Piece):
-    """A piece that fills a range of a source. `crc` is None where nothing guards the range."""
+class Span(LazyArray):
+    """An array that fills a range of a source. `crc` is None where nothing guards the range."""
 
     __slots__ = ("checked", "crc", "offset", "size", "source")
 
@@ -38,85 +38,85 @@ class Span(Piece):
     def spans(self) -> tuple[Span]:
         return (self,)
 
-    def data(self, start: int, stop: int, reading: Reading) -> memoryview:
+    def data(self, start: int, stop: int, context: ReadContext) -> memoryview:
         """Part of the range, unchecked."""
-        if ahead := reading.ahead.get(self):
-            run, base = ahead[0], self.offset - ahead[1]
+        if prefetched := context.prefetched.get(self):
+            run, base = prefetched[0], self.offset - prefetched[1]
             return run[base + start : base + stop]
-        if reading.mapped or (reading.windows and stop - start > _CACHE_SIZED):
-            return self.source.view(self.offset + start, stop - start, not reading.mapped)
+        if context.mapped or (context.windows and stop - start > _CACHE_SIZED):
+            return self.source.view(self.offset + start, stop - start, not context.mapped)
         return self.source.read(self.offset + start, stop - start)
 
     def compare(self, crc: int) -> None:
         if crc != self.crc:
-            cause = self.source.blame(self.offset, self.size)
+            cause = self.source.explain_mismatch(self.offset, self.size)
             raise CorruptCheckpointError(f"its checksum is wrong. {cause}", self.source.label)
         self.checked = True
 
 
-class Flat(Piece):
-    """A piece whose elements are easiest to get by their place in C order."""
+class FlatArray(LazyArray):
+    """An array whose elements are easiest to get by their place in C order."""
 
     __slots__ = ()
 
-    def read_flat(self, start: int, stop: int, reading: Reading) -> Array:
+    def read_flat(self, start: int, stop: int, context: ReadContext) -> Array:
         raise NotImplementedError
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         box = boxes.whole(self.shape) if box is None else box
-        slab = boxes.enclosing_slab(self.shape, box)
-        values = self.read_flat(*boxes.flat_range(self.shape, slab), reading)
-        return boxes.take(values.reshape(boxes.shape_of(slab)), boxes.inside(box, slab))
+        chunk = boxes.enclosing_chunk(self.shape, box)
+        values = self.read_flat(*boxes.flat_range(self.shape, chunk), context)
+        return boxes.take(values.reshape(boxes.shape_of(chunk)), boxes.inside(box, chunk))
 
 
-class Stored(Span, Flat):
+class StoredArray(Span, FlatArray):
     """Raw little-endian elements in C order: nearly every tensor of nearly every checkpoint."""
 
     __slots__ = ()
 
-    def is_view(self, reading: Reading) -> bool:
-        return reading.mapped and not self.source.remote
+    def is_view(self, context: ReadContext) -> bool:
+        return context.mapped and not self.source.remote
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         if box is not None or self.size > LARGE:
-            return super().read(box, reading)
-        data = self.data(0, self.size, reading)
-        if self._due(reading):
+            return super().read(box, context)
+        data = self.data(0, self.size, context)
+        if self._due(context):
             self.compare(self.algorithm.extend(data, self.seed))
         return np.frombuffer(data, self.dtype.numpy).reshape(self.shape)
 
-    def read_flat(self, start: int, stop: int, reading: Reading) -> Array:
+    def read_flat(self, start: int, stop: int, context: ReadContext) -> Array:
         start, stop = start * self.dtype.itemsize, stop * self.dtype.itemsize
-        data = self.data(start, stop, reading)
-        if self._due(reading):
-            if len(data) > LARGE and self.is_view(reading):
-                reading.note(self, 0, 0, 0)  # all is still owed, and `settle` has the threads
+        data = self.data(start, stop, context)
+        if self._due(context):
+            if len(data) > LARGE and self.is_view(context):
+                context.note(self, 0, 0, 0)  # all is still owed, and `settle` has the threads
             else:
-                reading.note(self, start, stop, self.algorithm.extend(data, 0))
+                context.note(self, start, stop, self.algorithm.extend(data, 0))
         return np.frombuffer(data, self.dtype.numpy)
 
-    def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
+    def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
         box = boxes.whole(self.shape) if box is None else box
-        is_slab = box == boxes.enclosing_slab(self.shape, box)
+        is_chunk = box == boxes.enclosing_chunk(self.shape, box)
         fits = out.flags.c_contiguous and out.dtype == self.dtype.numpy
-        if not (is_slab and fits) or self.source.remote or self in reading.ahead:
-            super().read_into(box, out, reading)
+        if not (is_chunk and fits) or self.source.remote or self in context.prefetched:
+            super().read_into(box, out, context)
             return
         # Straight into the result, and checked while it is still in the processor's cache.
         start = boxes.flat_range(self.shape, box)[0] * self.dtype.itemsize
         target = out.reshape(-1).view(np.uint8).data
-        crc, due = 0, self._due(reading)
+        crc, due = 0, self._due(context)
         for at in range(0, len(target), _CACHE_SIZED):
             part = target[at : at + _CACHE_SIZED]
             self.source.read_into(self.offset + start + at, part)
             if due:
                 crc = self.algorithm.extend(part, crc)
         if due:
-            reading.note(self, start, start + len(target), crc)
+            context.note(self, start, start + len(target), crc)
 
-    def _due(self, reading: Reading) -> bool:
-        if self.checked and reading.trust:
+    def _due(self, context: ReadContext) -> bool:
+        if self.checked and context.trust:
             if self.source.remote:  # no descriptor pins the version that was checked
-                self.source.check_unchanged()
+                self.source.ensure_not_replaced()
             return False
-        return reading.check and self.crc is not None
+        return context.check and self.crc is not None

@@ -13,7 +13,7 @@ from tfckpt.locate.location import Location, sample
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.staging import TEMPORARY
 
-_LEFTOVER = re.compile(rf"(\._|{re.escape(TEMPORARY)}).*|.*\.tempstate\d+", re.S)
+_TEMPORARY = re.compile(rf"(\._|{re.escape(TEMPORARY)}).*|.*\.tempstate\d+", re.S)
 # A V1 file can have any name, so files are opened and looked at. These never need to be; a copy of
 # an index, such as `.index.bak`, would even pass for one.
 _NEVER_V1 = re.compile(
@@ -29,18 +29,18 @@ _SAVE_IN_PROGRESS = re.compile(r"_temp(_[0-9a-f]{32})?[/\\]part-\d{5}(-of-\d{5})
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 2000
 
 
-class Survey:
+class FolderListing:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        listing = folder.listing() or {}
-        self.subfolders = sorted(name for name, is_folder in listing.items() if is_folder)
-        self.files = sorted(name for name, is_folder in listing.items() if not is_folder)
+        entries = folder.listing() or {}
+        self.subfolders = sorted(name for name, is_folder in entries.items() if is_folder)
+        self.files = sorted(name for name, is_folder in entries.items() if not is_folder)
         self.data_files: dict[str, list[str]] = {}  # by prefix
-        self.strangers: list[Sample] = []  # looked at, and of no format of ours
+        self.unrecognised: list[Sample] = []  # looked at, and of no format of ours
 
         indexes, v1_shards, others = [], [], []
         for name in self.files:
-            if _LEFTOVER.fullmatch(name):
+            if _TEMPORARY.fullmatch(name):
                 continue
             if name.endswith(filenames.INDEX):
                 indexes.append(name)
@@ -57,7 +57,7 @@ class Survey:
         rest = [each for each in rest if each.prefix not in taken]
         self.checkpoints = bundles + [each for each in rest if each.format is V1]
         self.checkpoints.sort(key=lambda each: (each.stem, each.step or 0))
-        self.converted = [each for each in rest if each.format is not V1]
+        self.array_files = [each for each in rest if each.format is not V1]
         self.without_index = [Location(folder, p, V2) for p in self.data_files if p not in taken]
 
     def series(self, stem: str) -> list[Location]:
@@ -92,7 +92,7 @@ class Survey:
                 file = sample(self.folder, name)
                 if format := formats.by_content(file):
                     return format
-                self.strangers.append(file)
+                self.unrecognised.append(file)
         return None
 
 
@@ -110,31 +110,37 @@ def newest(candidates: list[Location]) -> Location | None:
     return candidates[0] if len(candidates) == 1 else None
 
 
-def search(top: Survey) -> list[Survey]:
+def search(top: FolderListing) -> list[FolderListing]:
     """A folder and those below it, nearest first."""
     found, level, seen = [top], [top], {top.folder.identity()}
     for _ in range(_SEARCH_DEPTH):
-        below = {folder.identity(): folder for survey in level for folder in _ways_on(survey)}
+        below = {
+            folder.identity(): folder
+            for listing in level
+            for folder in _subfolders_to_search(listing)
+        }
         if len(seen) + len(below) > _SEARCH_FOLDERS:
             raise NotFoundError(
                 "it has too many folders to search. Pass the one that holds the checkpoint.",
                 top.folder.label(),
             )
-        level = [Survey(folder) for identity, folder in below.items() if identity not in seen]
-        level = [survey for survey in level if not _is_unfinished(survey)]
+        level = [
+            FolderListing(folder) for identity, folder in below.items() if identity not in seen
+        ]
+        level = [listing for listing in level if not _is_unfinished(listing)]
         seen |= below.keys()
         found += level
     return found
 
 
-def _ways_on(survey: Survey) -> list[Folder]:
+def _subfolders_to_search(listing: FolderListing) -> list[Folder]:
     """None from a checkpoint's folder: what lies below that, such as an export, comes second."""
-    if survey.checkpoints or survey.data_files:
+    if listing.checkpoints or listing.data_files:
         return []
-    return [survey.folder.child(n) for n in survey.subfolders if not _HIDDEN_FOLDER.fullmatch(n)]
+    return [listing.folder.child(n) for n in listing.subfolders if not _HIDDEN_FOLDER.fullmatch(n)]
 
 
-def _is_unfinished(survey: Survey) -> bool:
+def _is_unfinished(listing: FolderListing) -> bool:
     """TensorFlow's staging folder, in which each bundle may hold only some of the tensors."""
-    parts = survey.checkpoints + survey.without_index
+    parts = listing.checkpoints + listing.without_index
     return any(_SAVE_IN_PROGRESS.search(part.label) for part in parts)

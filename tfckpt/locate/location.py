@@ -8,7 +8,7 @@ from tfckpt import formats
 from tfckpt.errors import CorruptCheckpointError, InvalidError
 from tfckpt.formats import V1, V2, Format, filenames, sniff
 from tfckpt.formats.sniff import Sample
-from tfckpt.lazy import Pieces
+from tfckpt.lazy import LazyArrays
 from tfckpt.storage.folder import Folder
 
 
@@ -48,7 +48,7 @@ class Location(NamedTuple):
         """The files that list its tensors: all but V2's data files."""
         return [self.name + filenames.INDEX] if self.format is V2 else filenames.v1_files(self.name)
 
-    def read(self) -> Pieces:
+    def read(self) -> LazyArrays:
         try:
             return self.format.reader.read(self.folder, self.name)
         except CorruptCheckpointError as error:

@@ -8,7 +8,7 @@ from typing import NoReturn
 from tfckpt.errors import InvalidError, NotFoundError
 from tfckpt.formats import filenames
 from tfckpt.formats.sniff import PLACEHOLDERS, TABLE, Sample, Table
-from tfckpt.locate.listing import Survey, is_likely
+from tfckpt.locate.listing import FolderListing, is_likely
 from tfckpt.locate.location import Location, refuse_lookalike, sample
 from tfckpt.locate.state_file import State
 from tfckpt.storage.archive import is_archive
@@ -33,46 +33,46 @@ def no_such_step(folder: Folder, step: int | None, candidates: list[Location]) -
     raise NotFoundError(f"no checkpoint has step {step}. {advice}", folder.label())
 
 
-def bad_name(folder: Folder, name: str) -> NoReturn:
-    survey = Survey(folder)
+def refuse_name(folder: Folder, name: str) -> NoReturn:
+    listing = FolderListing(folder)
     if name in filenames.SAVED_MODEL:
-        refuse_incomplete(Survey(folder.child(filenames.VARIABLES)), filenames.VARIABLES)
+        refuse_incomplete(FolderListing(folder.child(filenames.VARIABLES)), filenames.VARIABLES)
     if folder.has_file(name):
-        _bad_file(survey, name)
-    refuse_incomplete(survey, filenames.prefix_of(name))
+        _refuse_file(listing, name)
+    refuse_incomplete(listing, filenames.prefix_of(name))
     _require_folder(folder)
     for listed in name, name + filenames.INDEX:
-        if listed in survey.files:
+        if listed in listing.files:
             problem = "this is a broken link, or no regular file. Check what it points to."
             raise NotFoundError(problem, folder.label(listed))
-    problem = f"there is no checkpoint of this name. {_suggestion(survey, name)}"
+    problem = f"there is no checkpoint of this name. {_suggestion(listing, name)}"
     raise NotFoundError(problem, folder.label(name))
 
 
-def _bad_file(survey: Survey, name: str) -> NoReturn:
-    folder, prefix = survey.folder, filenames.prefix_of(name)
+def _refuse_file(listing: FolderListing, name: str) -> NoReturn:
+    folder, prefix = listing.folder, filenames.prefix_of(name)
     if filenames.DATA_SHARD.fullmatch(name):
-        _no_index(survey, prefix, name)
+        _no_index(listing, prefix, name)
     if name.endswith(filenames.META):
-        refuse_incomplete(survey, prefix)
+        refuse_incomplete(listing, prefix)
     refuse_lookalike(folder, name)
     file = sample(folder, name)
     if any(file.head + file.tail):
         problem = "this is not a checkpoint, or both its ends are damaged."
-        raise InvalidError(f"{problem} {_suggestion(survey, name)}", folder.label(name))
+        raise InvalidError(f"{problem} {_suggestion(listing, name)}", folder.label(name))
     problem = (
         "this file is zero-filled, as after an unfinished download. Copy or download it again."
     )
     raise InvalidError(problem, folder.label(name))
 
 
-def refuse_incomplete(survey: Survey, prefix: str) -> None:
+def refuse_incomplete(listing: FolderListing, prefix: str) -> None:
     """Raise if only parts of the checkpoint with this prefix are there."""
-    folder, meta = survey.folder, prefix + filenames.META
-    if any(each.prefix == prefix for each in survey.checkpoints):
+    folder, meta = listing.folder, prefix + filenames.META
+    if any(each.prefix == prefix for each in listing.checkpoints):
         return
-    if prefix in survey.data_files:
-        _no_index(survey, prefix, survey.data_files[prefix][0])
+    if prefix in listing.data_files:
+        _no_index(listing, prefix, listing.data_files[prefix][0])
     if folder.has_file(meta):
         for name in prefix, prefix + filenames.INDEX, meta:
             refuse_lookalike(folder, name, PLACEHOLDERS)
@@ -83,27 +83,27 @@ def refuse_incomplete(survey: Survey, prefix: str) -> None:
         )
 
 
-def _no_index(survey: Survey, prefix: str, data: str) -> NoReturn:
-    folder, index = survey.folder, prefix + filenames.INDEX
+def _no_index(listing: FolderListing, prefix: str, data: str) -> NoReturn:
+    folder, index = listing.folder, prefix + filenames.INDEX
     if sample(folder, data).size:  # a bundle of empty tensors has an empty data file
         refuse_lookalike(folder, data, PLACEHOLDERS)
-    strays = [name for name in survey.files if name.startswith(index)]
+    unmatched = [name for name in listing.files if name.startswith(index)]
     unpaired = [
-        c.name + filenames.INDEX for c in survey.checkpoints if c.name not in survey.data_files
+        c.name + filenames.INDEX for c in listing.checkpoints if c.name not in listing.data_files
     ]
-    strays += [name for name in unpaired if name in survey.files]
+    unmatched += [name for name in unpaired if name in listing.files]
     advice = "The data can't be read without it: copy it from where the data came from."
-    if strays:
-        advice = f"If '{strays[0]}' is that index under another name, rename it."
+    if unmatched:
+        advice = f"If '{unmatched[0]}' is that index under another name, rename it."
     problem = f"this index is missing; only the data ('{data}') is there. {advice}"
     raise folder.denial or NotFoundError(problem, folder.label(index))
 
 
-def _suggestion(survey: Survey, name: str) -> str:
+def _suggestion(listing: FolderListing, name: str) -> str:
     import difflib
 
-    names = [each.handle for each in survey.checkpoints + survey.converted]
-    if folders := difflib.get_close_matches(name, survey.subfolders, 1, 0.8):
+    names = [each.handle for each in listing.checkpoints + listing.array_files]
+    if folders := difflib.get_close_matches(name, listing.subfolders, 1, 0.8):
         return f"Did you mean the folder {folders[0]}/?"
     if not names:
         return "Pass a training folder, a SavedModel, or the .index file of a checkpoint."
@@ -111,31 +111,31 @@ def _suggestion(survey: Survey, name: str) -> str:
     return f"The folder holds: {text.some(dict.fromkeys(near + names))}"
 
 
-def refuse_remains(surveys: list[Survey], state: State | None) -> None:
+def refuse_leftovers(listings: list[FolderListing], state: State | None) -> None:
     """Raise if the folders hold part of a checkpoint, or a placeholder for one."""
-    for survey in surveys:
+    for listing in listings:
         metas = [
-            name for name in survey.files if name.endswith(filenames.META) and name[:2] != "._"
+            name for name in listing.files if name.endswith(filenames.META) and name[:2] != "._"
         ]
-        prefixes = [*survey.data_files, *map(filenames.prefix_of, metas)]
+        prefixes = [*listing.data_files, *map(filenames.prefix_of, metas)]
         named = [prefix for prefix in prefixes if state and state.latest.endswith(prefix)]
         for prefix in named + prefixes:
-            refuse_incomplete(survey, prefix)
-    _refuse_strangers(surveys, PLACEHOLDERS, likely_only=True)
+            refuse_incomplete(listing, prefix)
+    _refuse_unrecognised(listings, PLACEHOLDERS, likely_only=True)
 
 
-def empty(surveys: list[Survey], state: State | None) -> NoReturn:
+def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
     """No checkpoint is in these folders, of which the user named the first."""
-    folder = surveys[0].folder
+    folder = listings[0].folder
     _require_folder(folder)
-    refuse_remains(surveys, state)
-    _refuse_strangers(surveys, TABLE, likely_only=True)
-    if archives := [file.name for file in surveys[0].strangers if _is_packed(file)]:
+    refuse_leftovers(listings, state)
+    _refuse_unrecognised(listings, TABLE, likely_only=True)
+    if archives := [file.name for file in listings[0].unrecognised if _is_packed(file)]:
         advice = f"Try the archive '{archives[0]}'."
     elif folder.listing() is None:
         advice = "It can't be listed, so name the checkpoint's prefix or its .index file."
     else:
-        _refuse_strangers(surveys, TABLE, likely_only=False)
+        _refuse_unrecognised(listings, TABLE, likely_only=False)
         advice = "Check the path, and that the .index and .data-* files were copied."
     problem = "there is no checkpoint in this folder or a few levels below it."
     if state:
@@ -147,14 +147,14 @@ def _is_packed(file: Sample) -> bool:
     return is_archive(file.head) and not any(row.matches(file) for row in TABLE)
 
 
-def _refuse_strangers(surveys: list[Survey], table: Table, likely_only: bool) -> None:
+def _refuse_unrecognised(listings: list[FolderListing], table: Table, likely_only: bool) -> None:
     """The table's order says which of several files best explains the lack of a checkpoint."""
     for row in table:
-        for survey in surveys:
-            for file in survey.strangers:
+        for listing in listings:
+            for file in listing.unrecognised:
                 is_suspect = is_likely(file.name) or (file.size and not likely_only)
                 if is_suspect and row.matches(file):
-                    refuse_lookalike(survey.folder, file.name)
+                    refuse_lookalike(listing.folder, file.name)
 
 
 def _require_folder(folder: Folder) -> None:

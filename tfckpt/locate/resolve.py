@@ -11,7 +11,7 @@ from tfckpt import storage
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, warn
 from tfckpt.formats import filenames, sniff
 from tfckpt.locate import not_found, state_file
-from tfckpt.locate.listing import Survey, newest, search
+from tfckpt.locate.listing import FolderListing, newest, search
 from tfckpt.locate.location import Location, exactly, refuse_lookalike, sample, saved_model
 from tfckpt.locate.state_file import State
 from tfckpt.locate.state_path import follow, last_name
@@ -73,14 +73,14 @@ def _completed(folder: Folder, name: str, step: int | None) -> _Choice:
     prefix = filenames.prefix_of(name)
     stem = _CUT_SHORT.sub("", prefix)
     if folder.has_file(name) and not name.endswith(filenames.META):  # one .meta may serve all steps
-        not_found.bad_name(folder, name)
+        not_found.refuse_name(folder, name)
     if step is not None:
         return _in_series(folder, stem, step)
-    survey = Survey(folder)
-    candidates = [each for each in survey.checkpoints if each.prefix == stem != prefix]
-    candidates = candidates or survey.series(stem)
-    if not candidates or prefix in survey.data_files:
-        not_found.bad_name(folder, name)
+    listing = FolderListing(folder)
+    candidates = [each for each in listing.checkpoints if each.prefix == stem != prefix]
+    candidates = candidates or listing.series(stem)
+    if not candidates or prefix in listing.data_files:
+        not_found.refuse_name(folder, name)
     found = newest(candidates) or not_found.ambiguous(folder, candidates)
     return _Choice(found, f"{folder.label(name)} is not a whole name")
 
@@ -88,9 +88,9 @@ def _completed(folder: Folder, name: str, step: int | None) -> _Choice:
 def _in_series(folder: Folder, stem: str, step: int | None) -> _Choice:
     if found := exactly(folder, f"{stem}-{step}"):
         return _Choice(found)
-    survey = Survey(folder)
-    candidates = [each for each in survey.checkpoints + survey.without_index if each.stem == stem]
-    return _at_step(folder, candidates or not_found.bad_name(folder, stem), step)
+    listing = FolderListing(folder)
+    candidates = [each for each in listing.checkpoints + listing.without_index if each.stem == stem]
+    return _at_step(folder, candidates or not_found.refuse_name(folder, stem), step)
 
 
 def _at_step(folder: Folder, candidates: list[Location], step: int | None) -> _Choice:
@@ -99,7 +99,7 @@ def _at_step(folder: Folder, candidates: list[Location], step: int | None) -> _C
         not_found.no_such_step(folder, step, candidates)
     if len(matches) > 1:
         not_found.ambiguous(folder, matches, f"at step {step}, ")
-    not_found.refuse_incomplete(Survey(matches[0].folder), matches[0].prefix)
+    not_found.refuse_incomplete(FolderListing(matches[0].folder), matches[0].prefix)
     return _Choice(matches[0])
 
 
@@ -111,8 +111,8 @@ def _in_folder(folder: Folder, step: int | None, state_name: str = filenames.STA
         names = f"{state_label} names {text.shorten(state.latest)}"
         if followed := follow(folder, state):
             return _Choice(followed.location, "" if followed.as_written else names)
-        return _Choice(_unaided(folder, state).location, f"{names}, which is not there")
-    location, doubt = _unaided(folder, None)
+        return _Choice(_without_state_file(folder, state).location, f"{names}, which is not there")
+    location, doubt = _without_state_file(folder, None)
     if folder.has_file(state_name) and location.name != state_name:
         doubt = f"{state_label} is not a readable state file"
     return _Choice(location, doubt)
@@ -122,43 +122,45 @@ def _in_folder_at_step(folder: Folder, state: State | None, step: int) -> _Choic
     """The state file says which series is meant, if that has the step."""
     if state and (found := exactly(folder, f"{filenames.stem_of(last_name(state.latest))}-{step}")):
         return _Choice(found)
-    surveys = search(Survey(folder))
-    candidates = [each for survey in surveys for each in survey.checkpoints + survey.without_index]
-    return _at_step(folder, candidates or not_found.empty(surveys, state), step)
+    listings = search(FolderListing(folder))
+    candidates = [
+        each for listing in listings for each in listing.checkpoints + listing.without_index
+    ]
+    return _at_step(folder, candidates or not_found.empty(listings, state), step)
 
 
-def _unaided(folder: Folder, state: State | None) -> _Choice:
+def _without_state_file(folder: Folder, state: State | None) -> _Choice:
     """What a folder opens where its state file is of no help."""
     if folder.listing() is None:  # so only fixed names can be tried
         found = saved_model(folder) or exactly(folder, "")
-        return _Choice(found or not_found.empty([Survey(folder)], state))
-    top = Survey(folder)
+        return _Choice(found or not_found.empty([FolderListing(folder)], state))
+    top = FolderListing(folder)
     if any(name in top.files for name in filenames.SAVED_MODEL) and (found := saved_model(folder)):
         return _Choice(found)
     if top.checkpoints:
         return _highest(top)
 
-    surveys = search(top)
-    holders = [survey for survey in surveys if survey.checkpoints]
+    listings = search(top)
+    holders = [listing for listing in listings if listing.checkpoints]
     if len(holders) > 1:
-        not_found.ambiguous(folder, [each for survey in holders for each in survey.checkpoints])
+        not_found.ambiguous(folder, [each for listing in holders for each in listing.checkpoints])
     if holders:
         return _in_folder(holders[0].folder, None)
     # Beside the remains of a checkpoint, a .npz is more likely the training data.
-    not_found.refuse_remains(surveys, state)
-    if state or not top.converted:
-        not_found.empty(surveys, state)
-    if len(top.converted) > 1:
-        not_found.ambiguous(folder, top.converted)
-    return _Choice(top.converted[0])
+    not_found.refuse_leftovers(listings, state)
+    if state or not top.array_files:
+        not_found.empty(listings, state)
+    if len(top.array_files) > 1:
+        not_found.ambiguous(folder, top.array_files)
+    return _Choice(top.array_files[0])
 
 
-def _highest(survey: Survey) -> _Choice:
-    found = newest(survey.checkpoints) or not_found.ambiguous(survey.folder, survey.checkpoints)
-    label = survey.folder.label()
-    for name in survey.files:
+def _highest(listing: FolderListing) -> _Choice:
+    found = newest(listing.checkpoints) or not_found.ambiguous(listing.folder, listing.checkpoints)
+    label = listing.folder.label()
+    for name in listing.files:
         stem, step = filenames.split_step(filenames.prefix_of(name))
         if stem == found.stem and (step or 0) > (found.step or 0):
             return _Choice(found, f"step {step} in {label} is incomplete")
     several = f"{label} has several steps, and no state file to name one"
-    return _Choice(found, several if len(survey.checkpoints) > 1 else "")
+    return _Choice(found, several if len(listing.checkpoints) > 1 else "")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tfckpt.errors import DeniedError
 from tfckpt.formats import filenames
 from tfckpt.locate import not_found
-from tfckpt.locate.listing import Survey, newest
+from tfckpt.locate.listing import FolderListing, newest
 from tfckpt.locate.location import Location, exactly
 from tfckpt.locate.state_file import State
 from tfckpt.storage.folder import Folder
@@ -21,12 +21,12 @@ _LEADS_OUT = re.compile(r"^[/\\]|^[A-Za-z]:[/\\]|://|(^|[/\\])\.\.[/\\]")
 _MAX_DEPTH = 4
 
 
-class Followed(NamedTuple):
+class StateTarget(NamedTuple):
     location: Location
     as_written: bool  # else we overruled the state file, or completed its name
 
 
-def follow(folder: Folder, state: State) -> Followed | None:
+def follow(folder: Folder, state: State) -> StateTarget | None:
     for path in dict.fromkeys([state.latest, state.latest_as_typed]):
         if "\0" not in path and (found := _inside(folder, path) or _outside(folder, path)):
             return found
@@ -38,7 +38,7 @@ def last_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 
-def _inside(folder: Folder, path: str) -> Followed | None:
+def _inside(folder: Folder, path: str) -> StateTarget | None:
     """The path as it is written; else its last name, its last two, and so on."""
     if not _LEADS_OUT.search(path) and (found := _below(folder, path.split("/"))):
         return found
@@ -46,7 +46,7 @@ def _inside(folder: Folder, path: str) -> Followed | None:
     for depth in range(1, min(len(parts), _MAX_DEPTH) + 1):
         if ".." not in parts[-depth:] and (found := _below(folder, parts[-depth:])):
             as_written = found.as_written and _is_unmoved(folder, path, found.location)
-            return Followed(found.location, as_written)
+            return StateTarget(found.location, as_written)
     return None
 
 
@@ -57,12 +57,12 @@ def _is_unmoved(folder: Folder, path: str, found: Location) -> bool:
     return path == found.folder.path(name)
 
 
-def _outside(folder: Folder, path: str) -> Followed | None:
+def _outside(folder: Folder, path: str) -> StateTarget | None:
     """The path as it is written, unless this folder is a partial copy of that one."""
     if not isinstance(folder, LocalFolder):  # no archive or server may lead to this machine's files
         return None
     directory, name = os.path.split(path)
-    stem, here = filenames.stem_of(name), Survey(folder)
+    stem, here = filenames.stem_of(name), FolderListing(folder)
     if any(each.stem == stem for each in here.checkpoints + here.without_index):
         return None
     with contextlib.suppress(DeniedError):  # someone else's home
@@ -70,21 +70,23 @@ def _outside(folder: Folder, path: str) -> Followed | None:
     return None
 
 
-def _below(folder: Folder, parts: list[str]) -> Followed | None:
+def _below(folder: Folder, parts: list[str]) -> StateTarget | None:
     for part in parts[:-1]:
         folder = folder if part in ("", ".") else folder.child(part)
     return _named(folder, parts[-1])
 
 
-def _named(folder: Folder, name: str) -> Followed | None:
+def _named(folder: Folder, name: str) -> StateTarget | None:
     # For an empty prefix, TensorFlow writes ".".
     if found := exactly(folder, name) or (name == "." and exactly(folder, "")):
-        return Followed(found, True)
+        return StateTarget(found, True)
     if name != filenames.STATE_FILE and folder.has_file(name):
-        not_found.bad_name(folder, name)
+        not_found.refuse_name(folder, name)
     if "*" in name or "?" in name:
         glob = name.replace("[", "[[]")
-        matches = [c for c in Survey(folder).checkpoints if fnmatch.fnmatchcase(c.name, glob)]
+        matches = [
+            c for c in FolderListing(folder).checkpoints if fnmatch.fnmatchcase(c.name, glob)
+        ]
         if found := newest(matches):
-            return Followed(found, len(matches) == 1)
+            return StateTarget(found, len(matches) == 1)
     return None

@@ -10,7 +10,7 @@ from tfckpt.objectgraph.graph import Graph, Node, Slot, refuse
 from tfckpt.objectgraph.keys import Key
 
 
-def add(graph: Graph, names: Iterable[str]) -> None:
+def add_keys(graph: Graph, names: Iterable[str]) -> None:
     """Give each object-style name its node. Plain names need none."""
     parsed = {name: key for name in names if (key := keys.parse(name))}
     for name, key in sorted(parsed.items(), key=lambda item: item[1].optimizer is not None):

@@ -6,12 +6,12 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, NoReturn
 
 from tfckpt.errors import CorruptCheckpointError, InvalidError, Malformed
-from tfckpt.lazy import Pieces
-from tfckpt.lazy.array import Piece
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING
-from tfckpt.lazy.load import fetch
-from tfckpt.lazy.memory import piece_of
+from tfckpt.lazy.load import load_array
+from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.messages import TrackableObject, TrackableObjectGraph
 from tfckpt.messages.parsing import parse
 from tfckpt.objectgraph import keys
@@ -79,19 +79,19 @@ class Graph:
             raise Malformed("an edge leads to no node") from None
 
     @classmethod
-    def of(cls, pieces: Pieces) -> Graph:
-        piece = pieces[GRAPH]
+    def of(cls, arrays: LazyArrays) -> Graph:
+        array = arrays[GRAPH]
         try:
-            if piece.dtype is not STRING or piece.shape:
+            if array.dtype is not STRING or array.shape:
                 raise Malformed("it is not one string")
-            return cls(fetch(GRAPH, piece, None, Reading()).item())
+            return cls(load_array(GRAPH, array, None, ReadContext()).item())
         except Malformed as error:
             raise CorruptCheckpointError(
                 f"the object graph is unreadable: {error}. Rename to plain names to drop it.",
                 tensor=GRAPH,
             ) from None
 
-    def piece(self) -> Piece:
+    def to_array(self) -> LazyArray:
         ids = {node: number for number, node in enumerate(self.nodes)}
         graph = TrackableObjectGraph()
         for node in self.nodes:
@@ -107,7 +107,7 @@ class Graph:
                     slot_name=slot.name,
                     slot_variable_node_id=ids[slot.node],
                 )
-        return piece_of(graph.SerializeToString())
+        return as_lazy_array(graph.SerializeToString())
 
     def owners(self, names: Iterable[str]) -> list[Owner]:
         by_key = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.add import add
+from tfckpt.objectgraph.add import add_keys
 from tfckpt.objectgraph.graph import Graph, Node, Owner, Slot, refuse
 from tfckpt.objectgraph.keys import Key, Path
 from tfckpt.objectgraph.move import relocate
@@ -14,32 +14,36 @@ from tfckpt.util import text
 Renames = Mapping[Node, tuple[Key, Key]]  # the old key and the new, of each node that is kept
 
 
-def follow(graph: Graph, fates: Mapping[str, str | None]) -> None:
+def apply_name_map(graph: Graph, name_map: Mapping[str, str | None]) -> None:
     """Apply each tensor's fate: its new name, or None if it is dropped."""
-    owners = graph.owners(fates)
+    owners = graph.owners(name_map)
     owned = {name for owner in owners for name in owner.names}
-    strays = {name: fate for name, fate in fates.items() if name not in owned and fate != name}
-    if strays and any(node.proto.registered_saver.name for node in graph.nodes):
-        refuse("an object with a saver of its own may need it. Leave it as it is.", min(strays))
+    unmatched = {
+        name: new_name
+        for name, new_name in name_map.items()
+        if name not in owned and new_name != name
+    }
+    if unmatched and any(node.proto.registered_saver.name for node in graph.nodes):
+        refuse("an object with a saver of its own may need it. Leave it as it is.", min(unmatched))
 
-    new_keys = [(owner, _new_key(owner, fates)) for owner in owners]
+    new_keys = [(owner, _new_key(owner, name_map)) for owner in owners]
     _drop(graph, [owner for owner, key in new_keys if key is None])
     renames = _rename_keys([(owner, key) for owner, key in new_keys if key is not None])
     if any(old != new for old, new in renames.values()):
         relocate(graph, _moves(graph, renames))
         for optimizer in graph.nodes:
             optimizer.slots = [_renamed_slot(graph, slot, renames) for slot in optimizer.slots]
-    add(graph, filter(None, strays.values()))
+    add_keys(graph, filter(None, unmatched.values()))
 
 
-def _new_key(owner: Owner, fates: Mapping[str, str | None]) -> str | None:
+def _new_key(owner: Owner, name_map: Mapping[str, str | None]) -> str | None:
     """The attribute's key after the edit. All of its tensors have to agree."""
     found = set()
     for name in owner.names:
-        fate, ending = fates[name], name[len(owner.attribute.checkpoint_key) :]
-        if fate is not None and not fate.endswith(ending):
+        new_name, ending = name_map[name], name[len(owner.attribute.checkpoint_key) :]
+        if new_name is not None and not new_name.endswith(ending):
             refuse(f"its new name must end in '{ending}' too.", name)
-        found.add(fate and fate.removesuffix(ending))
+        found.add(new_name and new_name.removesuffix(ending))
     if len(found) > 1:
         refuse(f"{text.quoted(owner.names)} are one object. Keep, drop or rename them together.")
     return found.pop()

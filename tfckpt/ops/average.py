@@ -23,5 +23,5 @@ def average(
     inputs = [opened(each, storage_options) for each in checkpoints]
     if not inputs:
         raise InvalidError("there is nothing to average. Pass at least one checkpoint.")
-    pieces = values.mean([c._pieces for c in inputs], [c._origin.label for c in inputs])
-    return inputs[-1]._view(pieces, *inputs[:-1])
+    arrays = values.mean([c._arrays for c in inputs], [c._origin.label for c in inputs])
+    return inputs[-1]._view(arrays, *inputs[:-1])

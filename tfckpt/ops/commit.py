@@ -34,7 +34,7 @@ from tfckpt.storage.local import LocalFile
 from tfckpt.storage.staging import Staging
 
 
-class Occupants(NamedTuple):
+class ExistingFiles(NamedTuple):
     """The files that a save at some name replaces."""
 
     head: list[str]  # those that make it a checkpoint: an index, or the one file
@@ -46,7 +46,7 @@ class Occupants(NamedTuple):
         return [*self.head, *self.data, *self.v1_shards]
 
 
-def occupants(folder: Folder, name: str, format: Format) -> Occupants:
+def existing_files(folder: Folder, name: str, format: Format) -> ExistingFiles:
     head = [name + filenames.INDEX] if folder.has_file(name + filenames.INDEX) else []
     if folder.has_file(name) and (
         format is not V2 or formats.by_content(sample(folder, name)) is V1
@@ -59,10 +59,10 @@ def occupants(folder: Folder, name: str, format: Format) -> Occupants:
     )
     # Other things are named like V1 shards too: data sets, for one.
     tables = [n for n in v1_shards if folder.has_file(n) and V1.recognises(sample(folder, n))]
-    return Occupants(head, data, tables)
+    return ExistingFiles(head, data, tables)
 
 
-def check_replaceable(folder: Folder, name: str, format: Format, old: Occupants) -> None:
+def check_replaceable(folder: Folder, name: str, format: Format, old: ExistingFiles) -> None:
     """Refuse, before anything is written, what can't be done in one step or would lose data."""
     label = folder.label(name)
     if format is not V2:
@@ -78,7 +78,9 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: Occupants)
         raise _sharded_v1(label)
 
 
-def count_check(folder: Folder, name: str, format: Format, old: Occupants) -> Callable[[int], None]:
+def count_check(
+    folder: Folder, name: str, format: Format, old: ExistingFiles
+) -> Callable[[int], None]:
     """The refusal that has to wait until the writer knows how many files it will make."""
 
     def check(count: int) -> None:
@@ -97,7 +99,7 @@ def _sharded_v1(label: str) -> CheckpointError:
 
 
 def publish(
-    folder: Folder, name: str, new: Written, old: Occupants, staging: Staging, durable: bool
+    folder: Folder, name: str, new: Written, old: ExistingFiles, staging: Staging, durable: bool
 ) -> None:
     *shards, head = new
     is_bundle = head == name + filenames.INDEX

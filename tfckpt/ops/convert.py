@@ -34,7 +34,7 @@ def convert(
     out and named in a warning. The other options are those of `save`.
     """
     if skip_damaged:
-        remains, lost = open_remains(src, None, storage_options)
+        remains, lost = open_intact_shards(src, None, storage_options)
         checkpoint, damaged = rescue(remains, threads, progress)
         for shard in lost:
             warn(shard.message)
@@ -47,7 +47,7 @@ def convert(
     return save(dst, checkpoint, **save_options)
 
 
-def open_remains(
+def open_intact_shards(
     src: storage.Path | Checkpoint, step: int | None, options: storage.Options
 ) -> tuple[Checkpoint, list[Problem]]:
     """Like `open`, but without the V1 shards that are missing or too damaged to list."""
@@ -59,11 +59,11 @@ def open_remains(
     except CorruptCheckpointError:
         if location.format is not V1:
             raise
-        pieces, failures = v1.read_remains(location.folder, location.name)
-        if not pieces:
+        arrays, failures = v1.read_intact_shards(location.folder, location.name)
+        if not arrays:
             raise
     lost = [Problem(None, f"lost all of a shard, even its names: {error}") for error in failures]
-    return Checkpoint(pieces, Origin.of(location)), lost
+    return Checkpoint(arrays, Origin.of(location)), lost
 
 
 def rescue(
@@ -77,10 +77,10 @@ def rescue(
     if GRAPH not in lost:
         # A graph that makes no sense, or half of a hash table: then the graph stays as it is.
         with contextlib.suppress(CheckpointError):
-            fates = names.keep(checkpoint._pieces, lambda name: name not in lost)
-            edited = checkpoint._edited(fates)
+            name_map = names.keep(checkpoint._arrays, lambda name: name not in lost)
+            edited = checkpoint._edited(name_map)
             if GRAPH in edited:
-                edited._pieces[GRAPH].validate()
+                edited._arrays[GRAPH].validate()
             return edited, problems
-    intact = {name: piece for name, piece in checkpoint._pieces.items() if name not in lost}
+    intact = {name: array for name, array in checkpoint._arrays.items() if name not in lost}
     return checkpoint._view(intact), problems

@@ -15,13 +15,13 @@ import numpy as np
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, opened
 from tfckpt.errors import InvalidError
-from tfckpt.lazy import Pieces, dtypes, stats
-from tfckpt.lazy.array import Piece, require_layout
+from tfckpt.lazy import LazyArrays, dtypes, stats
+from tfckpt.lazy.array import LazyArray, require_readable
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
-from tfckpt.lazy.derived import Derived
+from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.derived import DerivedArray
 from tfckpt.lazy.dtypes import STRING, Array
-from tfckpt.lazy.stream import Job, job, scan
+from tfckpt.lazy.stream import Job, job, map_chunks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,25 +88,25 @@ def diff(
     """
     if not (rtol >= 0 and atol >= 0):
         raise InvalidError("rtol and atol must be 0 or more.")
-    old, new = (opened(each, storage_options)._pieces for each in (a, b))
+    old, new = (opened(each, storage_options)._arrays for each in (a, b))
     changed: dict[str, Change] = {}
-    pairs: Pieces = {}
+    pairs: LazyArrays = {}
     for name in filter(new.__contains__, old):
-        require_layout(name, old[name])
-        require_layout(name, new[name])
+        require_readable(name, old[name])
+        require_readable(name, new[name])
         if old[name].shape != new[name].shape:
             changed[name] = Change("shape", f"{_layout(old[name])} -> {_layout(new[name])}")
         elif old[name].dtype is new[name].dtype or all(
             map(stats.has_stats, (old[name], new[name]))
         ):
-            pairs[name] = Derived(old[name].dtype, [old[name], new[name]])
+            pairs[name] = DerivedArray(old[name].dtype, [old[name], new[name]])
         else:
             changed[name] = Change("dtype", f"{old[name].dtype.name} -> {new[name].dtype.name}")
 
-    removed = {name: piece for name, piece in old.items() if name not in new}
-    added = {name: piece for name, piece in new.items() if name not in old}
+    removed = {name: array for name, array in old.items() if name not in new}
+    added = {name: array for name, array in new.items() if name not in old}
     with job("comparing", pairs, threads, progress) as comparing:
-        results = scan(pairs.items(), functools.partial(_compare, rtol, atol), comparing)
+        results = map_chunks(pairs.items(), functools.partial(_compare, rtol, atol), comparing)
         for name, gaps in zip(pairs, results, strict=True):
             if change := _change(old[name], new[name], functools.reduce(_Gap.merge, gaps)):
                 changed[name] = change
@@ -119,8 +119,8 @@ def diff(
     )
 
 
-def _layout(piece: Piece) -> str:
-    return f"{piece.dtype.name} {list(piece.shape)}"
+def _layout(array: LazyArray) -> str:
+    return f"{array.dtype.name} {list(array.shape)}"
 
 
 class _Gap(NamedTuple):
@@ -132,7 +132,7 @@ class _Gap(NamedTuple):
         return _Gap(self[0] + other[0], max(self[1], other[1]), max(self[2], other[2]))
 
 
-def _change(old: Piece, new: Piece, gap: _Gap) -> Change | None:
+def _change(old: LazyArray, new: LazyArray, gap: _Gap) -> Change | None:
     if not stats.has_stats(old):
         return Change("values", "its contents differ") if gap.differing else None
     largest = f"largest difference {gap.max_abs:.3g} (relative {gap.max_rel:.3g})"
@@ -142,12 +142,14 @@ def _change(old: Piece, new: Piece, gap: _Gap) -> Change | None:
     return Change("values", detail, *gap[1:]) if gap.differing else None
 
 
-def _compare(rtol: float, atol: float, pair: Piece, box: Box | None, reading: Reading) -> _Gap:
-    assert isinstance(pair, Derived)
+def _compare(
+    rtol: float, atol: float, pair: LazyArray, box: Box | None, context: ReadContext
+) -> _Gap:
+    assert isinstance(pair, DerivedArray)
     if not stats.has_stats(pair):
-        first, second = (_digest(piece, box, reading) for piece in pair.inputs)
+        first, second = (_digest(array, box, context) for array in pair.inputs)
         return _Gap(first != second)
-    a, b = (piece.read(box, reading) for piece in pair.inputs)
+    a, b = (array.read(box, context) for array in pair.inputs)
     gaps = (_gap(x, y, rtol, atol) for x, y in zip(stats.blocks(a), stats.blocks(b), strict=True))
     return functools.reduce(_Gap.merge, gaps, _Gap())
 
@@ -173,18 +175,18 @@ def _gap(a: Array, b: Array, rtol: float, atol: float) -> _Gap:
         return _Gap(int(differing), float(distance.max()), float(relative))
 
 
-def _digest(piece: Piece, box: Box | None, reading: Reading) -> bytes:
+def _digest(array: LazyArray, box: Box | None, context: ReadContext) -> bytes:
     digest = hashlib.sha256()
-    if piece.dtype.itemsize:
-        digest.update(dtypes.raw(piece.read(box, reading)))
+    if array.dtype.itemsize:
+        digest.update(dtypes.raw(array.read(box, context)))
         return digest.digest()
-    lengths = map(dtypes.raw, piece.lengths(reading)) if piece.dtype is STRING else ()
-    for data in itertools.chain(lengths, piece.contents(reading)):
+    lengths = map(dtypes.raw, array.lengths(context)) if array.dtype is STRING else ()
+    for data in itertools.chain(lengths, array.contents(context)):
         digest.update(data)
     return digest.digest()
 
 
-def _pair_by_content(removed: Pieces, added: Pieces, job: Job) -> dict[str, str]:
+def _pair_by_content(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[str, str]:
     common = set(map(_layout, removed.values())) & set(map(_layout, added.values()))
     old, new = (_by_content(side, common, job) for side in (removed, added))
     renamed: dict[str, str] = {}
@@ -203,17 +205,19 @@ def _pair_by_content(removed: Pieces, added: Pieces, job: Job) -> dict[str, str]
     return renamed
 
 
-def _by_content(pieces: Pieces, layouts: set[str], job: Job) -> dict[tuple[str, bytes], list[str]]:
-    def work(piece: Piece, box: Box | None, reading: Reading) -> bytes | memoryview:
-        if piece.dtype.itemsize:  # hashed in order below: two sides may cut different slabs
-            return dtypes.raw(piece.read(box, reading))
-        return _digest(piece, box, reading)
+def _by_content(
+    arrays: LazyArrays, layouts: set[str], job: Job
+) -> dict[tuple[str, bytes], list[str]]:
+    def work(array: LazyArray, box: Box | None, context: ReadContext) -> bytes | memoryview:
+        if array.dtype.itemsize:  # hashed in order below: two sides may cut different chunks
+            return dtypes.raw(array.read(box, context))
+        return _digest(array, box, context)
 
-    items = [(name, piece) for name, piece in pieces.items() if _layout(piece) in layouts]
+    items = [(name, array) for name, array in arrays.items() if _layout(array) in layouts]
     found: dict[tuple[str, bytes], list[str]] = {}
-    for (name, piece), slabs in zip(items, scan(items, work, job), strict=True):
+    for (name, array), chunks in zip(items, map_chunks(items, work, job), strict=True):
         digest = hashlib.sha256()
-        for data in slabs:
+        for data in chunks:
             digest.update(data)
-        found.setdefault((_layout(piece), digest.digest()), []).append(name)
+        found.setdefault((_layout(array), digest.digest()), []).append(name)
     return {content: sorted(names) for content, names in found.items()}

@@ -9,7 +9,7 @@ from tfckpt import storage
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError
 from tfckpt.formats import V2, filenames
 from tfckpt.locate import not_found, state_file
-from tfckpt.locate.listing import Survey, newest
+from tfckpt.locate.listing import FolderListing, newest
 from tfckpt.locate.location import Location
 from tfckpt.locate.state_file import State
 from tfckpt.locate.state_path import follow, last_name
@@ -43,8 +43,10 @@ def history(
     `repair` rewrites the state file to list the complete ones by relative path, so that
     TensorFlow finds them wherever the folder is.
     """
-    survey = Survey(_folder(directory, storage_options))
-    entries = {each: describe(each, survey) for each in survey.checkpoints + survey.without_index}
+    listing = FolderListing(_folder(directory, storage_options))
+    entries = {
+        each: describe(each, listing) for each in listing.checkpoints + listing.without_index
+    }
     by_time = sorted(entries, key=lambda each: entries[each].modified)
     # Copying a folder scrambles its times, so each series takes its places in order of step.
     series: dict[tuple[str, bool], list[Location]] = {}
@@ -52,19 +54,21 @@ def history(
         series.setdefault((each.stem, each.step is None), []).append(each)
     ordered = [series[each.stem, each.step is None].pop() for each in by_time]
     if repair:
-        _repair(survey.folder, [each for each in ordered if entries[each].complete])
+        _repair(listing.folder, [each for each in ordered if entries[each].complete])
     return [entries[each] for each in ordered]
 
 
 def last_of_series(directory: storage.Path, count: int, options: storage.Options) -> list[str]:
     """The paths of the highest steps, in a folder that has a single numbered series."""
-    survey = Survey(_folder(directory, options))
-    numbered = [each for each in survey.checkpoints + survey.without_index if each.step is not None]
+    listing = FolderListing(_folder(directory, options))
+    numbered = [
+        each for each in listing.checkpoints + listing.without_index if each.step is not None
+    ]
     if len({each.stem for each in numbered}) > 1:
-        not_found.ambiguous(survey.folder, numbered, "there are several series: ")
+        not_found.ambiguous(listing.folder, numbered, "there are several series: ")
     if len(numbered) < count:
         problem = f"it has {len(numbered)} numbered checkpoints, not {count}. Ask for fewer."
-        raise NotFoundError(problem, survey.folder.label())
+        raise NotFoundError(problem, listing.folder.label())
     return [each.path for each in sorted(numbered, key=lambda each: each.step or 0)[-count:]]
 
 
@@ -83,14 +87,14 @@ def _folder(path: storage.Path, options: storage.Options) -> Folder:
     return folder
 
 
-def describe(location: Location, survey: Survey) -> HistoryEntry:
-    data_files = survey.data_files.get(location.name, []) if location.format is V2 else []
+def describe(location: Location, listing: FolderListing) -> HistoryEntry:
+    data_files = listing.data_files.get(location.name, []) if location.format is V2 else []
     names = location.index_files + data_files
     stats = [stat for name in names if (stat := location.folder.stat(name))]
     try:
-        for piece in location.read().values():
-            if piece.dtype.kind != "unknown":
-                piece.validate()
+        for array in location.read().values():
+            if array.dtype.kind != "unknown":
+                array.validate()
         complete = True
     except CheckpointError:
         complete = False

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tfckpt.edit import roles
-from tfckpt.lazy import Pieces
+from tfckpt.lazy import LazyArrays
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph import keys
 from tfckpt.util import text
@@ -25,7 +25,7 @@ class _Swap(NamedTuple):
         return self.there + name.removeprefix(self.here) if name.startswith(self.here) else None
 
 
-def explain_missing(missing: list[str], shapes: Mapping[str, Shape], stored: Pieces) -> str:
+def explain_missing(missing: list[str], shapes: Mapping[str, Shape], stored: LazyArrays) -> str:
     """One message: every missing name, then the pattern and the cure."""
     are = "is" if len(missing) == 1 else "are"
     listed = f"{text.count(len(missing), 'variable')} {are} not in the checkpoint: "
@@ -33,7 +33,7 @@ def explain_missing(missing: list[str], shapes: Mapping[str, Shape], stored: Pie
     if keys.GRAPH in stored and not any(keys.ATTRIBUTES in name for name in shapes):
         cure = "restore from tfckpt.open(path).with_variable_names()"
         return f"{listed}. It is object-based: {cure}."
-    unused = {name: piece.shape for name, piece in stored.items() if name not in shapes}
+    unused = {name: array.shape for name, array in stored.items() if name not in shapes}
     slots = roles.by_names(shapes).optimizer
 
     hints, left = [], missing
@@ -107,7 +107,7 @@ def _describe(best: list[_Swap], count: int) -> str:
 
 
 def _code(
-    swaps: list[_Swap], renames: dict[str, str], shapes: Mapping[str, Shape], stored: Pieces
+    swaps: list[_Swap], renames: dict[str, str], shapes: Mapping[str, Shape], stored: LazyArrays
 ) -> str:
     """An argument for `rename` that makes these changes, and spoils no name that is found."""
     swaps = sorted(swaps, key=lambda swap: -len(swap.there))

@@ -10,13 +10,18 @@ from typing import Any
 import numpy as np
 
 from tfckpt.checkpoint import Checkpoint, refuse
-from tfckpt.errors import CorruptCheckpointError, MissingTensorError, about, naming_tensor
+from tfckpt.errors import (
+    CorruptCheckpointError,
+    MissingTensorError,
+    tensor_errors,
+    with_tensor_name,
+)
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import Broken, Piece
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.array import LazyArray, UnreadableArray
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array
-from tfckpt.lazy.load import fetch, fill
-from tfckpt.lazy.stream import check, job, scan
+from tfckpt.lazy.load import load_array, load_into
+from tfckpt.lazy.stream import check, job, map_chunks
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops.missing_names import explain_missing
 from tfckpt.util import text
@@ -43,7 +48,7 @@ def restore(
     threads: int | None,
     progress: bool | None,
 ) -> RestoreResult:
-    stored, file = checkpoint._pieces, checkpoint._origin.label
+    stored, file = checkpoint._arrays, checkpoint._origin.label
     fixed = [name for name, value in variables.items() if not _is_fillable(value)]
     refuse(dict.fromkeys(fixed, "it is not a writable NumPy array"), "be restored", file)
     absent = [name for name in variables if name not in stored]
@@ -51,29 +56,29 @@ def restore(
         shapes = {name: value.shape for name, value in variables.items()}
         raise MissingTensorError(explain_missing(absent, shapes, stored), file)
 
-    pieces = {name: piece for name, piece in stored.items() if name in variables}
-    for name, piece in pieces.items():
+    arrays = {name: array for name, array in stored.items() if name in variables}
+    for name, array in arrays.items():
         # Its shape and dtype may be stand-ins, and damage must not pass for a misfit.
-        if isinstance(piece, Broken) and isinstance(piece.error, CorruptCheckpointError):
-            raise about(name, piece.error)
-    misfits = {n: why for n, p in pieces.items() if (why := _misfit(variables[n], n, p, reshape))}
+        if isinstance(array, UnreadableArray) and isinstance(array.error, CorruptCheckpointError):
+            raise with_tensor_name(name, array.error)
+    misfits = {n: why for n, p in arrays.items() if (why := _misfit(variables[n], n, p, reshape))}
     if strict:
         refuse(misfits, "be restored", file, "With strict=False, the others are.")
-    pieces = {name: piece for name, piece in pieces.items() if name not in misfits}
+    arrays = {name: array for name, array in arrays.items() if name not in misfits}
 
-    with job("checking", pieces, threads, progress) as checking:
-        for slabs in scan(pieces.items(), check, checking):
-            for _ in slabs:
+    with job("checking", arrays, threads, progress) as checking:
+        for chunks in map_chunks(arrays.items(), check, checking):
+            for _ in chunks:
                 pass
-    with job("restoring", pieces, threads, progress) as restoring:
-        for name, piece in pieces.items():
-            with naming_tensor(name):
-                _fill(variables[name], name, piece, restoring.reading.fresh())
-            restoring.progress.advance(piece.nbytes)
+    with job("restoring", arrays, threads, progress) as restoring:
+        for name, array in arrays.items():
+            with tensor_errors(name):
+                _fill(variables[name], name, array, restoring.context.fresh())
+            restoring.progress.advance(array.nbytes)
     return RestoreResult(
-        [name for name in variables if name in pieces],
-        [name for name in variables if name not in pieces],
-        [name for name in stored if name not in pieces and name != GRAPH],
+        [name for name in variables if name in arrays],
+        [name for name in variables if name not in arrays],
+        [name for name in stored if name not in arrays and name != GRAPH],
     )
 
 
@@ -81,38 +86,38 @@ def _is_fillable(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.flags.writeable
 
 
-def _misfit(array: Array, name: str, piece: Piece, reshape: bool) -> str | None:
-    dtype = dtypes.from_numpy(array.dtype)
-    plain_integers = piece.dtype.name == f"q{dtype.name}"
-    if dtype is not piece.dtype and not plain_integers:
-        return f"it is {dtype.name} here and {piece.dtype.name} in the checkpoint"
-    if array.shape != piece.shape and not (reshape and array.size == math.prod(piece.shape)):
-        hint = " (reshape=True would do)" if array.size == math.prod(piece.shape) else ""
-        return f"it is {list(array.shape)} here and {list(piece.shape)} in the checkpoint{hint}"
-    if dtype is STRING and array.dtype.kind != "O":
-        values = _strings(array, name, piece, Reading())
-        if values is None or values.astype(array.dtype).tolist() != values.tolist():
-            return f"its strings don't fit {array.dtype}; use an object array"
+def _misfit(variable: Array, name: str, array: LazyArray, reshape: bool) -> str | None:
+    dtype = dtypes.from_numpy(variable.dtype)
+    plain_integers = array.dtype.name == f"q{dtype.name}"
+    if dtype is not array.dtype and not plain_integers:
+        return f"it is {dtype.name} here and {array.dtype.name} in the checkpoint"
+    if variable.shape != array.shape and not (reshape and variable.size == math.prod(array.shape)):
+        hint = " (reshape=True would do)" if variable.size == math.prod(array.shape) else ""
+        return f"it is {list(variable.shape)} here and {list(array.shape)} in the checkpoint{hint}"
+    if dtype is STRING and variable.dtype.kind != "O":
+        values = _strings(variable, name, array, ReadContext())
+        if values is None or values.astype(variable.dtype).tolist() != values.tolist():
+            return f"its strings don't fit {variable.dtype}; use an object array"
     return None
 
 
-def _strings(array: Array, name: str, piece: Piece, reading: Reading) -> Array | None:
+def _strings(variable: Array, name: str, array: LazyArray, context: ReadContext) -> Array | None:
     """The stored strings as the array holds them: as bytes, or as text if they are text."""
-    values = fetch(name, piece, None, reading).reshape(array.shape)
-    if array.dtype.kind in "OS":
+    values = load_array(name, array, None, context).reshape(variable.shape)
+    if variable.dtype.kind in "OS":
         return values
     decoded = [text.decode_name(value) for value in values.flat]
     if not all(map(text.is_utf8, decoded)):
         return None
-    return np.array(decoded, object).reshape(array.shape)
+    return np.array(decoded, object).reshape(variable.shape)
 
 
-def _fill(array: Array, name: str, piece: Piece, reading: Reading) -> None:
-    target = np.asarray(array)  # not a subclass, whose indexing may differ
-    if piece.dtype is STRING:
-        target[...] = _strings(target, name, piece, reading)
-    elif target.shape == piece.shape or target.flags.c_contiguous:
-        fill(piece, target.reshape(piece.shape), reading)
-        reading.settle()
+def _fill(variable: Array, name: str, array: LazyArray, context: ReadContext) -> None:
+    target = np.asarray(variable)  # not a subclass, whose indexing may differ
+    if array.dtype is STRING:
+        target[...] = _strings(target, name, array, context)
+    elif target.shape == array.shape or target.flags.c_contiguous:
+        load_into(array, target.reshape(array.shape), context)
+        context.verify_pending()
     else:
-        target[...] = fetch(name, piece, None, reading).reshape(target.shape)
+        target[...] = load_array(name, array, None, context).reshape(target.shape)

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfckpt import formats, storage
-from tfckpt.checkpoint import Checkpoint, as_pieces, refuse
-from tfckpt.errors import CheckpointError, InvalidError, about, warn
+from tfckpt.checkpoint import Checkpoint, as_lazy_arrays, refuse
+from tfckpt.errors import CheckpointError, InvalidError, warn, with_tensor_name
 from tfckpt.formats import V2, Format, filenames
 from tfckpt.formats.base import Target
-from tfckpt.lazy import Pieces, dtypes
+from tfckpt.lazy import LazyArrays, dtypes
 from tfckpt.lazy.stream import job
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops import commit
@@ -117,25 +117,25 @@ def _size(value: int | str) -> int:
     return size
 
 
-def holdable(where: Destination, tensors: Mapping[str, Any]) -> Pieces:
+def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArrays:
     """What will be written. Raises for all that the format can't hold, unless it is lossy."""
-    pieces, problems = as_pieces(tensors)
+    arrays, problems = as_lazy_arrays(tensors)
     format, writer = where.format, where.format.writer
-    kinds = {piece.dtype for piece in pieces.values()}
+    kinds = {array.dtype for array in arrays.values()}
     unfit = {dtype for dtype in kinds if dtype.kind != "unknown" and not writer.holds(dtype)}
     if format.lossy and unfit:
-        lost = [name for name, piece in pieces.items() if piece.dtype in unfit and name != GRAPH]
-        pieces = {name: piece for name, piece in pieces.items() if piece.dtype not in unfit}
+        lost = [name for name, array in arrays.items() if array.dtype in unfit and name != GRAPH]
+        arrays = {name: array for name, array in arrays.items() if array.dtype not in unfit}
         if lost:
             warn(f"left out what {format.name} can't hold: {text.quoted(lost, 100)}")
     shape_problem = functools.cache(dtypes.shape_problem)  # many tensors share few shapes
-    for name, piece in pieces.items():
-        if piece.dtype in unfit:
-            problems[name] = f"{format.name} can't hold {piece.dtype.name}"
-        elif problem := writer.name_problem(name) or shape_problem(piece.shape):
+    for name, array in arrays.items():
+        if array.dtype in unfit:
+            problems[name] = f"{format.name} can't hold {array.dtype.name}"
+        elif problem := writer.name_problem(name) or shape_problem(array.shape):
             problems[name] = problem
     refuse(problems, f"be saved as {format.name}", where.folder.label(where.name))
-    return pieces
+    return arrays
 
 
 def write(
@@ -149,28 +149,28 @@ def write(
 ) -> str:
     """Return the name that opens the result. A member of a `series` always waits for the disk."""
     folder, name, format, _ = where
-    pieces = holdable(where, tensors)
-    _validate(pieces)
-    old = commit.occupants(folder, name, format)
+    arrays = writable_arrays(where, tensors)
+    _validate(arrays)
+    old = commit.existing_files(folder, name, format)
     commit.check_replaceable(folder, name, format, old)
     owner = name if series is None else series
     check_count = commit.count_check(folder, name, format, old)
     may_map = isinstance(tensors, Checkpoint) and tensors._origin.mapped
     with (
-        job("saving", pieces, threads, progress, windows=may_map) as saving,
+        job("saving", arrays, threads, progress, windows=may_map) as saving,
         Staging(folder, name, owner=owner, check_count=check_count) as staging,
     ):
-        written = format.writer.write(pieces, Target(name, staging, saving, *layout))
+        written = format.writer.write(arrays, Target(name, staging, saving, *layout))
         commit.publish(folder, name, written, old, staging, durable=series is not None)
     is_sharded_v1 = format is not V2 and len(written) > 1
     return filenames.v1_pattern(name, len(written)) if is_sharded_v1 else name
 
 
-def _validate(pieces: Pieces) -> None:
+def _validate(arrays: LazyArrays) -> None:
     """Find a missing or truncated input now, and not gigabytes from now."""
     name = ""
     try:
-        for name in pieces:
-            pieces[name].validate()
+        for name in arrays:
+            arrays[name].validate()
     except CheckpointError as error:
-        raise about(name, error) from None
+        raise with_tensor_name(name, error) from None

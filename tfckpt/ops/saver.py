@@ -13,7 +13,7 @@ from tfckpt.checkpoint import Checkpoint, opened
 from tfckpt.errors import CheckpointError, InvalidError, warn
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.locate import state_file
-from tfckpt.locate.listing import Survey
+from tfckpt.locate.listing import FolderListing
 from tfckpt.locate.location import Location
 from tfckpt.ops import commit
 from tfckpt.ops.history import describe
@@ -142,10 +142,10 @@ class Saver:
         if isinstance(prefix, list | tuple):  # as TensorFlow's takes
             raise InvalidError("pass the prefix that you give to save, not a list of paths.")
         series = destination(prefix, self._format, self._options)
-        survey = Survey(series.folder)
+        listing = FolderListing(series.folder)
         found = []
-        for location in survey.series(series.name):
-            if (entry := describe(location, survey)).complete:
+        for location in listing.series(series.name):
+            if (entry := describe(location, listing)).complete:
                 saved = _Saved(location, series.spelled(location.name), _key(location), True)
                 found.append((saved.key, saved, entry.modified))
         self._retention = self._retention.adopting(found)
@@ -194,7 +194,7 @@ def _delete(saved: _Saved) -> None:
     folder, prefix = saved.location.folder, saved.location.prefix
     meta = [prefix + filenames.META] if saved.adopted else []
     try:
-        for name in commit.occupants(folder, prefix, V2).names + meta:
+        for name in commit.existing_files(folder, prefix, V2).names + meta:
             folder.remove(name)
     except CheckpointError as error:
         warn(f"saved, but an old checkpoint stays for you to delete. {error}")

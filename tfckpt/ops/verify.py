@@ -12,11 +12,11 @@ import numpy as np
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, opened
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
-from tfckpt.lazy import Pieces, boxes
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy import LazyArrays, boxes
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
-from tfckpt.lazy.stream import check, job, scan
+from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.stream import check, job, map_chunks
 from tfckpt.util import text
 from tfckpt.util.progress import Progress
 
@@ -88,49 +88,49 @@ def verify(
         checkpoint = opened(path, storage_options, step)
     except CorruptCheckpointError as error:
         return Report(error.file or "", 0, 0, [Problem(None, str(error))])
-    pieces = checkpoint._pieces
-    nbytes = sum(piece.nbytes for piece in pieces.values())
+    arrays = checkpoint._arrays
+    nbytes = sum(array.nbytes for array in arrays.values())
     if executor is None:
-        problems = _examine(pieces, finite, threads, progress)
+        problems = _examine(arrays, finite, threads, progress)
     else:
         run = os.urandom(16)
-        tasks = [(executor.submit(_task, run, t, finite, threads), t) for t in _tasks(pieces)]
+        tasks = [(executor.submit(_task, run, t, finite, threads), t) for t in _tasks(arrays)]
         problems = []
         with Progress(progress, "verifying", nbytes) as bar:
             for future, task in tasks:
                 problems += future.result()
-                bar.advance(sum(piece.nbytes for piece in task.values()))
-    return Report(checkpoint._origin.label, len(pieces), nbytes, problems)
+                bar.advance(sum(array.nbytes for array in task.values()))
+    return Report(checkpoint._origin.label, len(arrays), nbytes, problems)
 
 
-def _task(run: bytes, pieces: Pieces, finite: bool, threads: int | None) -> list[Problem]:
+def _task(run: bytes, arrays: LazyArrays, finite: bool, threads: int | None) -> list[Problem]:
     """`run` is unique to a call: given equal arguments, Dask would repeat its last answer."""
-    return _examine(pieces, finite, threads, False)
+    return _examine(arrays, finite, threads, False)
 
 
-def _tasks(pieces: Pieces) -> Iterator[Pieces]:
-    task: Pieces = {}
+def _tasks(arrays: LazyArrays) -> Iterator[LazyArrays]:
+    task: LazyArrays = {}
     nbytes, source = 0, None
-    for name, piece in pieces.items():
-        previous, source = source, next((span.source for span in piece.spans()), None)
+    for name, array in arrays.items():
+        previous, source = source, next((span.source for span in array.spans()), None)
         if task and (source is not previous or nbytes > _TASK_BYTES or len(task) == _TASK_TENSORS):
             yield task
             task, nbytes = {}, 0
-        task[name] = piece
-        nbytes += piece.nbytes
+        task[name] = array
+        nbytes += array.nbytes
     if task:
         yield task
 
 
 def _examine(
-    pieces: Pieces, finite: bool, threads: int | None, progress: bool | None
+    arrays: LazyArrays, finite: bool, threads: int | None, progress: bool | None
 ) -> list[Problem]:
     problems = []
-    with job("verifying", pieces, threads, progress) as verifying:
-        results = scan(pieces.items(), _non_finite if finite else check, verifying)
-        for name, slabs in zip(pieces, results, strict=True):
+    with job("verifying", arrays, threads, progress) as verifying:
+        results = map_chunks(arrays.items(), _non_finite if finite else check, verifying)
+        for name, chunks in zip(arrays, results, strict=True):
             try:
-                if found := [finding for finding in slabs if finding]:
+                if found := [finding for finding in chunks if finding]:
                     problems.append(Problem(name, _describe(name, found)))
             except CheckpointError as error:
                 problems.append(Problem(name, str(error)))
@@ -140,11 +140,11 @@ def _examine(
 _Finding = dict[str, tuple[int, list[int]]]  # for NaN and infinity: how many, and the first index
 
 
-def _non_finite(piece: Piece, box: Box | None, reading: Reading) -> _Finding:
-    if piece.dtype.kind not in ("float", "complex"):
-        check(piece, box, reading)
+def _non_finite(array: LazyArray, box: Box | None, context: ReadContext) -> _Finding:
+    if array.dtype.kind not in ("float", "complex"):
+        check(array, box, context)
         return {}
-    values, found = piece.read(box, reading), {}
+    values, found = array.read(box, context), {}
     with np.errstate(invalid="ignore"):
         if np.isfinite(values).all():
             return {}
@@ -152,16 +152,16 @@ def _non_finite(piece: Piece, box: Box | None, reading: Reading) -> _Finding:
     for what, mask in masks.items():
         if mask.any():
             first = np.unravel_index(int(mask.argmax()), mask.shape)
-            corner = box or boxes.whole(piece.shape)
+            corner = box or boxes.whole(array.shape)
             index = [int(i) + start for i, (start, _) in zip(first, corner, strict=True)]
             found[what] = int(np.count_nonzero(mask)), index
     return found
 
 
-def _describe(name: str, slabs: list[_Finding]) -> str:
+def _describe(name: str, chunks: list[_Finding]) -> str:
     clauses = []
     for what in "NaN", "infinity":
-        if found := [slab[what] for slab in slabs if what in slab]:
+        if found := [chunk[what] for chunk in chunks if what in chunk]:
             total = sum(count for count, _ in found)
             clauses.append(f"the first {what} is at {found[0][1]}, of {total:,} in all")
     advice = "Training may have diverged: try an earlier checkpoint."

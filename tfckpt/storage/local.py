@@ -65,7 +65,7 @@ class LocalFile(Source):
             raise self.truncated(offset + size, actual)
         return descriptor.view(offset, size, alone) or self.read(offset, size)
 
-    def check_unchanged(self) -> None:
+    def ensure_not_replaced(self) -> None:
         with contextlib.suppress(OSError):
             if _identity(os.stat(self._path)) == self._identity:
                 return
@@ -78,7 +78,7 @@ class LocalFile(Source):
 
     def _open(self) -> Descriptor:
         if self._identity:
-            self.check_unchanged()
+            self.ensure_not_replaced()
         with os_errors(self.label, "open it"):
             descriptor = Descriptor(os.open(self._path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
             identity = _identity(os.fstat(descriptor.number))
@@ -169,11 +169,11 @@ class LocalFolder(Folder):
             raise InvalidError(problem, self.label(name))
         with os_errors(self.label(name), "put it in place"):
             source = _duplicate(staged) if keep else staged
-            self._despite_readers(name, "replace", lambda: os.replace(source, path))
+            self._retry_while_open(name, "replace", lambda: os.replace(source, path))
 
     def remove(self, name: str) -> None:
         with os_errors(self.label(name), "delete it"), contextlib.suppress(FileNotFoundError):
-            self._despite_readers(name, "delete", lambda: os.remove(self.path(name)))
+            self._retry_while_open(name, "delete", lambda: os.remove(self.path(name)))
 
     def sync(self) -> None:
         with os_errors(self.label(), "flush the folder"):
@@ -181,12 +181,12 @@ class LocalFolder(Folder):
                 with contextlib.suppress(PermissionError):  # Windows can't open a folder
                     descriptors.flush(path, os.O_RDONLY)
 
-    def _despite_readers(self, name: str, verb: str, change: Callable[[], None]) -> None:
+    def _retry_while_open(self, name: str, verb: str, change: Callable[[], None]) -> None:
         """Windows won't touch an open file. Let go of ours, and outwait a virus scanner's."""
         for pause in _PAUSES:
             with contextlib.suppress(PermissionError):
                 return change()
-            _let_go(self.path(name))
+            _close_descriptors_of(self.path(name))
             time.sleep(pause)
         try:
             return change()
@@ -220,7 +220,7 @@ def _duplicate(path: str) -> str:
     return twin
 
 
-def _let_go(path: str) -> None:
+def _close_descriptors_of(path: str) -> None:
     """Close our descriptors of one file. Those of others still pin the version that they read."""
     with contextlib.suppress(OSError), _lock:
         identity = _identity(os.stat(path))

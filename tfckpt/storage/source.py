@@ -73,11 +73,11 @@ class Source(abc.ABC):
             self.label,
         )
 
-    def blame(self, offset: int, size: int) -> str:
+    def explain_mismatch(self, offset: int, size: int) -> str:
         """The likely cause of a wrong checksum over a range, and the next step."""
         return damage.zero_fill(self, offset, size) or damage.UNKNOWN_CAUSE
 
-    def check_unchanged(self) -> None:  # noqa: B027
+    def ensure_not_replaced(self) -> None:  # noqa: B027
         """Raise if the name now stands for another file."""
 
     def replaced(self) -> CheckpointError:
@@ -144,8 +144,8 @@ class Window(Source):
         self.require(offset + len(out))
         self._parent.read_into(self._offset + offset, out)
 
-    def check_unchanged(self) -> None:
-        self._parent.check_unchanged()
+    def ensure_not_replaced(self) -> None:
+        self._parent.ensure_not_replaced()
 
 
 class _Cursor(io.RawIOBase):

@@ -107,8 +107,8 @@ class Spooled(Source):
         file, start, _ = self._place()
         return file.view(start + offset, size, alone) or self.read(offset, size)
 
-    def check_unchanged(self) -> None:
-        self._packed.check_unchanged()
+    def ensure_not_replaced(self) -> None:
+        self._packed.ensure_not_replaced()
 
     def _place(self) -> Place:
         spool = self._spool

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt.edit.roles import named, objects
-from tfckpt.lazy import Pieces
+from tfckpt.lazy import LazyArrays
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph.graph import Graph
 from tfckpt.objectgraph.keys import GRAPH
@@ -24,11 +24,11 @@ class Roles(NamedTuple):
         return "object graph" if name == GRAPH else "model"
 
 
-def classify(pieces: Pieces) -> Roles:
-    shapes = {name: piece.shape for name, piece in pieces.items()}
-    if GRAPH not in pieces:
+def classify(arrays: LazyArrays) -> Roles:
+    shapes = {name: array.shape for name, array in arrays.items()}
+    if GRAPH not in arrays:
         return by_names(shapes)
-    return Roles(*objects.state_and_averages(Graph.of(pieces), shapes))
+    return Roles(*objects.state_and_averages(Graph.of(arrays), shapes))
 
 
 def by_names(shapes: Mapping[str, Shape]) -> Roles:

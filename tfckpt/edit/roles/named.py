@@ -77,7 +77,7 @@ def _variable(stem: str, shape: Shape | None, shapes: Shapes) -> str | None:
     parts = stem.split("/")[:64]
     # It may be made inside a scope of its own: `train/dense/kernel/Adam`.
     candidates = ["/".join(parts[i:]) for i in range(len(parts))]
-    # A partitioned variable's has a piece of a partition's name: `dense/kernel/t_0/Adagrad`.
+    # A partitioned variable's keeps the end of a partition's name: `dense/kernel/t_0/Adagrad`.
     if re.search(r"(?:^|t|/)_\d+$", parts[-1]):
         candidates += ["/".join(parts[:i]) for i in range(len(parts) - 1, 0, -1)]
     return next((c for c in candidates if c in shapes and shape in (None, shapes[c])), None)

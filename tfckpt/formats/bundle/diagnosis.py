@@ -67,10 +67,10 @@ class Bundle:
         return f" ({len(absent):,} of {self.count:,} are: {text.some(absent, 10)})"
 
     @functools.cached_property
-    def _strays(self) -> list[str]:
+    def _misnamed(self) -> list[str]:
         """Files that may be a shard under another name."""
 
-        def is_stray(name: str) -> bool:
+        def is_misnamed(name: str) -> bool:
             if match := filenames.DATA_SHARD.fullmatch(name):
                 if match["prefix"] == self.prefix:
                     return int(match["count"]) != self.count
@@ -79,11 +79,11 @@ class Bundle:
 
         stem = self.prefix.removesuffix(".ckpt")
         names = [name for name, is_folder in sorted(self.listing.items()) if not is_folder]
-        return list(filter(is_stray, names))[:_MAX_SIBLINGS]
+        return list(filter(is_misnamed, names))[:_MAX_SIBLINGS]
 
     def missing(self, shard: int, expected_size: int) -> str:
         problem = f"this data file is missing{self._absent}."
-        for name in self._strays:
+        for name in self._misnamed:
             stat = self.folder.stat(name)
             if stat and stat.size == expected_size:
                 return (
@@ -99,7 +99,7 @@ class Bundle:
         return Bundle, (self.folder, self.prefix, self.index, self.count)
 
 
-class Examination:
+class ShardDiagnosis:
     """Findings about one data file, each made once however many tensors fail."""
 
     def __init__(self, bundle: Bundle, shard: int, file: Source, expected_size: int) -> None:

@@ -1,4 +1,4 @@
-"""Turn a bundle's index into pieces. All sizes are validated before a byte is served."""
+"""Turn a bundle's index into arrays. All sizes are validated before a byte is served."""
 
 from __future__ import annotations
 
@@ -23,30 +23,30 @@ from tfckpt.formats.slices import (
     slice_key_start,
     slice_key_start_of,
 )
-from tfckpt.lazy import Pieces, boxes, collector_paused, dtypes
-from tfckpt.lazy.array import Broken, Piece, unknown_dtype
+from tfckpt.lazy import LazyArrays, boxes, collector_paused, dtypes
+from tfckpt.lazy.array import LazyArray, UnreadableArray, unknown_dtype
 from tfckpt.lazy.derived import byte_swapped
 from tfckpt.lazy.dtypes import STRING, VARIANT, DType, Shape
-from tfckpt.lazy.partitioned import Joined, Part
-from tfckpt.lazy.stored import Span, Stored
+from tfckpt.lazy.partitioned import Partition, PartitionedArray
+from tfckpt.lazy.stored import Span, StoredArray
 from tfckpt.messages import BundleEntryProto
 from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
 
 
-class Partitioned(Joined):
+class Partitioned(PartitionedArray):
     """Partitioned in a bundle, so a copy keeps the parts whatever their dtype."""
 
 
-def read(folder: Folder, prefix: str) -> Pieces:
+def read(folder: Folder, prefix: str) -> LazyArrays:
     source = folder.file(prefix + filenames.INDEX)
     with collector_paused():
         index = Index(source)
         rows, sliced = index.entries()
         reader = _Reader(Bundle(folder, prefix, source, index.header.num_shards), index)
-        pieces = reader.stored(rows)
-        return reader.joined(sliced, pieces) if sliced else pieces
+        arrays = reader.stored(rows)
+        return reader.joined(sliced, arrays) if sliced else arrays
 
 
 class _Layout(NamedTuple):
@@ -55,7 +55,7 @@ class _Layout(NamedTuple):
     kind: type[Span]
     least: int  # bytes of data
     most: int
-    broken: Piece | None = None
+    broken: LazyArray | None = None
 
 
 class _Reader:
@@ -72,19 +72,19 @@ class _Reader:
         count = math.prod(shape)
         if dtype.itemsize:
             size = count * dtype.itemsize
-            return _Layout(dtype, shape, Stored, size, size)
+            return _Layout(dtype, shape, StoredArray, size, size)
         if dtype is STRING:
-            kind = varlen.BigEndianStrings if self._big_endian else varlen.Strings
+            kind = varlen.BigEndianStringArray if self._big_endian else varlen.StringArray
             return _Layout(dtype, shape, kind, count + 4, 2**63)
         if dtype is VARIANT:
-            return _Layout(dtype, shape, varlen.Variant, 5 * count, 2**63)
+            return _Layout(dtype, shape, varlen.VariantArray, 5 * count, 2**63)
         return _Layout(dtype, shape, Span, 1, 0, unknown_dtype(dtype, shape, self._file))
 
-    def stored(self, rows: Iterable[Row]) -> Pieces:
-        """A piece for each entry with data. This loop sets the speed of a large index."""
+    def stored(self, rows: Iterable[Row]) -> LazyArrays:
+        """An array for each entry with data. This loop sets the speed of a large index."""
 
-        layouts: dict[bytes, tuple[DType, Shape, type[Span], int, int, Piece | None]] = {}
-        pieces: Pieces = {}
+        layouts: dict[bytes, tuple[DType, Shape, type[Span], int, int, LazyArray | None]] = {}
+        arrays: LazyArrays = {}
         for number, in_shard in itertools.groupby(rows, operator.itemgetter(2)):
             shard, last, end = Shard(self._bundle, number), "", 0
             exists = 0 <= number < self._bundle.count
@@ -97,41 +97,42 @@ class _Reader:
                     problem = f"{size:,} bytes at {offset:,} don't fit its shape and dtype"
                     if not exists:
                         problem = f"it lies in shard {number:,} of {self._bundle.count:,}"
-                    pieces[name] = copy.copy(broken) or self._break(dtype, shape, problem)
+                    arrays[name] = copy.copy(broken) or self._break(dtype, shape, problem)
                     continue
                 if offset < end:  # shared bytes would let a small file claim any amount of memory
-                    other = pieces[last]
-                    pieces[last] = self._break(
+                    other = arrays[last]
+                    arrays[last] = self._break(
                         other.dtype, other.shape, "its data overlaps another's"
                     )
-                pieces[name] = kind(dtype, shape, shard, offset, size, crc)
+                arrays[name] = kind(dtype, shape, shard, offset, size, crc)
                 last, end = name, offset + size
             shard.expected_size = end
             self._bundle.shards_in_use |= {number} if exists else set()
         if self._big_endian:
             return {
-                name: byte_swapped(p) if isinstance(p, Stored) else p for name, p in pieces.items()
+                name: byte_swapped(p) if isinstance(p, StoredArray) else p
+                for name, p in arrays.items()
             }
-        return pieces
+        return arrays
 
-    def _break(self, dtype: DType, shape: Shape, problem: object) -> Piece:
-        return Broken(dtype, shape, protos.inconsistent(problem, self._file))
+    def _break(self, dtype: DType, shape: Shape, problem: object) -> LazyArray:
+        return UnreadableArray(dtype, shape, protos.inconsistent(problem, self._file))
 
-    def joined(self, sliced: dict[bytes, BundleEntryProto], pieces: Pieces) -> Pieces:
+    def joined(self, sliced: dict[bytes, BundleEntryProto], arrays: LazyArrays) -> LazyArrays:
         """Put each partitioned tensor in the place of its first slice, and hide the slices."""
-        wholes = {text.decode_name(k): self._join(k, entry, pieces) for k, entry in sliced.items()}
+        wholes = {text.decode_name(k): self._join(k, entry, arrays) for k, entry in sliced.items()}
         owners = {slice_key_start(key): text.decode_name(key) for key in sliced}
-        result: Pieces = {}
-        for name, piece in pieces.items():
+        result: LazyArrays = {}
+        for name, array in arrays.items():
             owner = owners.get(slice_key_start_of(text.encode_name(name)))
-            result.setdefault(owner or name, wholes[owner] if owner else piece)
+            result.setdefault(owner or name, wholes[owner] if owner else array)
         return result | wholes
 
-    def _join(self, key: bytes, entry: BundleEntryProto, pieces: Pieces) -> Piece:
+    def _join(self, key: bytes, entry: BundleEntryProto, arrays: LazyArrays) -> LazyArray:
         dtype, shape, *_, broken = self._layout(entry)
         if broken:
             return broken
-        parts: dict[bytes, Part] = {}
+        parts: dict[bytes, Partition] = {}
         try:
             check_slice_count(len(entry.slices))
             for proto in entry.slices:
@@ -139,11 +140,11 @@ class _Reader:
                 part_key = slice_key(key, extents)
                 if part_key in parts:
                     raise Malformed("its slices overlap")
-                if (piece := pieces.get(text.decode_name(part_key))) is None:
+                if (array := arrays.get(text.decode_name(part_key))) is None:
                     raise Malformed(f"its slices leave a gap: {list(box)} is not in the index")
-                if piece.dtype is not dtype or piece.shape != boxes.shape_of(box):
+                if array.dtype is not dtype or array.shape != boxes.shape_of(box):
                     raise Malformed(f"the entry of its slice {list(box)} doesn't fit that slice")
-                parts[part_key] = Part(extents, box, piece)
+                parts[part_key] = Partition(extents, box, array)
         except Malformed as error:
             return self._break(dtype, shape, error)
         return Partitioned(dtype, shape, list(parts.values()), self._file)

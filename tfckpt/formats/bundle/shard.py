@@ -33,11 +33,11 @@ class Shard(Source):
         try:
             file = folder.file(self._name)
         except NotFoundError:
-            index.check_unchanged()
+            index.ensure_not_replaced()
             problem = self._bundle.missing(self.number, self.expected_size)
             raise MissingShardError(problem, self.label) from None
         # In this order: a save commits its index before it touches the old shards.
-        index.check_unchanged()
+        index.ensure_not_replaced()
         if file.size != self.expected_size and (stand_in := self._placeholder(file)):
             raise CorruptCheckpointError(stand_in, self.label)
         return file
@@ -63,23 +63,23 @@ class Shard(Source):
         self.require(offset + len(out))
         self._file.read_into(offset, out)
 
-    def check_unchanged(self) -> None:
-        self._file.check_unchanged()
+    def ensure_not_replaced(self) -> None:
+        self._file.ensure_not_replaced()
 
     @functools.cached_property
-    def _examination(self) -> diagnosis.Examination:
-        return diagnosis.Examination(self._bundle, self.number, self._file, self.expected_size)
+    def _diagnosis(self) -> diagnosis.ShardDiagnosis:
+        return diagnosis.ShardDiagnosis(self._bundle, self.number, self._file, self.expected_size)
 
     def truncated(self, expected: int, actual: int) -> CheckpointError:
-        return CorruptCheckpointError(self._examination.truncation, self.label)
+        return CorruptCheckpointError(self._diagnosis.truncation, self.label)
 
-    def blame(self, offset: int, size: int) -> str:
+    def explain_mismatch(self, offset: int, size: int) -> str:
         if self.remote:  # no descriptor pins the version that was opened
-            self._bundle.index.check_unchanged()
-        return self._examination.cause(offset, size)
+            self._bundle.index.ensure_not_replaced()
+        return self._diagnosis.cause(offset, size)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in ("_lock", "_examination")}
+        state = {k: v for k, v in vars(self).items() if k not in ("_lock", "_diagnosis")}
         return state | {"_opened": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

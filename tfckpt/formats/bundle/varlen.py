@@ -18,9 +18,9 @@ import numpy as np
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
 from tfckpt.formats import strings
-from tfckpt.lazy.array import Piece, variant_refusal
+from tfckpt.lazy.array import LazyArray, variant_refusal
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stored import Span
 from tfckpt.messages import varint
@@ -36,20 +36,20 @@ def _fixed_width(lengths: Array, order: ByteOrder) -> Bytes:
     return b"".join(n.to_bytes(4 if n < 2**32 else 8, order) for n in lengths.tolist())
 
 
-class _Varying(Span):
-    def _own(self, reading: Reading) -> Source:
+class _VariableLengthArray(Span):
+    def _own(self, context: ReadContext) -> Source:
         """Just this tensor's bytes. Small ones are fetched once."""
         self.validate()
-        if self in reading.ahead or self.size < 1 << 20:
-            return Memory(self.data(0, self.size, reading), self.source.label)
+        if self in context.prefetched or self.size < 1 << 20:
+            return Memory(self.data(0, self.size, context), self.source.label)
         return Window(self.source, self.offset, self.size)
 
     def _damage(self, error: Malformed) -> CheckpointError:
-        cause = self.source.blame(self.offset, self.size)
+        cause = self.source.explain_mismatch(self.offset, self.size)
         return CorruptCheckpointError(f"{error}. {cause}", self.source.label)
 
 
-class Strings(_Varying):
+class StringArray(_VariableLengthArray):
     order: ByteOrder = "little"
 
     def _runs_of_lengths(self, own: Source) -> Iterator[tuple[Array, int, int]]:
@@ -73,38 +73,38 @@ class Strings(_Varying):
             raise self._damage(error) from None
         yield np.zeros(0, np.uint64), position + 4, crc32c(stored, crc)
 
-    def lengths(self, reading: Reading) -> Iterator[Array]:
-        return (run for run, _, _ in self._runs_of_lengths(self._own(reading)) if len(run))
+    def lengths(self, context: ReadContext) -> Iterator[Array]:
+        return (run for run, _, _ in self._runs_of_lengths(self._own(context)) if len(run))
 
-    def contents(self, reading: Reading) -> Iterator[Bytes]:
-        own = self._own(reading)
+    def contents(self, context: ReadContext) -> Iterator[Bytes]:
+        own = self._own(context)
         [(_, start, crc)] = collections.deque(self._runs_of_lengths(own), maxlen=1)
         for data in own.chunks(start, self.size - start):
             crc = crc32c(data, crc)
             yield data
         self.compare(crc)
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
-        own = self._own(reading)
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        own = self._own(context)
         runs = list(self._runs_of_lengths(own))
         _, start, crc = runs[-1]
-        data = (own.view if reading.mapped else own.read)(start, self.size - start)
-        if reading.check:
+        data = (own.view if context.mapped else own.read)(start, self.size - start)
+        if context.check:
             self.compare(crc32c(data, crc))
         lengths = np.concatenate([run for run, _, _ in runs]).view(np.int64)
         return strings.split(data, lengths, self.shape, box)
 
 
-class BigEndianStrings(Strings):
+class BigEndianStringArray(StringArray):
     order = "big"
 
 
-class Variant(_Varying):
-    def read(self, box: Box | None, reading: Reading) -> Array:
+class VariantArray(_VariableLengthArray):
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         raise variant_refusal(self.source.label)
 
-    def contents(self, reading: Reading) -> Iterator[Bytes]:
-        own, last = self._own(reading), 0
+    def contents(self, context: ReadContext) -> Iterator[Bytes]:
+        own, last = self._own(context), 0
         try:
             for data, crc in _walk_variant(own.chunks(0, own.size), math.prod(self.shape)):
                 last = crc
@@ -116,34 +116,34 @@ class Variant(_Varying):
 
 def _walk_variant(chunks: Iterable[Bytes], count: int) -> Iterator[tuple[Bytes, int]]:
     """Pass a variant's bytes through with the CRC so far, checking each element."""
-    tap, crc = strings.Tap(chunks), 0
+    reader, crc = strings.ChunkReader(chunks), 0
     for _ in range(count):
-        head = tap.take(1)
+        head = reader.take(1)
         while head[-1] >= 0x80 and len(head) < varint.MAX_SIZE:
-            head += tap.take(1)
+            head += reader.take(1)
         size = varint.decode(head, 0)[0] % 2**64
         crc = crc32c(size.to_bytes(8, "little"), crc)
         yield head, crc
-        for data in tap.stream(size):
+        for data in reader.stream(size):
             crc = crc32c(data, crc)
             yield data, crc
-        snapshot = tap.take(4)
+        snapshot = reader.take(4)
         if int.from_bytes(snapshot, "little") != mask(crc):
             raise Malformed("its checksum is wrong")
         crc = crc32c(snapshot, crc)
         yield snapshot, crc
-    tap.finish()
+    reader.finish()
 
 
-def encode(piece: Piece, reading: Reading) -> Iterator[tuple[Bytes, int]]:
-    """The stored form of a string or variant piece, with the entry's CRC so far."""
-    if piece.dtype.kind == "variant":
-        yield from _walk_variant(piece.contents(reading), math.prod(piece.shape))
+def encode(array: LazyArray, context: ReadContext) -> Iterator[tuple[Bytes, int]]:
+    """The stored form of a string or variant array, with the entry's CRC so far."""
+    if array.dtype.kind == "variant":
+        yield from _walk_variant(array.contents(context), math.prod(array.shape))
         return
     crc = 0
-    for lengths in piece.lengths(reading):
+    for lengths in array.lengths(context):
         crc = crc32c(_fixed_width(lengths, "little"), crc)
         yield varint.encode_many(lengths), crc
-    for data in itertools.chain([mask(crc).to_bytes(4, "little")], piece.contents(reading)):
+    for data in itertools.chain([mask(crc).to_bytes(4, "little")], array.contents(context)):
         crc = crc32c(data, crc)
         yield data, crc

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 
-from tfckpt.errors import naming_tensor
+from tfckpt.errors import tensor_errors
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.base import Target, Written, shards
 from tfckpt.formats.bundle import index, varlen
 from tfckpt.formats.bundle.reader import Partitioned
 from tfckpt.formats.slices import encode_slice, slice_key
-from tfckpt.lazy import Pieces, dtypes
-from tfckpt.lazy.array import Piece
+from tfckpt.lazy import LazyArrays, dtypes
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
-from tfckpt.lazy.partitioned import Joined
-from tfckpt.lazy.stream import scan
+from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.partitioned import PartitionedArray
+from tfckpt.lazy.stream import map_chunks
 from tfckpt.messages import BundleEntryProto, varint
 from tfckpt.storage.staging import Output
 from tfckpt.util import text
@@ -27,7 +27,7 @@ _JOINABLE = {
     *("int4", "uint4", "int8", "uint8", "int16", "int32", "int64", "qint8", "quint8", "qint32"),
 }
 
-_Unit = tuple[str, Piece, bytes]  # what gets an entry with data: tensor name, piece, key
+_Unit = tuple[str, LazyArray, bytes]  # what gets an entry with data: tensor name, array, key
 
 
 def holds(dtype: dtypes.DType) -> bool:
@@ -38,31 +38,31 @@ def name_problem(name: str) -> str | None:
     return None if name and name[0] != "\0" else "its name is empty or starts with a NUL"
 
 
-def write(pieces: Pieces, target: Target) -> Written:
-    units, entries = _units(pieces)
-    sizes = (_stored_size(name, piece, target) for name, piece, _ in units)
+def write(arrays: LazyArrays, target: Target) -> Written:
+    units, entries = _units(arrays)
+    sizes = (_stored_size(name, array, target) for name, array, _ in units)
     groups = shards(units, sizes, target.max_shard_size)
-    numeric = [(name, piece) for name, piece, _ in units if piece.dtype.itemsize]
-    slabs = scan(numeric, _encode, target.job)
+    numeric = [(name, array) for name, array, _ in units if array.dtype.itemsize]
+    chunks = map_chunks(numeric, _encode, target.job)
 
     written: Written = {}
     for number, group in enumerate(groups):
         out = written[filenames.data_shard(target.name, number, len(groups))] = (
             target.staging.create()
         )
-        for name, piece, key in group:
+        for name, array, key in group:
             if target.alignment > 1:
                 out.write(bytes(-out.size % target.alignment))
             offset, crc = out.size, 0
-            if piece.dtype.itemsize:
-                for data, part in next(slabs):
+            if array.dtype.itemsize:
+                for data, part in next(chunks):
                     out.write(data)
                     crc = CRC32C.join(crc, part, len(data))
             else:
-                crc = _write_varying(out, name, piece, target)
+                crc = _write_varying(out, name, array, target)
             entry = BundleEntryProto(
-                dtype=piece.dtype.number,
-                shape=protos.encode_shape(piece.shape),
+                dtype=array.dtype.number,
+                shape=protos.encode_shape(array.shape),
                 shard_id=number,
                 offset=offset,
                 size=out.size - offset,
@@ -77,50 +77,50 @@ def write(pieces: Pieces, target: Target) -> Written:
     return written
 
 
-def _encode(piece: Piece, box: Box | None, reading: Reading) -> tuple[Bytes, int]:
-    data = dtypes.raw(piece.read(box, reading))
+def _encode(array: LazyArray, box: Box | None, context: ReadContext) -> tuple[Bytes, int]:
+    data = dtypes.raw(array.read(box, context))
     return data, crc32c(data, 0)
 
 
-def _write_varying(out: Output, name: str, piece: Piece, target: Target) -> int:
+def _write_varying(out: Output, name: str, array: LazyArray, target: Target) -> int:
     last = 0
-    with naming_tensor(name):
-        for data, crc in varlen.encode(piece, target.job.reading.fresh()):
+    with tensor_errors(name):
+        for data, crc in varlen.encode(array, target.job.context.fresh()):
             out.write(data)
             last = crc
-    target.job.progress.advance(piece.nbytes)
+    target.job.progress.advance(array.nbytes)
     return last
 
 
-def _units(pieces: Pieces) -> tuple[list[_Unit], list[tuple[bytes, bytes]]]:
+def _units(arrays: LazyArrays) -> tuple[list[_Unit], list[tuple[bytes, bytes]]]:
     """What to store, in order, and the entries of the partitioned tensors."""
     units: list[_Unit] = []
     parents, firsts = [], []
-    for name, piece in pieces.items():
+    for name, array in arrays.items():
         key = text.encode_name(name)
         firsts.append(len(units))
-        if isinstance(piece, Joined) and _stays_partitioned(piece):
-            units += [(name, p.piece, slice_key(key, p.extents)) for p in piece.parts]
+        if isinstance(array, PartitionedArray) and _stays_partitioned(array):
+            units += [(name, p.array, slice_key(key, p.extents)) for p in array.parts]
             entry = BundleEntryProto(
-                dtype=piece.dtype.number,
-                shape=protos.encode_shape(piece.shape),
-                slices=[encode_slice(part.extents) for part in piece.parts],
+                dtype=array.dtype.number,
+                shape=protos.encode_shape(array.shape),
+                slices=[encode_slice(part.extents) for part in array.parts],
             )
             parents.append((key, entry.SerializeToString()))
         else:
-            units.append((name, piece, key))
+            units.append((name, array, key))
     return (_interleaved(units, firsts) if parents else units), parents
 
 
-def _stays_partitioned(piece: Joined) -> bool:
-    if isinstance(piece, Partitioned):
+def _stays_partitioned(array: PartitionedArray) -> bool:
+    if isinstance(array, Partitioned):
         return True
-    return len(piece.parts) > 1 and piece.dtype.name in _JOINABLE
+    return len(array.parts) > 1 and array.dtype.name in _JOINABLE
 
 
 def _interleaved(units: list[_Unit], firsts: list[int]) -> list[_Unit]:
     """Slices of several tensors can alternate in a data file. A plain copy keeps them so."""
-    spans = [piece.spans() for _, piece, _ in units]
+    spans = [array.spans() for _, array, _ in units]
     if any(len(own) != 1 or own[0].source is not spans[0][0].source for own in spans):
         return units
     places = [(span.offset, span.size) for [span] in spans]
@@ -130,10 +130,10 @@ def _interleaved(units: list[_Unit], firsts: list[int]) -> list[_Unit]:
     return [units[i] for i in sorted(range(len(units)), key=places.__getitem__)]
 
 
-def _stored_size(name: str, piece: Piece, target: Target) -> int:
-    size = piece.nbytes
-    if piece.dtype is dtypes.STRING:
-        with naming_tensor(name):
-            runs = piece.lengths(target.job.reading.fresh())
+def _stored_size(name: str, array: LazyArray, target: Target) -> int:
+    size = array.nbytes
+    if array.dtype is dtypes.STRING:
+        with tensor_errors(name):
+            runs = array.lengths(target.job.context.fresh())
             size = 4 + sum(int(run.sum() + varint.sizes(run).sum()) for run in runs)
     return size + -size % target.alignment

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfckpt.formats.strings import Tap
+from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy.dtypes import Array
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import Bytes
@@ -18,7 +18,7 @@ def _masks(lengths: Array, width: int) -> Iterator[Array]:
         yield np.arange(width, dtype=np.uint64) < lengths[start : start + CHUNK // width, None]
 
 
-def pad(contents: Tap, lengths: Array, width: int) -> Iterator[Bytes]:
+def pad(contents: ChunkReader, lengths: Array, width: int) -> Iterator[Bytes]:
     if width >= _WIDE:
         for length in lengths.tolist():
             yield from contents.stream(length)
@@ -30,7 +30,7 @@ def pad(contents: Tap, lengths: Array, width: int) -> Iterator[Bytes]:
         yield rows.reshape(-1).data
 
 
-def strip(rows: Tap, lengths: Array, width: int) -> Iterator[Bytes]:
+def strip(rows: ChunkReader, lengths: Array, width: int) -> Iterator[Bytes]:
     if width >= _WIDE:
         for length in lengths.tolist():
             yield from rows.stream(length)

@@ -1,4 +1,4 @@
-"""Turn the members of any .npz into pieces."""
+"""Turn the members of any .npz into arrays."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ import numpy as np
 
 from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members, widening
-from tfckpt.lazy import Pieces, dtypes
-from tfckpt.lazy.array import Broken, Piece
+from tfckpt.lazy import LazyArrays, dtypes
+from tfckpt.lazy.array import LazyArray, UnreadableArray
 from tfckpt.lazy.derived import byte_swapped
 from tfckpt.lazy.dtypes import STRING, UINT8, VARIANT, Shape
 from tfckpt.storage import zips
@@ -27,28 +27,28 @@ from tfckpt.util.crc import CRC32
 _FIRST_READ = 512
 
 
-def read(folder: Folder, name: str) -> Pieces:
+def read(folder: Folder, name: str) -> LazyArrays:
     source, spool = folder.file(name), Spool()
     listed = zips.directory(source)
     for this, following in itertools.pairwise(listed):
         if this.header_offset + this.compress_size >= following.header_offset:
             raise zips.damaged(source, "its members overlap")
-    pieces: Pieces = {}
+    arrays: LazyArrays = {}
     for info in listed:
         key, note = _note(source, info)
-        if key in pieces:
+        if key in arrays:
             raise zips.damaged(source, f"it holds '{key}' twice")
         try:
             member = zips.Member(source, info, source.label, spool)
             # No checksum covers a name or a note, so the two copies must agree.
             if _note_in(member.local_extra) != _note_in(info.extra):
                 raise zips.damaged(source, f"the two copies of the note on '{key}' differ")
-            pieces[key] = _piece(source, info, member, note)
+            arrays[key] = _array(source, info, member, note)
         except zips.Missing as error:
-            pieces[key] = Broken(dtypes.by_number(0), (), error)
+            arrays[key] = UnreadableArray(dtypes.by_number(0), (), error)
         except Malformed as error:
-            pieces[key] = Broken(dtypes.by_number(0), (), zips.damaged(source, str(error)))
-    return pieces
+            arrays[key] = UnreadableArray(dtypes.by_number(0), (), zips.damaged(source, str(error)))
+    return arrays
 
 
 def _note_in(extra: bytes) -> bytes | None:
@@ -78,7 +78,9 @@ def _note(source: Source, info: zipfile.ZipInfo) -> tuple[str, dict[str, Any]]:
     return key, note
 
 
-def _piece(file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[str, Any]) -> Piece:
+def _array(
+    file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[str, Any]
+) -> LazyArray:
     head = member.head(_FIRST_READ)
     start = header.size(head)
     head = head[:start] if start <= len(head) else member.head(start)
@@ -92,7 +94,7 @@ def _piece(file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[
         refusal = InvalidError(
             problem if layout.hasobject else "its items are empty.", source.label
         )
-        return Broken(dtypes.by_number(0), shape, refusal)
+        return UnreadableArray(dtypes.by_number(0), shape, refusal)
 
     size = math.prod(shape) * layout.itemsize
     crc = None if member.deflated else info.CRC  # inflating checks it
@@ -100,14 +102,16 @@ def _piece(file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[
         raise Malformed("a member is smaller than its array")
     # Members that lie on the file itself can share a read with their neighbours.
     holder, offset = (source, start) if member.deflated else (file, member.start + start)
-    body = members.Zipped(UINT8, (source.size - start,), holder, offset, source.size - start, crc)
+    body = members.ZipMember(
+        UINT8, (source.size - start,), holder, offset, source.size - start, crc
+    )
     body.seed = CRC32.extend(head, 0)
 
     wanted = dtypes.BY_NAME.get(str(note["dtype"])) if "dtype" in note else dtype
     if wanted is STRING or wanted is VARIANT:
         shape = _noted_shape(note) if "shape" in note else shape
         if wanted is VARIANT:
-            return members.Opaque(shape, body)
+            return members.VariantMember(shape, body)
         if "lengths" not in note and dtype is STRING:
             return members.NumPyStrings(shape, body, layout, fortran)
         width = layout.itemsize if dtype is STRING else None
@@ -116,10 +120,10 @@ def _piece(file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[
     if size != body.size or wanted is None or widening.wide_dtype(wanted) is not dtype:
         raise Malformed("a member doesn't fit its header")
     body.dtype, body.shape = dtype, shape[::-1] if fortran else shape
-    piece: Piece = members.Transposed(body) if fortran else body
+    array: LazyArray = members.FortranArray(body) if fortran else body
     if layout.newbyteorder("=") != layout:
-        piece = byte_swapped(piece, layout)
-    return piece if wanted is dtype else widening.narrowed(piece, wanted)
+        array = byte_swapped(array, layout)
+    return array if wanted is dtype else widening.narrowed(array, wanted)
 
 
 def _noted_shape(note: dict[str, Any]) -> Shape:

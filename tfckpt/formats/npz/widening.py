@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from tfckpt.lazy.array import Piece
-from tfckpt.lazy.derived import Mapped
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.derived import ElementwiseArray
 from tfckpt.lazy.dtypes import BY_NAME, Array, DType
 
 _QUIET_NAN = 0x7FC00000
@@ -19,15 +19,15 @@ def wide_dtype(dtype: DType) -> DType:
     return BY_NAME[dtype.numpy.name] if dtype.is_quantized else dtype
 
 
-def widened(piece: Piece) -> Piece:
-    dtype = wide_dtype(piece.dtype)
-    if dtype is piece.dtype:
-        return piece
-    return Mapped(dtype, piece, functools.partial(_widen, piece.dtype))
+def widened(array: LazyArray) -> LazyArray:
+    dtype = wide_dtype(array.dtype)
+    if dtype is array.dtype:
+        return array
+    return ElementwiseArray(dtype, array, functools.partial(_widen, array.dtype))
 
 
-def narrowed(piece: Piece, dtype: DType) -> Piece:
-    return Mapped(dtype, piece, functools.partial(_narrow, dtype))
+def narrowed(array: LazyArray, dtype: DType) -> LazyArray:
+    return ElementwiseArray(dtype, array, functools.partial(_narrow, dtype))
 
 
 def _widen(dtype: DType, values: Array) -> Array:

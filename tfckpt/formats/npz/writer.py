@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt.errors import InvalidError, naming_tensor
+from tfckpt.errors import InvalidError, tensor_errors
 from tfckpt.formats.base import Target, Written
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, padding, widening
 from tfckpt.formats.npz.zipper import Part, Zipper, field
-from tfckpt.formats.strings import Tap
-from tfckpt.lazy import Pieces, dtypes
-from tfckpt.lazy.array import Piece
+from tfckpt.formats.strings import ChunkReader
+from tfckpt.lazy import LazyArrays, dtypes
+from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
-from tfckpt.lazy.partitioned import Joined
-from tfckpt.lazy.stream import scan
+from tfckpt.lazy.partitioned import PartitionedArray
+from tfckpt.lazy.stream import map_chunks
 from tfckpt.util import text
 from tfckpt.util.crc import Bytes
 from tfckpt.util.threads import imap
@@ -48,30 +48,30 @@ def name_problem(name: str) -> str | None:
     return f"its name is longer than {_MAX_NAME:,} bytes" if too_long else None
 
 
-def write(pieces: Pieces, target: Target) -> Written:
-    members = _member_names(pieces)
+def write(arrays: LazyArrays, target: Target) -> Written:
+    members = _member_names(arrays)
     out = target.staging.create()
     zipper, job = Zipper(out, target.compress), target.job
 
-    def pack(piece: Piece, box: Box | None, reading: Reading) -> Part:
-        return zipper.pack(dtypes.raw(piece.read(box, reading)))
+    def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Part:
+        return zipper.pack(dtypes.raw(array.read(box, context)))
 
-    numeric = {name: widening.widened(p) for name, p in pieces.items() if p.dtype.itemsize}
-    originals = (pieces[name] for name in numeric)
-    slabs = scan(numeric.items(), pack, job.standing_in(numeric.values(), originals))
-    for name, piece in pieces.items():
-        with naming_tensor(name):
+    numeric = {name: widening.widened(p) for name, p in arrays.items() if p.dtype.itemsize}
+    originals = (arrays[name] for name in numeric)
+    chunks = map_chunks(numeric.items(), pack, job.standing_in(numeric.values(), originals))
+    for name, array in arrays.items():
+        with tensor_errors(name):
             if name in numeric:
                 wide = numeric[name].dtype
-                note: Note = {} if wide is piece.dtype else {"dtype": piece.dtype.name}
-                head = zipper.pack(header.encode(wide.numpy, piece.shape))
-                parts: Iterator[Part] = itertools.chain([head], next(slabs))
+                note: Note = {} if wide is array.dtype else {"dtype": array.dtype.name}
+                head = zipper.pack(header.encode(wide.numpy, array.shape))
+                parts: Iterator[Part] = itertools.chain([head], next(chunks))
             else:
-                describe = _variant if piece.dtype is VARIANT else _strings
-                note, data = describe(piece, job.reading.fresh())
-                threads = job.reading.threads if piece.nbytes > 1 << 20 else 1
+                describe = _variant if array.dtype is VARIANT else _strings
+                note, data = describe(array, job.context.fresh())
+                threads = job.context.threads if array.nbytes > 1 << 20 else 1
                 parts = imap(zipper.pack, data, threads, len)
-                job.progress.advance(piece.nbytes)
+                job.progress.advance(array.nbytes)
             if _key(name) != name:
                 note["name"] = text.encode_name(name).hex()
             zipper.add(members[name].encode(), _extra(note), parts)
@@ -89,11 +89,11 @@ def _key(name: str) -> str:
     return text.encode_name(name).decode(errors="backslashreplace").replace("\0", "\\x00")
 
 
-def _member_names(pieces: Pieces) -> dict[str, str]:
+def _member_names(arrays: LazyArrays) -> dict[str, str]:
     """`np.load` looks `x.npy` up as a member first, so beside that tensor, `x` takes no suffix."""
-    keys = {_key(name): name for name in pieces}
+    keys = {_key(name): name for name in arrays}
     clashes = [key for key in keys if key.endswith(SUFFIX) and key + SUFFIX in keys]
-    clashes += [name for name in pieces if keys[_key(name)] != name]
+    clashes += [name for name in arrays if keys[_key(name)] != name]
     if clashes:
         raise InvalidError(
             f"np.load could not tell {text.quoted(clashes)} from another tensor. Rename it."
@@ -101,17 +101,19 @@ def _member_names(pieces: Pieces) -> dict[str, str]:
     return {name: key if key + SUFFIX in keys else key + SUFFIX for key, name in keys.items()}
 
 
-def _variant(piece: Piece, reading: Reading) -> tuple[Note, Iterator[Bytes]]:
-    if isinstance(piece, Joined) and len(piece.parts) > 1:  # each part has its own checksums
+def _variant(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Bytes]]:
+    if (
+        isinstance(array, PartitionedArray) and len(array.parts) > 1
+    ):  # each part has its own checksums
         raise InvalidError("only V2 can hold a partitioned variant. Leave it out.")
-    head = header.encode(_BYTE, (piece.nbytes,))
-    note = {"dtype": "variant", "shape": piece.shape}
-    return note, itertools.chain([head], piece.contents(reading))
+    head = header.encode(_BYTE, (array.nbytes,))
+    note = {"dtype": "variant", "shape": array.shape}
+    return note, itertools.chain([head], array.contents(context))
 
 
-def _strings(piece: Piece, reading: Reading) -> tuple[Note, Iterator[Bytes]]:
-    count, total, width = math.prod(piece.shape), 0, 1
-    for run in piece.lengths(reading):
+def _strings(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Bytes]]:
+    count, total, width = math.prod(array.shape), 0, 1
+    for run in array.lengths(context):
         total, width = total + int(run.sum()), max(width, int(run.max()))
     length_type = np.min_scalar_type(width)
     flat = count * width > 8 * (total + 8 * count) + (1 << 20) or width >= 2**31 - 1
@@ -119,15 +121,15 @@ def _strings(piece: Piece, reading: Reading) -> tuple[Note, Iterator[Bytes]]:
     def data() -> Iterator[Bytes]:
         if flat:
             yield header.encode(_BYTE, (total,))
-            yield from piece.contents(reading)
+            yield from array.contents(context)
         else:
-            yield header.encode(np.dtype(f"S{width}"), piece.shape)
-            contents = Tap(piece.contents(reading))
-            for run in piece.lengths(reading):
+            yield header.encode(np.dtype(f"S{width}"), array.shape)
+            contents = ChunkReader(array.contents(context))
+            for run in array.lengths(context):
                 yield from padding.pad(contents, run, width)
             contents.finish()
-        for run in piece.lengths(reading):
+        for run in array.lengths(context):
             yield run.astype(length_type).tobytes()
 
     note: Note = {"dtype": "string", "lengths": length_type.str}
-    return note | {"shape": piece.shape} if flat else note, data()
+    return note | {"shape": array.shape} if flat else note, data()

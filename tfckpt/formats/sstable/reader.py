@@ -86,7 +86,7 @@ class Table:
         trailer = stored[size:]
         expected = unmask(int.from_bytes(trailer[1:], "little"))
         if check and (crc := stored.checksum(0, size + 1, CRC32C, threads, mapped)) != expected:
-            cause = self.source.blame(offset, stored.size)
+            cause = self.source.explain_mismatch(offset, stored.size)
             if damage.is_one_bit(CRC32C, crc ^ expected, size + 1):
                 cause = damage.UNKNOWN_CAUSE
             raise self._corrupt(f"the block at byte {offset:,} fails its checksum. {cause}")

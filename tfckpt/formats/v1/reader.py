@@ -1,4 +1,4 @@
-"""Turn the metadata of V1 files into pieces. A slice's block is read when its values are."""
+"""Turn the metadata of V1 files into arrays. A slice's block is read when its values are."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from tfckpt.formats import filenames, protos
 from tfckpt.formats.slices import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
 from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Handle, Table
 from tfckpt.formats.v1 import FIELDS, values
-from tfckpt.lazy import Pieces, boxes, dtypes
-from tfckpt.lazy.array import Broken, Piece, unknown_dtype
+from tfckpt.lazy import LazyArrays, boxes, dtypes
+from tfckpt.lazy.array import LazyArray, UnreadableArray, unknown_dtype
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, DType, Shape
-from tfckpt.lazy.partitioned import Extents, Joined, Part
+from tfckpt.lazy.partitioned import Extents, Partition, PartitionedArray
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
@@ -31,11 +31,13 @@ from tfckpt.storage.source import Source, Window
 from tfckpt.util import text
 
 
-def read(folder: Folder, name: str) -> Pieces:
-    return _unite([(file, file.meta()) for file in _open_all(folder, name)], folder.label(name))
+def read(folder: Folder, name: str) -> LazyArrays:
+    return _merge_shards(
+        [(file, file.meta()) for file in _open_all(folder, name)], folder.label(name)
+    )
 
 
-def read_remains(folder: Folder, name: str) -> tuple[Pieces, list[CheckpointError]]:
+def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[CheckpointError]]:
     """The tensors of the shards that open, and why the others don't. Each shard stands alone."""
     shards, failures = [], list[CheckpointError]()
     for each in filenames.v1_files(name):
@@ -44,10 +46,10 @@ def read_remains(folder: Folder, name: str) -> tuple[Pieces, list[CheckpointErro
             shards.append((file, file.meta()))
         except (NotFoundError, CorruptCheckpointError) as error:
             failures.append(error)
-    return _unite(shards, folder.label(name)), failures
+    return _merge_shards(shards, folder.label(name)), failures
 
 
-def _unite(shards: list[tuple[_File, SavedTensorSliceMeta]], label: str) -> Pieces:
+def _merge_shards(shards: list[tuple[_File, SavedTensorSliceMeta]], label: str) -> LazyArrays:
     listed: dict[bytes, list[tuple[_File, SavedSliceMeta]]] = {}
     for file, meta in shards:
         for tensor in sorted(meta.tensor, key=lambda tensor: tensor.name):
@@ -69,11 +71,11 @@ def _open_all(folder: Folder, name: str) -> list[_File]:
         ) from None
 
 
-def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) -> Piece:
+def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) -> LazyArray:
     first = found[0][1]
     dtype = dtypes.by_number(first.type)
     shape: Shape = ()
-    parts: dict[Extents, Part] = {}
+    parts: dict[Extents, Partition] = {}
     try:
         shape = protos.decode_shape(first.shape)
         if dtype.name not in FIELDS:
@@ -87,13 +89,13 @@ def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) 
                 extents, box = decode_slice(proto, shape)
                 if extents in parts:
                     raise Malformed("its slices overlap")
-                piece = _Slice(dtype, boxes.shape_of(box), file, name, extents)
-                parts[extents] = Part(extents, box, piece)
+                array = _Slice(dtype, boxes.shape_of(box), file, name, extents)
+                parts[extents] = Partition(extents, box, array)
     except Malformed as error:
-        return Broken(dtype, shape, protos.inconsistent(error, label))
+        return UnreadableArray(dtype, shape, protos.inconsistent(error, label))
     if list(parts) == [(WHOLE_AXIS,) * len(shape)]:
-        return next(iter(parts.values())).piece
-    return Joined(dtype, shape, list(parts.values()), label)
+        return next(iter(parts.values())).array
+    return PartitionedArray(dtype, shape, list(parts.values()), label)
 
 
 class _File:
@@ -107,7 +109,7 @@ class _File:
 
     def meta(self) -> SavedTensorSliceMeta:
         with self.table.parsing():
-            value = self.value(b"", Reading())[:]
+            value = self.value(b"", ReadContext())[:]
             if value.startswith(b"\x08"):
                 raise InvalidError(
                     "this is a V2 index under another name. Name it PREFIX.index, beside its "
@@ -127,19 +129,19 @@ class _File:
             raise Malformed("a listed slice is not in the file")
         return handle
 
-    def value(self, key: bytes, reading: Reading) -> Source:
+    def value(self, key: bytes, context: ReadContext) -> Source:
         handle = self.handle(key)
-        block, places = reading.once((self, handle), lambda: self._block(handle, reading))
+        block, places = context.once((self, handle), lambda: self._block(handle, context))
         if key not in places:
             raise Malformed("a listed slice is not in the file" if key else "it is no checkpoint")
         return Window(block, *places[key])
 
     def _block(
-        self, handle: Handle, reading: Reading
+        self, handle: Handle, context: ReadContext
     ) -> tuple[Source, dict[bytes, tuple[int, int]]]:
         known = self._places.get(handle)
-        check = reading.check and not (reading.trust and known and not self.source.remote)
-        block = self.table.block(handle, check, reading.threads, reading.mapped)
+        check = context.check and not (context.trust and known and not self.source.remote)
+        block = self.table.block(handle, check, context.threads, context.mapped)
         places = known or self.table.places(block)
         if check:
             self._places[handle] = places
@@ -149,7 +151,7 @@ class _File:
         return _File, (self.source,)
 
 
-class _Slice(Piece):
+class _Slice(LazyArray):
     def __init__(
         self, dtype: DType, shape: Shape, file: _File, name: bytes, extents: Extents
     ) -> None:
@@ -163,20 +165,20 @@ class _Slice(Piece):
             if math.prod(self.shape) * width > size * MAX_SNAPPY_RATIO:
                 raise Malformed(f"a block of {size:,} bytes can't hold its values")
 
-    def _values(self, reading: Reading) -> Piece:
-        def locate() -> Piece:
-            message = self._file.value(slice_key(self._name, self._extents), reading)
+    def _values(self, context: ReadContext) -> LazyArray:
+        def locate() -> LazyArray:
+            message = self._file.value(slice_key(self._name, self._extents), context)
             return values.locate(message, self.dtype, self.shape)
 
-        return reading.once(self, locate)
+        return context.once(self, locate)
 
-    def read(self, box: Box | None, reading: Reading) -> Array:
+    def read(self, box: Box | None, context: ReadContext) -> Array:
         with protos.entry_errors(self._file.source.label):
-            return self._values(reading).read(box, reading)
+            return self._values(context).read(box, context)
 
-    def read_into(self, box: Box | None, out: Array, reading: Reading) -> None:
+    def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
         with protos.entry_errors(self._file.source.label):
-            self._values(reading).read_into(box, out, reading)
+            self._values(context).read_into(box, out, context)
 
-    def is_view(self, reading: Reading) -> bool:
-        return reading.mapped and bool(FIELDS[self.dtype.name].raw)
+    def is_view(self, context: ReadContext) -> bool:
+        return context.mapped and bool(FIELDS[self.dtype.name].raw)

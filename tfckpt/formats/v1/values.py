@@ -10,11 +10,11 @@ import numpy as np
 from tfckpt.errors import Malformed
 from tfckpt.formats import strings
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
-from tfckpt.lazy.array import Piece
-from tfckpt.lazy.context import Reading
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
-from tfckpt.lazy.memory import InMemory
-from tfckpt.lazy.stored import Flat, Stored
+from tfckpt.lazy.memory import MemoryArray
+from tfckpt.lazy.stored import FlatArray, StoredArray
 from tfckpt.messages import SavedTensorSlices, varint
 from tfckpt.messages.parsing import parse
 from tfckpt.messages.varint import Sliceable
@@ -25,20 +25,20 @@ _MAX_FIELDS = 16
 _SMALL = 4096
 
 
-def locate(message: Source, dtype: DType, shape: Shape) -> Piece:
-    """A piece for the values in a SavedTensorSlices. Raises Malformed."""
+def locate(message: Source, dtype: DType, shape: Shape) -> LazyArray:
+    """An array for the values in a SavedTensorSlices. Raises Malformed."""
     field, count = FIELDS[dtype.name], math.prod(shape)
     data: Sliceable = message[:] if message.size < _SMALL else message
     place: tuple[int, int] | None = (0, message.size)
     for number in DATA_FIELD, TENSOR_FIELD, field.number:
         place = place and _only_field(data, number, *place)
     if place is None or dtype is STRING:
-        return InMemory(_parsed(message, dtype, count).reshape(shape))
+        return MemoryArray(_parsed(message, dtype, count).reshape(shape))
     start, size = place[0], place[1] - place[0]
     if not field.raw:
         return _Varints(dtype, shape, Window(message, start, size))
     _check_count(size / dtype.itemsize, count)
-    return Stored(dtype, shape, message, start, size, None)
+    return StoredArray(dtype, shape, message, start, size, None)
 
 
 def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[int, int] | None:
@@ -82,7 +82,7 @@ def _check_count(found: float, count: int) -> None:
         raise Malformed(f"a slice of {count:,} elements holds {text.count(int(found), 'value')}")
 
 
-class _Varints(Flat):
+class _Varints(FlatArray):
     """Packed integers. One quick pass counts them, so that threads can decode any range."""
 
     def __init__(self, dtype: DType, shape: Shape, source: Source) -> None:
@@ -93,7 +93,7 @@ class _Varints(Flat):
             self._counts.append(self._counts[-1] + count)
         _check_count(self._counts[-1], math.prod(shape))
 
-    def read_flat(self, start: int, stop: int, reading: Reading) -> Array:
+    def read_flat(self, start: int, stop: int, context: ReadContext) -> Array:
         out = np.empty(stop - start, self.dtype.numpy)
         first_run = bisect.bisect_right(self._counts, start) - 1
         for run in range(first_run, bisect.bisect_left(self._counts, stop)):

@@ -50,7 +50,7 @@ class RemoteFile(Source):
     def read_into(self, offset: int, out: memoryview) -> None:
         out[:] = self.read(offset, len(out))
 
-    def check_unchanged(self) -> None:
+    def ensure_not_replaced(self) -> None:
         entry = self._client.look(self._url)
         if entry is None or entry.version != self._version:
             raise self.replaced()
@@ -65,10 +65,10 @@ class RemoteFile(Source):
         except DeniedError:
             raise
         except (NotFoundError, StorageError):
-            self.check_unchanged()  # it may have gone, or shrunk
+            self.ensure_not_replaced()  # it may have gone, or shrunk
             raise
         if data and version != self._version:
-            self.check_unchanged()
+            self.ensure_not_replaced()
         return data
 
     def _whole(self) -> Source:
@@ -83,7 +83,7 @@ class RemoteFile(Source):
         for chunk in self._client.download(self._url):
             size += len(chunk)
             yield chunk
-        self.check_unchanged()
+        self.ensure_not_replaced()
         if self._version.size not in (None, size):
             problem = f"the server sent {size:,} of its {self._version.size:,} bytes. Try again."
             raise StorageError(problem, self.label)
