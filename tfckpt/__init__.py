@@ -8,65 +8,50 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "1.0.0"
 
-if TYPE_CHECKING:
-    from tfckpt.checkpoint import Checkpoint, load, open
-    from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
-    from tfckpt.ops.average import average
-    from tfckpt.ops.convert import convert
-    from tfckpt.ops.diff import Diff, diff
-    from tfckpt.ops.history import history
-    from tfckpt.ops.save import save
-    from tfckpt.ops.saver import Saver
-    from tfckpt.ops.verify import Report, verify
-    from tfckpt.tensor import Tensor
-
-__all__ = [
-    "Checkpoint",
-    "CheckpointError",
-    "CheckpointWarning",
-    "CorruptCheckpointError",
-    "Diff",
-    "Report",
-    "Saver",
-    "Tensor",
-    "average",
-    "convert",
-    "diff",
-    "history",
-    "load",
-    "open",
-    "save",
-    "verify",
-]
-
 # Each name is imported on first use, so that the command starts quickly and catches Ctrl-C early.
-_HOMES = {
-    "checkpoint": ["Checkpoint", "load", "open"],
+_NAMES = {
+    "checkpoint": ["Checkpoint", "open"],
     "errors": ["CheckpointError", "CheckpointWarning", "CorruptCheckpointError"],
     "ops.average": ["average"],
     "ops.convert": ["convert"],
     "ops.diff": ["Diff", "diff"],
     "ops.history": ["history"],
+    "ops.load": ["load"],
     "ops.save": ["save"],
     "ops.saver": ["Saver"],
     "ops.verify": ["Report", "verify"],
     "tensor": ["Tensor"],
 }
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 
+if TYPE_CHECKING:
+    from tfckpt.checkpoint import Checkpoint as Checkpoint
+    from tfckpt.checkpoint import open as open
+    from tfckpt.errors import CheckpointError as CheckpointError
+    from tfckpt.errors import CheckpointWarning as CheckpointWarning
+    from tfckpt.errors import CorruptCheckpointError as CorruptCheckpointError
+    from tfckpt.ops.average import average as average
+    from tfckpt.ops.convert import convert as convert
+    from tfckpt.ops.diff import Diff as Diff
+    from tfckpt.ops.diff import diff as diff
+    from tfckpt.ops.history import history as history
+    from tfckpt.ops.load import load as load
+    from tfckpt.ops.save import save as save
+    from tfckpt.ops.saver import Saver as Saver
+    from tfckpt.ops.verify import Report as Report
+    from tfckpt.ops.verify import verify as verify
+    from tfckpt.tensor import Tensor as Tensor
+else:
+    __all__ = sorted(_MODULE_OF)
 
-def _import(name: str) -> Any:
-    if name == "compat":
-        return importlib.import_module(f"{__name__}.compat")
-    for module, names in _HOMES.items():
-        if name in names:
-            globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-            return globals()[name]
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    def __getattr__(name: str) -> Any:
+        if name in ("compat", "keras", "torch"):
+            return importlib.import_module(f"tfckpt.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'tfckpt' has no attribute '{name}'")
+        globals()[name] = getattr(importlib.import_module(f"tfckpt.{_MODULE_OF[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
-
-
-if not TYPE_CHECKING:  # or type checkers would accept any name
-    __getattr__ = _import
+    return [*_MODULE_OF, "__version__"]

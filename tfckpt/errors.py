@@ -1,7 +1,5 @@
 """Every error and warning of the package."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import errno
@@ -88,29 +86,33 @@ def tensor_errors(tensor: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def os_errors(file: str, action: str) -> Iterator[None]:
-    """Turn the operating system's errors into ours; `action` follows "cannot"."""
+def os_errors(file: str | None, action: str) -> Iterator[None]:
+    """Turn the operating system's errors into ours. The message starts "cannot <action>"."""
     try:
         yield
     except CheckpointError:
         raise
     except OSError as error:
-        kind: type[NotFoundError | StorageError] = StorageError
-        advice = "Check the path and the disk."
-        if isinstance(error, FileNotFoundError):
-            kind = NotFoundError
-        elif isinstance(error, PermissionError):
-            kind, advice = DeniedError, "Check its permissions, and that no program has it open."
-        elif error.errno == errno.ENOSPC:
-            advice = "Free some space, or use another disk."
-        ours = kind(f"cannot {action}: {error.strerror or error}. {advice}", file)
-        ours.errno = error.errno
-        raise ours from error
+        raise from_os_error(error, file, action) from error
+
+
+def from_os_error(error: OSError, file: str | None, action: str) -> CheckpointError:
+    kind: type[NotFoundError | StorageError] = StorageError
+    advice = "Check the path and the disk."
+    if isinstance(error, FileNotFoundError):
+        kind = NotFoundError
+    elif isinstance(error, PermissionError):
+        kind, advice = DeniedError, "Check its permissions, and that no program has it open."
+    elif error.errno == errno.ENOSPC:
+        advice = "Free some space, or use another disk."
+    ours = kind(f"cannot {action}: {error.strerror or error}. {advice}", file or error.filename)
+    ours.errno = error.errno
+    return ours
 
 
 def warn(message: str) -> None:
     """Warn at the first caller outside the package."""
-    frame, level = sys._getframe(), 1
+    frame, level = sys._getframe(), 1  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tfckpt":
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), CheckpointWarning, stacklevel=level)

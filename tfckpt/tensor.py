@@ -1,7 +1,5 @@
 """A tensor that has not been read yet."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any
@@ -11,24 +9,27 @@ import numpy as np
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, require_readable
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ReadOptions, Verify
 from tfckpt.lazy.dtypes import Array, Shape
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
+from tfckpt.storage.descriptors import MapOwner
 from tfckpt.util import text
+
+_MAPS = MapOwner()  # indexing an open checkpoint uses one map of each file
 
 
 class Tensor:
     """One tensor of a checkpoint, read only as far as you index it.
 
-    `tensor[10:20]` takes any NumPy index and touches only the stored arrays that it needs;
+    `tensor[10:20]` takes any NumPy index and touches only the partitions that it needs;
     `np.asarray(tensor)` reads it all. It pickles small and reopens its files on use.
     """
 
-    __slots__ = ("_array", "_check", "_mapped", "_name")
+    __slots__ = ("_array", "_name")
 
-    def __init__(self, name: str, array: LazyArray, check: bool, mapped: bool) -> None:
-        self._name, self._array, self._check, self._mapped = name, array, check, mapped
+    def __init__(self, name: str, array: LazyArray) -> None:
+        self._name, self._array = name, array
 
     @property
     def shape(self) -> Shape:
@@ -65,10 +66,12 @@ class Tensor:
         box, within = _plan(index, self.shape)
         if not all(boxes.shape_of(box)) and self.size:
             return np.empty(boxes.shape_of(box), self.dtype)[within]
-        return self._read(None if box == boxes.whole(self.shape) else box)[within]
+        return read(self._name, self._array, None if box == boxes.whole(self.shape) else box)[
+            within
+        ]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        values = self._read(None, bool(copy))
+        values = read(self._name, self._array, None, bool(copy))
         return values if dtype is None else values.astype(dtype, copy=False)
 
     def __len__(self) -> int:
@@ -87,20 +90,21 @@ class Tensor:
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.tensor(self._name, self._array, self._context(True))
+        return html.tensor(self._name, self._array, _options(self._array, Verify.ONCE))
 
-    def _context(self, partial: bool) -> ReadContext:
-        # A whole read that isn't mapped gets its bytes anew, so it checks them anew.
-        large = self.nbytes > 1 << 20
-        return ReadContext(
-            check=self._check,
-            trust=partial or self._mapped,
-            mapped=self._mapped,
-            threads=threads_for([self._array], None) if large else 1,
-        )
 
-    def _read(self, box: Box | None, copy: bool = False) -> Array:
-        return load_array(self._name, self._array, box, self._context(box is not None), copy)
+def array_of(tensor: Tensor) -> LazyArray:
+    return tensor._array  # noqa: SLF001
+
+
+def read(name: str, array: LazyArray, box: Box | None = None, copy: bool = False) -> Array:
+    """A read by the user, which is as strict as the `open` that the array came from."""
+    options = _options(array, Verify.COPIES if box is None else Verify.ONCE)
+    return load_array(name, array, box, options, copy)
+
+
+def _options(array: LazyArray, verify: Verify) -> ReadOptions:
+    return ReadOptions(verify, _MAPS, threads_for([array], None) if array.nbytes > 1 << 20 else 1)
 
 
 def _plan(index: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]]:

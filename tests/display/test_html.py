@@ -12,8 +12,9 @@ import tfckpt
 from tests.helpers.support import ROOT, flip
 from tfckpt.display import html, sampling
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArray, UnreadableArray, variant_refusal
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.array import UnreadableArray, variant_refusal
+from tfckpt.lazy.context import ReadOptions
+from tfckpt.lazy.memory import MemoryArray
 
 DATA = ".data-00000-of-00001"
 TAGS = {"b", "details", "div", "i", "img", "span", "style", "summary"}
@@ -87,7 +88,7 @@ def test_the_tree_names_the_resolved_path_and_unfolds_whole_levels():
 
 @pytest.mark.parametrize("pattern", ["t{0}", "s{0}/w", "a{1}/b{2}/w{0}"])
 def test_the_tree_of_100_000_tensors_is_small(pattern):
-    piece = LazyArray(dtypes.BY_NAME["float32"], (2,))
+    piece = MemoryArray(np.zeros(2, "f4"))
     pieces = {pattern.format(i, i % 50, i // 50 % 50): piece for i in range(100_000)}
     page = Page(html.checkpoint(pieces, "m", "v2"))
     assert len(page.source) < 400_000
@@ -196,7 +197,7 @@ def test_a_damaged_tensor_shows_the_error_and_no_numbers(saved, tmp_path, monkey
 
 def test_a_variant_says_why_it_has_no_values():
     piece = UnreadableArray(dtypes.VARIANT, (), variant_refusal("m"))
-    assert "only TensorFlow can decode" in Page(html.tensor("x", piece, ReadContext())).text
+    assert "only TensorFlow can decode" in Page(html.tensor("x", piece, ReadOptions())).text
 
 
 def test_diff_and_report_are_tables(saved):

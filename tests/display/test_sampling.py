@@ -20,6 +20,6 @@ def test_evenly_spread_integers_show_no_spikes(count, bins):
 
 @pytest.mark.parametrize("values", [[0, 1.5], [1e6, 1e6 + 0.01], [-1.7e308, 1.7e308]])
 def test_each_bar_in_the_terminal_has_its_own_label(values):
-    lines = list(terminal.histogram(*Sample(np.array(values), True).histogram(10), "#"))
+    lines = list(terminal.histogram(*Sample(np.array(values), True).histogram(10)))
     assert len({line.split()[0] for line in lines}) == 10
     assert ["#" in line for line in lines] == [True, *[False] * 8, True]

@@ -48,7 +48,7 @@ def inputs(dtypes):
 
 
 def test_every_format_is_under_contract():
-    assert set(FORMATS) == set(formats.BY_NAME)
+    assert set(FORMATS) == {format.name for format in formats.writable()}
 
 
 @pytest.mark.parametrize("target", FORMATS)

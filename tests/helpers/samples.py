@@ -49,9 +49,10 @@ def reads():
     """A list of the (file, offset, size) of each read or view of a local file."""
     log, view, read_into = [], LocalFile.view, LocalFile.read_into
 
-    def logged_view(file, offset, size, *rest):
-        log.append((file.label, offset, size))
-        return view(file, offset, size, *rest)
+    def logged_view(file, offset, size, owner):
+        if owner:  # or else it is a read
+            log.append((file.label, offset, size))
+        return view(file, offset, size, owner)
 
     def logged_read(file, offset, out):
         log.append((file.label, offset, len(out)))

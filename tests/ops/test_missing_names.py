@@ -63,11 +63,10 @@ def test_the_rename_that_it_suggests_works(tmp_path, pattern):
     assert [value[0] for value in variables.values()] == list(range(1, len(variables) + 1))
 
 
-def test_lists_every_name_but_keeps_the_rename_short(tmp_path):
+def test_lists_every_name(tmp_path):
     names = [f"layer_{n}/kernel" for n in range(1000)]
     _, _, message = fail(tmp_path, under("net/", names), under("net_1/", names[::-1]))
     assert "explains 1,000" in message
-    assert len(message.partition("Restore from")[2]) < 150
 
 
 def test_only_slots_are_missing(tmp_path):

@@ -265,7 +265,7 @@ def test_v1_slices_what_is_past_its_limit(path, monkeypatch, dtype, shape):
     tensors = {"w": sample(dtype, shape)}
     ckpt = tfckpt.open(tfckpt.save(path, tensors, format="v1"))
     assert fingerprints(ckpt) == fingerprints(tensors)
-    assert len(ckpt.tensors["w"]._array.parts) > 1
+    assert len(ckpt.tensors["w"]._array.partitions) > 1
     monkeypatch.setattr(v1_writer, "MESSAGE_LIMIT", 3000)  # slices of slices
     again = tfckpt.convert(ckpt, path.with_name("again"), format="v1")
     assert fingerprints(tfckpt.load(again)) == fingerprints(tensors)
@@ -280,3 +280,16 @@ def test_v1_cannot_slice_one_string(path, monkeypatch):
 def test_masked_values_are_refused_and_not_saved_as_numbers(tmp_path):
     with pytest.raises(tfckpt.CheckpointError, match="masked"):
         tfckpt.save(tmp_path / "m", {"w": np.ma.array([1, 2], mask=[True, False])})
+
+
+@pytest.mark.parametrize("format", ["v1", "v2", "npz", "safetensors"])
+def test_an_error_of_the_input_is_not_blamed_on_the_output(tmp_path, format):
+    class Lazy:
+        shape, dtype = (3,), np.dtype("f4")
+
+        def __array__(self, dtype=None, copy=None):
+            (tmp_path / "gone.h5").read_bytes()
+
+    with pytest.raises(FileNotFoundError, match=r"gone\.h5: tensor 'w': cannot read its values"):
+        tfckpt.save(tmp_path / "out", {"w": Lazy()}, format=format)
+    assert not list(tmp_path.iterdir())

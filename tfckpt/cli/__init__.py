@@ -1,6 +1,8 @@
-"""The command: parse, call, print."""
+"""The `tfckpt` command. arguments.py has its grammar, and each subcommand has a module with `run`.
 
-from __future__ import annotations
+A subcommand calls the library and prints the result. Whatever goes wrong, the user gets a message
+and an exit status, never a traceback.
+"""
 
 import contextlib
 import importlib
@@ -11,7 +13,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 
-from tfckpt.cli.arguments import parse
 from tfckpt.cli.output import FAILED, FOUND, note, redact
 from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
 
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         note(redact(str(error), words))
         return FOUND if isinstance(error, CorruptCheckpointError) else FAILED
     except OSError as error:  # from printing: the library raises only its own
-        # Or Python would complain when it flushes at exit.
+        # Otherwise Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
@@ -51,6 +52,8 @@ def _prepare_streams() -> None:
 
 
 def _run(words: Sequence[str]) -> int:
+    from tfckpt.cli.arguments import parse  # here, so that Ctrl-C during the imports is caught
+
     try:
         args = parse(words)
         with warnings.catch_warnings(), _cleaning_up_when_terminated():

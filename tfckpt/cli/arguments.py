@@ -1,14 +1,12 @@
 """The grammar of the command."""
 
-from __future__ import annotations
-
 import argparse
 import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tfckpt import __version__
+from tfckpt import __version__, formats
 from tfckpt.cli.output import redact
 from tfckpt.util.text import printable
 
@@ -118,7 +116,8 @@ def _add_inputs(commands: dict[str, argparse.ArgumentParser]) -> None:
     )
 
     add = commands["convert"].add_argument
-    add("output", help="a .npz, a .safetensors, or the prefix of a checkpoint")
+    suffixes = [suffix for format in formats.writable() for suffix in format.suffixes]
+    add("output", help=f"a file ({', '.join(suffixes)}), or the prefix of a checkpoint")
     add("--skip-damaged", action="store_true", help="rescue the intact tensors and list the lost")
     add("--dry-run", action="store_true", help="print what would become of each tensor")
 
@@ -155,7 +154,8 @@ def _add_edits(command: argparse.ArgumentParser) -> None:
 
 def _add_output(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("output").add_argument
-    add("--format", help="v2, v1, npz or safetensors (default: by the suffix, else v2)")
+    names = ", ".join(format.name for format in formats.writable())
+    add("--format", help=f"one of {names} (default: by the suffix, else v2)")
     add("--max-shard-size", metavar="SIZE", help="shard V1 or V2, such as at 2GB")
     add("--alignment", type=_positive, default=1, metavar="N", help="pad V2 data to N bytes")
     add("--compress", action="store_true", help="deflate a .npz")

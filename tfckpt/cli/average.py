@@ -1,7 +1,5 @@
 """`tfckpt average`."""
 
-from __future__ import annotations
-
 import argparse
 
 from tfckpt import storage

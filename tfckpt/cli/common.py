@@ -1,13 +1,12 @@
 """What several commands do alike."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import tfckpt
-from tfckpt.checkpoint import Checkpoint
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, MissingTensorError
 from tfckpt.objectgraph.keys import GRAPH
@@ -17,11 +16,15 @@ def open_input(args: argparse.Namespace) -> Checkpoint:
     return tfckpt.open(args.path, step=args.step, storage_options=args.storage_options)
 
 
+def bulk_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("threads", "progress", "storage_options")}
+
+
 def variable_names(checkpoint: Checkpoint) -> dict[str, str]:
     """Each stored name's readable one, where there is an object graph to give it."""
     if GRAPH in checkpoint:
         with contextlib.suppress(CheckpointError):  # only the index may be there
-            return names.variable_names(checkpoint._arrays)
+            return names.variable_names(contents_of(checkpoint).arrays)
     return {}
 
 

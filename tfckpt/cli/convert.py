@@ -1,14 +1,12 @@
 """`tfckpt convert`."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfckpt.checkpoint import Checkpoint
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli import common, rename_file, writing
 from tfckpt.cli.hints import hints
 from tfckpt.cli.output import FINE, FOUND, note, say_all, say_json
@@ -16,22 +14,19 @@ from tfckpt.cli.verify import by_cause
 from tfckpt.display import terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError
-from tfckpt.ops.convert import open_intact_shards, rescue
+from tfckpt.ops.convert import rescue
 from tfckpt.ops.save import writable_arrays
-from tfckpt.ops.verify import Problem
 
 Edit = Callable[[Checkpoint], Checkpoint]
 
 
 def run(args: argparse.Namespace) -> int:
     where = writing.checked_destination(args)
-    lost: list[Problem] = []
     if args.skip_damaged:
-        original, lost = open_intact_shards(args.path, args.step, args.storage_options)
-        checkpoint, damaged = rescue(original, args.threads, args.progress)
-        lost += damaged
+        original, checkpoint, lost = rescue(args.path, args.step, **common.bulk_options(args))
     else:
         original = checkpoint = common.open_input(args)
+        lost = []
     steps = [original, checkpoint]
     for edit in _edits(args):
         steps.append(edit(steps[-1]))
@@ -40,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     advice = list(hints(args, checkpoint, result, where))  # now: the output may replace the input
     extra = {"lost": list(map(vars, lost))}
     if args.dry_run:
-        _print_plan(args, steps, result._view(writable_arrays(where, result)), extra)
+        _print_plan(args, steps, contents_of(result).view(writable_arrays(where, result)), extra)
     else:
         writing.write_and_report(args, where, result, extra)
     for hint in advice:
@@ -64,9 +59,12 @@ def _edits(args: argparse.Namespace) -> Iterator[Edit]:
 
 
 def _select(checkpoint: Checkpoint, include: list[str], exclude: list[str]) -> Checkpoint:
-    every, readable = names.editable(checkpoint._arrays), common.variable_names(checkpoint)
+    every, readable = (
+        names.editable(contents_of(checkpoint).arrays),
+        common.variable_names(checkpoint),
+    )
     wanted, unwanted = (
-        common.matching(every, readable, globs, checkpoint._origin.label)
+        common.matching(every, readable, globs, contents_of(checkpoint).label)
         for globs in (include, exclude)
     )
     return checkpoint.select(*wanted, exclude=unwanted)
@@ -74,7 +72,7 @@ def _select(checkpoint: Checkpoint, include: list[str], exclude: list[str]) -> C
 
 def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) -> Checkpoint:
     """All rules make one rename, as the names in between need not make sense."""
-    current = {name: name for name in names.editable(checkpoint._arrays)}
+    current = {name: name for name in names.editable(contents_of(checkpoint).arrays)}
     for pattern, replacement in rules:
         try:
             regex = re.compile(pattern)
@@ -92,13 +90,13 @@ def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) ->
 def _trace(steps: list[Checkpoint]) -> dict[str, str | None]:
     """Each tensor's last name, by following its array from edit to edit."""
     name_map: dict[str, str | None] = {name: name for name in steps[0]}
-    for before, after in itertools.pairwise(steps):
-        moved = {array: name for name, array in after._arrays.items()}
-        taken = {moved[array] for array in before._arrays.values() if array in moved}
+    for before, after in itertools.pairwise(contents_of(step).arrays for step in steps):
+        moved = {array: name for name, array in after.items()}
+        taken = {moved[array] for array in before.values() if array in moved}
         for first, name in name_map.items():
             if name is not None:
                 rewritten = name if name in after and name not in taken else None
-                name_map[first] = moved.get(before._arrays[name], rewritten)
+                name_map[first] = moved.get(before[name], rewritten)
     return name_map
 
 
@@ -112,16 +110,8 @@ def _print_plan(
         new = None if new_name is None else result.tensors[new_name].tf_dtype
         plan.append({"name": name, "dtype": old, "new_name": new_name, "new_dtype": new})
         changes = [f"-> {new_name}"] * (new_name != name) + [f"({old} -> {new})"] * (new != old)
-        action = (
-            "drop"
-            if new_name is None
-            else "rename"
-            if new_name != name
-            else "cast"
-            if changes
-            else "keep"
-        )
-        rows.append((action, name, "" if new_name is None else " ".join(changes)))
+        action = "rename" if new_name != name else "cast" if changes else "keep"
+        rows.append(("drop", name, "") if new_name is None else (action, name, " ".join(changes)))
     if args.json:
         say_json({"plan": plan} | extra)
     else:

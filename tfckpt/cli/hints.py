@@ -1,13 +1,11 @@
 """What `convert` says when its result may not be what the user expects."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os
 from collections.abc import Iterator
 
-from tfckpt.checkpoint import Checkpoint
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.edit import roles
 from tfckpt.errors import CheckpointError
 from tfckpt.formats import V1, V2, filenames
@@ -25,14 +23,14 @@ def hints(
         return
     if keys.GRAPH in result and any(keys.ATTRIBUTES in name for name in result):
         yield "--variable-names gives readable names, such as dense/kernel"
-    widened = (array.dtype.is_extension for array in result._arrays.values())
+    widened = (array.dtype.is_extension for array in contents_of(result).arrays.values())
     if args.cast and where.format.name == "npz" and any(widened):
         yield f"a .npz stores {args.cast} as float32; a .safetensors would be smaller"
 
 
 def _has_averages(checkpoint: Checkpoint) -> bool:
     with contextlib.suppress(CheckpointError):
-        return any(roles.classify(checkpoint._arrays).averages.values())
+        return any(roles.classify(contents_of(checkpoint).arrays).averages.values())
     return False
 
 
@@ -40,14 +38,14 @@ def _for_tensorflow(source: Checkpoint, result: Checkpoint, where: Destination) 
     if keys.GRAPH in source and keys.GRAPH not in result:
         yield "the result is name-based: tf.train.Checkpoint may silently skip its variables"
     folder = where.folder
-    if folder.remote:
+    if not folder.has_real_folders:
         return
     in_saved_model = where.name == filenames.VARIABLES and folder.child(os.pardir).has_file(
         "saved_model.pb"
     )
     if in_saved_model and source.keys() - result.keys():
         yield "saved_model.pb still expects every variable, so the SavedModel may no longer load"
-    had_state_file = source._origin.folders[0].has_file(filenames.STATE_FILE)
+    had_state_file = contents_of(source).folders[0].has_file(filenames.STATE_FILE)
     if had_state_file and not folder.has_file(filenames.STATE_FILE):
         yield (
             "tf.train.latest_checkpoint needs a state file: "

@@ -1,7 +1,5 @@
 """`tfckpt history`."""
 
-from __future__ import annotations
-
 import argparse
 import time
 

@@ -1,17 +1,17 @@
 """`tfckpt ls`."""
 
-from __future__ import annotations
-
 import argparse
 import collections
 from typing import Any
 
+from tfckpt.checkpoint import contents_of
 from tfckpt.cli import common
 from tfckpt.cli.output import FINE, say, say_all, say_json
 from tfckpt.display import terminal, tree
 from tfckpt.edit import roles
 from tfckpt.errors import CheckpointError
-from tfckpt.lazy import LazyArrays, stats
+from tfckpt.lazy import stats
+from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.stream import job
 from tfckpt.util import text
 
@@ -20,7 +20,7 @@ _STATS = ("min", "max", "mean", "std", "zeros", "nan", "inf")
 
 def run(args: argparse.Namespace) -> int:
     checkpoint = common.open_input(args)
-    every, label = checkpoint._arrays, checkpoint._origin.label
+    every, label = contents_of(checkpoint).arrays, contents_of(checkpoint).label
     readable = common.variable_names(checkpoint)
     wanted = common.matching(every, readable, args.globs, label) if args.globs else every
     arrays = {name: every[name] for name in every if name in wanted}

@@ -1,7 +1,5 @@
 """Results go to stdout, and notes to stderr."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """A list of old and new names, as an editor, a spreadsheet or a script saves it."""
 
-from __future__ import annotations
-
 import csv
 import json
 import os
@@ -11,13 +9,13 @@ from typing import Any
 
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError, os_errors, warn
-from tfckpt.util import text
 
 _NOUN = r"(?:[ _-]?(?:tensor|variable|var|name|key)s?)"
 _OLD = re.compile(rf"(?:old|from|source|src|orig|original|before|current){_NOUN}*", re.I)
 _NEW = re.compile(rf"(?:new|to|target|dst|dest|destination|after|renamed){_NOUN}*", re.I)
 _NAME = re.compile(rf"{_NOUN}+|[a-z]+[ _-]names?", re.I)
 _ARROW = re.compile(r"\s*(?:-+>|=>|\N{RIGHTWARDS ARROW})\s*|\s+=\s+|:\s+")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
 Pair = tuple[str, str, str]  # where in the file, old name, new name
@@ -25,14 +23,18 @@ Pair = tuple[str, str, str]  # where in the file, old name, new name
 
 def read(path: str, known: Collection[str]) -> dict[str, str]:
     """Each old name's new one. A line that could mean something else is an error."""
+    import charset_normalizer
+
     with os_errors(path, "read it"), open(os.path.expanduser(path), "rb") as file:
         data = file.read()
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InvalidError("this is a spreadsheet. Save it as CSV.", path)
-    content = text.decode_file(data)
-    if not text.is_utf8(content):
+    guess = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if guess is None:
+        raise InvalidError("this is no text file. Save it as UTF-8.", path)
+    if guess.encoding == "cp1252":
         warn(f"{path} is not UTF-8; reading it as Windows-1252")
-        content = data.decode("cp1252", "replace")
+    content = str(guess)
     content = content.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
     is_json = re.match(r"""\s*(//.*\n\s*)*(\{\s*["'}/]|\[\s*[\[{\]])""", content)

@@ -1,28 +1,25 @@
 """`tfckpt show`."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from typing import Any
 
 import numpy as np
 
-from tfckpt.checkpoint import Checkpoint
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli import common
 from tfckpt.cli.output import FINE, say, say_all, say_json
 from tfckpt.display import sampling, terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError
 from tfckpt.lazy import stats
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import MemoryArray
 from tfckpt.lazy.stream import job
 from tfckpt.util import text
 
 _BINS = 12
-_BLOCK = "\N{FULL BLOCK}"
 
 
 def run(args: argparse.Namespace) -> int:
@@ -49,10 +46,9 @@ def run(args: argparse.Namespace) -> int:
     say(f"{name}: {tensor.tf_dtype} {list(tensor.shape)}, {text.size(tensor.nbytes)}{part}")
     if figures and values.size > 1:
         say("  ".join(f"{what} {terminal.number(value)}" for what, value in figures.items()))
-        sample = sampling.sample(array, ReadContext())
+        sample = sampling.sample(array, ReadOptions())
         if values.size > _BINS and (histogram := sample.histogram(_BINS)):
-            drawable = _BLOCK.encode(sys.stdout.encoding or "ascii", "ignore")
-            say("", *terminal.histogram(*histogram, _BLOCK if drawable else "#"))
+            say("", *terminal.histogram(*histogram))
             say_all([] if sample.is_all else [f"(sampled: {len(sample.values):,} values)"])
     say("", *_format(values, args.full).splitlines())
     return FINE
@@ -63,7 +59,7 @@ def _stored_name(checkpoint: Checkpoint, name: str) -> str:
         return name
     known = {readable: stored for stored, readable in common.variable_names(checkpoint).items()}
     if name not in known:
-        raise names.missing(name, [*known, *checkpoint], checkpoint._origin.label)
+        raise names.missing(name, [*known, *checkpoint], contents_of(checkpoint).label)
     return known[name]
 
 

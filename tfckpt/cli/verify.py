@@ -1,31 +1,23 @@
 """`tfckpt verify`."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 
+from tfckpt.cli import common
 from tfckpt.cli.output import FINE, FOUND, say, say_all, say_json
-from tfckpt.ops.verify import Problem, verify
+from tfckpt.ops.verify import Problem, verdict, verify
 from tfckpt.util import text
 
 _SCREENFUL = 20  # after so many names, their cause has scrolled away
 
 
 def run(args: argparse.Namespace) -> int:
-    report = verify(
-        args.path,
-        step=args.step,
-        finite=args.finite,
-        threads=args.threads,
-        progress=args.progress,
-        storage_options=args.storage_options,
-    )
+    report = verify(args.path, step=args.step, finite=args.finite, **common.bulk_options(args))
     if args.json:
         say_json(vars(report) | {"ok": report.ok, "problems": list(map(vars, report.problems))})
     else:
         say_all(by_cause(report.problems))
-        say(f"{report.path}: {report._verdict()}")
+        say(f"{report.path}: {verdict(report)}")
     return FINE if report.ok else FOUND
 
 

@@ -1,17 +1,15 @@
 """The output side of `convert` and `average`."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from typing import Any
 
 from tfckpt import formats, storage
-from tfckpt.checkpoint import Checkpoint
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
-from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import LazyArrays
 from tfckpt.ops import commit
 from tfckpt.ops.save import Destination, Layout, destination, writable_arrays, write
 from tfckpt.util import text
@@ -39,11 +37,11 @@ def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> Non
     folder, name, format, _ = where
     stat = folder.stat(name) if name else None
     if stat and stat.is_folder and not folder.has_file(name + filenames.INDEX):
-        example = folder.child(name).label("model" + (format.suffix or ".ckpt"))
+        example = folder.child(name).label("model" + (*format.suffixes, ".ckpt")[0])
         raise InvalidError(f"this is a folder. Add a name, as in {example}", folder.label(name))
     if args.format is None and _OTHER_SUFFIX.search(name):
         raise InvalidError(
-            "tfckpt can't write that kind of file. End the name in .npz or .safetensors, or pass "
+            f"tfckpt can't write that kind of file. End the name in {_suffixes()}, or pass "
             "--format v2 to use it as a checkpoint's prefix.",
             folder.label(name),
         )
@@ -60,20 +58,19 @@ def write_and_report(
 ) -> None:
     arrays: LazyArrays = writable_arrays(where, source)
     layout = _layout(args, where)
-    name = write(where, source._view(arrays), layout, args.threads, args.progress)
+    name = write(where, contents_of(source).view(arrays), layout, args.threads, args.progress)
     path = storage.without_credentials(where.spelled(name))
     nbytes = sum(array.nbytes for array in arrays.values())
     if not name:
         prefix = path.removesuffix(filenames.INDEX)
         note(f"its files are hidden (.index and .data-*), and TensorFlow takes it as '{prefix}'")
     if args.json:
-        summary = {
-            "path": path,
-            "format": where.format.name,
-            "tensors": len(arrays),
-            "nbytes": nbytes,
-        }
-        say_json(summary | extra)
+        summary = {"path": path, "format": where.format.name, "tensors": len(arrays)}
+        say_json(summary | {"nbytes": nbytes} | extra)
     else:
         totals = f"{text.count(len(arrays), 'tensor')}, {text.size(nbytes)}"
         say(f"wrote {path} ({where.format.name}, {totals})")
+
+
+def _suffixes() -> str:
+    return " or ".join(suffix for format in formats.writable() for suffix in format.suffixes)

@@ -1,7 +1,5 @@
 """Stand in for the module `tensorflow`."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import sys

@@ -1,14 +1,12 @@
 """Readers for the paths used last, because loaders call `load_variable` once per tensor."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from tfckpt import storage
-from tfckpt.compat import errors
+from tfckpt.compat import errors, translate
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.errors import CheckpointError, NotFoundError
 from tfckpt.locate.location import Location
@@ -38,7 +36,7 @@ def locate(path: storage.Path) -> Location:
         return resolve(path)
     except CheckpointError as error:
         is_empty = isinstance(error, NotFoundError) and os.path.isdir(path)
-        raise errors._convert(error, errors._EmptyFolderError if is_empty else None) from None
+        raise translate.convert(error, translate.EmptyFolderError if is_empty else None) from None
 
 
 def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
@@ -64,7 +62,7 @@ def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
 def _open(location: Location) -> _Entry:
     folder = location.folder
     # Before the reader, so that a change between the two shows next time.
-    with errors._converting():
+    with translate.converting():
         indexes = [folder.file(name) for name in location.index_files if folder.has_file(name)]
     return _Entry(location, indexes, CheckpointReader(location))
 

@@ -1,9 +1,5 @@
 """`tf.errors`. Each is a `tfckpt.CheckpointError` too."""
 
-from __future__ import annotations
-
-import contextlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import errors as ours
@@ -74,48 +70,6 @@ class DataLossError(OpError, ours.CorruptCheckpointError):
     """The file is damaged, or is no checkpoint."""
 
     error_code = 15
-
-
-# For these causes TensorFlow 1 and 2 raise different classes, and a loader may catch either.
-
-
-class _EmptyFolderError(NotFoundError, ValueError):
-    pass
-
-
-class _TruncatedError(DataLossError, OutOfRangeError, IndexError):
-    pass
-
-
-class _UnreadableError(DataLossError, InvalidArgumentError, ValueError):
-    pass
-
-
-_KINDS: dict[type[Exception], type[OpError]] = {
-    FileNotFoundError: NotFoundError,
-    KeyError: NotFoundError,
-    PermissionError: PermissionDeniedError,
-    ours.CorruptCheckpointError: DataLossError,
-    ValueError: _UnreadableError,
-    Exception: UnknownError,
-}
-
-
-def _convert(error: ours.CheckpointError, kind: type[OpError] | None = None) -> OpError:
-    kind = kind or next(theirs for cause, theirs in _KINDS.items() if isinstance(error, cause))
-    array_files = kind(None, None, error.args[0])
-    array_files.file, array_files.tensor = error.file, error.tensor
-    return array_files
-
-
-@contextlib.contextmanager
-def _converting() -> Iterator[None]:
-    try:
-        yield
-    except OpError:
-        raise
-    except ours.CheckpointError as error:
-        raise _convert(error) from None
 
 
 if not TYPE_CHECKING:

@@ -1,7 +1,5 @@
 """`tf.io.gfile` and TensorFlow 1's `tf.gfile`. URLs and paths into archives can only be read."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import io
@@ -12,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from tfckpt import storage
-from tfckpt.compat import absent, errors
+from tfckpt.compat import absent, errors, translate
 from tfckpt.errors import NotFoundError, os_errors
 from tfckpt.storage.folder import Folder, Stat
 from tfckpt.storage.local import LocalFolder
@@ -84,7 +82,7 @@ Open = FastGFile = GFile
 
 @contextlib.contextmanager
 def _at(path: storage.Path) -> Iterator[tuple[Folder, str]]:
-    with errors._converting():
+    with translate.converting():
         yield storage.split(path)
 
 

@@ -1,17 +1,17 @@
 """TensorFlow's `CheckpointReader`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
-from tfckpt.compat import absent, errors
+from tfckpt.compat import absent, errors, translate
 from tfckpt.compat.dtype import DType
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import VARIANT
+from tfckpt.lazy.load import load_array
+from tfckpt.lazy.stream import threads_for
 from tfckpt.locate.location import Location
-from tfckpt.tensor import Tensor
 from tfckpt.util import text
 
 _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
@@ -21,7 +21,7 @@ class CheckpointReader:
     """One open checkpoint. Made by `train.load_checkpoint` or `NewCheckpointReader`."""
 
     def __init__(self, location: Location) -> None:
-        with errors._converting():
+        with translate.converting():
             self._label, self._arrays = location.label, location.read()
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
@@ -40,11 +40,12 @@ class CheckpointReader:
         """A checked, writable array of your own; for a scalar, a NumPy scalar or bytes."""
         name = _text(tensor_str)
         if (array := self._arrays.get(name)) is None:
-            raise errors._convert(names.missing(name, self._arrays, self._label))
+            raise translate.convert(names.missing(name, self._arrays, self._label))
+        options = ReadOptions(threads=threads_for([array], None))
         try:
-            values = Tensor(name, array, check=True, mapped=False).__array__(copy=True)
+            values = load_array(name, array, None, options, copy=True)
         except CheckpointError as error:
-            raise errors._convert(error, _special_kind(array, error)) from None
+            raise translate.convert(error, _special_kind(array, error)) from None
         return values if values.ndim else values[()]
 
     def debug_string(self) -> bytes:
@@ -72,12 +73,12 @@ def _special_kind(array: LazyArray, error: CheckpointError) -> type[errors.OpErr
     if array.dtype is VARIANT and isinstance(error, InvalidError):
         return errors.InternalError
     try:
-        if any(span.offset + span.size > span.source.size for span in array.spans()):
-            return errors._TruncatedError
+        if any(range.offset + range.size > range.source.size for range in array.ranges()):
+            return translate.TruncatedError
     except CheckpointError:
         return None  # a data file can't be opened
     try:
         array.validate()
     except CheckpointError:
-        return errors._UnreadableError  # such as a gap between slices
+        return translate.UnreadableError  # such as a gap between slices
     return None

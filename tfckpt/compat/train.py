@@ -1,13 +1,11 @@
 """`tf.train`'s reading functions. A path is anything that `tfckpt.open` takes."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import storage
-from tfckpt.compat import absent, cache, errors
+from tfckpt.compat import absent, cache, translate
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.errors import warn
 from tfckpt.formats import filenames
@@ -77,20 +75,20 @@ def latest_checkpoint(
     In a folder that was moved or copied it is the one in that folder, with a warning.
     """
     folder, name, state = _state(checkpoint_dir, latest_filename)
-    with errors._converting():
+    with translate.converting():
         followed = follow(folder, state) if state else None
     if state is None or followed is None:
         return None
     location = followed.location
     if not followed.as_written:
         warn(f"{folder.label(name)} names {state.latest}; using {location.label} instead")
-    return location.path if location.folder.remote else location.label
+    return location.folder.typed_path(location.handle)
 
 
 def _state(
     directory: storage.Path, name: str | None
 ) -> tuple[Folder, str, state_file.State | None]:
-    with errors._converting():
+    with translate.converting():
         folder, last = storage.split(os.fsdecode(directory) or os.curdir)
         if last:
             folder = storage.open_archive(folder, last) or folder.child(last)
@@ -99,9 +97,7 @@ def _state(
 
 
 def _join(directory: storage.Path, folder: Folder, path: str) -> str:
-    if folder.remote and not path.startswith("/"):
-        return folder.path(path)
-    return os.path.join(os.fsdecode(directory), path)
+    return path if path.startswith("/") else folder.typed_path(path, os.fsdecode(directory))
 
 
 if not TYPE_CHECKING:

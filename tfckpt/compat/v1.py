@@ -1,8 +1,8 @@
 """`tf.compat.v1`. The names of TensorFlow 1 and 2 don't clash, so both faces have them all."""
 
+import sys
 from typing import TYPE_CHECKING
 
-from tfckpt import compat as compat
 from tfckpt.compat import absent, dtype
 from tfckpt.compat import errors as errors
 from tfckpt.compat import gfile as gfile
@@ -37,3 +37,4 @@ variant = dtype.named("variant")
 
 if not TYPE_CHECKING:
     __getattr__ = absent.refuser("tf.compat.v1")
+    compat = sys.modules[__package__]

@@ -1,7 +1,5 @@
 """Notebook views. No script; colours are the page's own text colour, or translucent."""
 
-from __future__ import annotations
-
 import html
 import math
 from collections.abc import Sequence
@@ -9,9 +7,9 @@ from collections.abc import Sequence
 from tfckpt.display import heatmap, sampling, terminal, tree
 from tfckpt.display.tree import Scope
 from tfckpt.errors import CheckpointError, with_tensor_name
-from tfckpt.lazy import LazyArrays, boxes, stats
-from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy import boxes, stats
+from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import STRING
 from tfckpt.lazy.load import load_array
 from tfckpt.util import text
@@ -125,32 +123,32 @@ def checkpoint(arrays: LazyArrays, label: str, format: str) -> str:
     return _page(label, " &middot; ".join((format, *totals)), inside(top))
 
 
-def tensor(name: str, array: LazyArray, context: ReadContext) -> str:
+def tensor(name: str, array: LazyArray, options: ReadOptions) -> str:
     facts = f"{_escape(array.dtype.name)} {list(array.shape)} &middot; {text.size(array.nbytes)}"
     try:
-        return _page(name, facts, _contents(name, array, context))
+        return _page(name, facts, _contents(name, array, options))
     except CheckpointError as error:
         return _page(name, facts, f"<div>{_escape(with_tensor_name(name, error), 1000)}</div>")
 
 
-def _contents(name: str, array: LazyArray, context: ReadContext) -> str:
+def _contents(name: str, array: LazyArray, options: ReadOptions) -> str:
     count = math.prod(array.shape)
     if not count:
         return '<div class="d">empty</div>'
     if count == 1 or not stats.has_stats(array):
         first = next(boxes.chunks(array.shape, _STRINGS))
-        values = load_array(name, array, first or None, context).reshape(-1)
+        values = load_array(name, array, first or None, options).reshape(-1)
         shown = [text.shorten(repr(v[:200]) if array.dtype is STRING else str(v)) for v in values]
         more = f'<div class="d">and {count - len(shown):,} more</div>' if count > len(shown) else ""
         return "".join(f'<div class="n">{_escape(value)}</div>' for value in shown) + more
 
-    sample = sampling.sample(array, context)
+    sample = sampling.sample(array, options)
     figures = [(k, terminal.number(v)) for k, v in sample.stats().record().items()]
     panels = [f"<table>{_rows(figures)}</table>"]
     if histogram := sample.histogram(_BINS):
         panels.append(_histogram(*histogram))
     if len(array.shape) >= 2:
-        panels.append(_heat_map(array, sample, context))
+        panels.append(_heat_map(array, sample, options))
     notes = ["complex values count by their magnitude"] if array.dtype.kind == "complex" else []
     if not sample.is_all:
         notes.append(f"sampled: the figures cover {len(sample.values):,} of {count:,} values")
@@ -171,8 +169,8 @@ def _histogram(counts: list[int], edges: list[float]) -> str:
     return f'<div class="c"><div class="g">{bars}</div>{axis}</div>'
 
 
-def _heat_map(array: LazyArray, sample: sampling.Sample, context: ReadContext) -> str:
-    grid = sampling.grid(array, sample, context)
+def _heat_map(array: LazyArray, sample: sampling.Sample, options: ReadOptions) -> str:
+    grid = sampling.grid(array, sample, options)
     picture = heatmap.heat_map(grid)
     size = f"{math.prod(array.shape[:-1]):,} &times; {array.shape[-1]:,}"
     if grid.size < math.prod(array.shape):

@@ -1,7 +1,5 @@
 """What a picture of a tensor is drawn from, in memory that doesn't grow with its size."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from tfckpt.lazy import boxes, stats
 from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stats import Stats
 
@@ -56,19 +54,17 @@ def _row(array: LazyArray, row: int) -> boxes.Box:
     return tuple((int(i), int(i) + 1) for i in np.unravel_index(row, array.shape[:-1]))
 
 
-def sample(array: LazyArray, context: ReadContext) -> Sample:
+def sample(array: LazyArray, options: ReadOptions) -> Sample:
     array.validate()
-    if math.prod(array.shape) <= SAMPLE:
-        values, is_all = array.read(None, context).reshape(-1), True
-    else:
+    with ReadContext(options) as context:
+        if math.prod(array.shape) <= SAMPLE:
+            return Sample(array.read(None, context).reshape(-1), True)
         chunks = list(boxes.chunks(array.shape, SAMPLE // _RUNS))
         runs = [array.read(chunks[i], context).reshape(-1) for i in _spread(len(chunks), _RUNS)]
-        values, is_all = np.concatenate(runs), False
-    context.verify_pending()
-    return Sample(values, is_all)
+        return Sample(np.concatenate(runs), False)
 
 
-def grid(array: LazyArray, whole: Sample, context: ReadContext) -> Array:
+def grid(array: LazyArray, whole: Sample, options: ReadOptions) -> Array:
     """Evenly spaced rows and columns of the tensor as a matrix."""
     width = array.shape[-1]
     rows, columns = _spread(math.prod(array.shape[:-1]), _ROWS), _spread(width, _COLUMNS)
@@ -81,6 +77,6 @@ def grid(array: LazyArray, whole: Sample, context: ReadContext) -> Array:
         cells = [array.read((*row, (column, column + 1)), context) for column in columns]
         return np.concatenate(cells, axis=None)
 
-    picked = [pick(_row(array, row)) for row in rows]
-    context.verify_pending()
+    with ReadContext(options) as context:
+        picked = [pick(_row(array, row)) for row in rows]
     return stats.real(np.stack(picked))

@@ -1,7 +1,5 @@
 """Plain text views, as lines. Every cell is made printable here."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tfckpt.display.tree import Scope
@@ -43,8 +41,8 @@ def outline(scope: Scope, indent: str = "") -> Iterator[tuple[str, Scope]]:
         yield from outline(child, indent + "  ")
 
 
-def histogram(counts: list[int], edges: list[float], block: str) -> Iterator[str]:
-    bars = (block * max(round(_BAR_WIDTH * n / max(counts)), n > 0) for n in counts)
+def histogram(counts: list[int], edges: list[float]) -> Iterator[str]:
+    bars = ("#" * max(round(_BAR_WIDTH * n / max(counts)), n > 0) for n in counts)
     labels = distinct(edges)
     rows = [
         (low, "to", high, f"{count:,}", bar)

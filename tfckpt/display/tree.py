@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tfckpt.lazy import LazyArrays
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.array import LazyArray, LazyArrays
 
 _MAX_DEPTH = 40
 

@@ -1,7 +1,5 @@
 """Select, rename and merge. The object graph comes along by itself."""
 
-from __future__ import annotations
-
 import collections
 import fnmatch
 import re
@@ -9,8 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NoReturn
 
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError, warn
-from tfckpt.lazy import LazyArrays
-from tfckpt.lazy.array import UnreadableArray
+from tfckpt.lazy.array import LazyArrays, UnreadableArray
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.add import add_keys, graft
 from tfckpt.objectgraph.graph import Graph
@@ -120,7 +117,7 @@ def _with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
         _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
     graph = Graph()
     add_keys(graph, styled)
-    return after | {GRAPH: graph.to_array()}
+    return {**after, GRAPH: graph.to_array()}
 
 
 def _refuse_mixture(plain: list[str]) -> NoReturn:
@@ -132,7 +129,7 @@ def _refuse_mixture(plain: list[str]) -> NoReturn:
 
 def merge(first: LazyArrays, second: LazyArrays) -> LazyArrays:
     """As with dicts, a name in both takes its value from the second."""
-    result = first | second
+    result = {**first, **second}
     added = [name for name in second if name not in first and keys.ATTRIBUTES in name]
     if GRAPH not in first and GRAPH in second:
         if plain := [name for name in first if name not in second and keys.ATTRIBUTES not in name]:

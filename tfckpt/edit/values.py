@@ -1,7 +1,5 @@
 """Edits that change values: moving averages, casts and means."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib
@@ -13,8 +11,8 @@ import numpy as np
 from tfckpt.edit import names, roles
 from tfckpt.edit.roles.named import average_stem
 from tfckpt.errors import InvalidError, tensor_errors
-from tfckpt.lazy import LazyArrays, dtypes
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.derived import DerivedArray, ElementwiseArray
@@ -30,7 +28,7 @@ def use_averages(arrays: LazyArrays, file: str) -> tuple[LazyArrays, names.NameM
     name_map = names.keep(arrays, lambda name: name not in paired)
     if not paired:
         return arrays, name_map | _lone_averages(arrays, file)
-    replaced: LazyArrays = {}
+    replaced: dict[str, LazyArray] = {}
     for average, variable in paired.items():
         if variable in replaced:
             raise InvalidError(
@@ -40,7 +38,7 @@ def use_averages(arrays: LazyArrays, file: str) -> tuple[LazyArrays, names.NameM
         if array.shape != arrays[variable].shape:
             raise InvalidError(f"its average '{average}' has another shape.", file, variable)
         replaced[variable] = cast(array, dtype)
-    return arrays | replaced, name_map
+    return {**arrays, **replaced}, name_map
 
 
 def _lone_averages(arrays: LazyArrays, file: str) -> dict[str, str]:

@@ -1,54 +1,22 @@
-"""The one table of formats. A new format takes a module and a row."""
+"""The file formats: a reader and a writer for each, and the table that lists them.
 
-from __future__ import annotations
+base.py says what a reader and a writer must do. To add a format, write one module that does it
+(safetensors.py is a short example) and add a row to `TABLE` below. `open`, `save` and the command
+all go by the table. No format knows another.
+"""
 
-import importlib
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from tfckpt.formats import sstable
+from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
-
-if TYPE_CHECKING:
-    from tfckpt.formats.base import Target, Written
-    from tfckpt.lazy import LazyArrays
-    from tfckpt.lazy.dtypes import DType
-    from tfckpt.storage.folder import Folder
-
-
-class Reader(Protocol):
-    def read(self, folder: Folder, name: str) -> LazyArrays:
-        """The tensors, in the order of their data. Reads none of it."""
-
-
-class Writer(Protocol):
-    def holds(self, dtype: DType) -> bool: ...
-    def name_problem(self, name: str) -> str | None: ...
-    def write(self, arrays: LazyArrays, target: Target) -> Written: ...
-
-
-class Format(NamedTuple):
-    name: str
-    modules: tuple[str, str]  # reader and writer, imported on use for a quick start
-    recognises: Callable[[Sample], bool]  # a file of this format, even a damaged one
-    suffix: str | None = None
-    options: tuple[str, ...] = ()  # those of `save` that apply
-    lossy: bool = False  # leaves out the dtypes that it can't hold, where the others refuse
-
-    @property
-    def reader(self) -> Reader:
-        return cast(Reader, importlib.import_module(f"{__name__}.{self.modules[0]}"))
-
-    @property
-    def writer(self) -> Writer:
-        return cast(Writer, importlib.import_module(f"{__name__}.{self.modules[1]}"))
 
 
 def _is_table(file: Sample) -> bool:
-    """By either end, as one may be damaged. A table starts with its empty key and a message."""
+    """Either end will do, as the other may be damaged. The start is an empty key and a message."""
     start = re.match(rb"\0\0[\x80-\xff]{0,4}[\x01-\x7f][\x08\x0a]", file.head)
-    return start is not None or file.tail.endswith(sstable.MAGIC)
+    wraps_a_table = _is_npz(file) or _is_safetensors(file)
+    return start is not None or (file.tail.endswith(sstable.MAGIC) and not wraps_a_table)
 
 
 def _is_npz(file: Sample) -> bool:
@@ -62,28 +30,28 @@ def _is_safetensors(file: Sample) -> bool:
     return re.match(rb'(?s)....\x00{4}\s*\{\s*["}]', file.head) is not None
 
 
-V2 = Format(
-    "v2",
-    ("bundle.reader", "bundle.writer"),
-    recognises=lambda file: False,  # it goes by the names of its files
-    options=("max_shard_size", "alignment"),
-)
-V1 = Format("v1", ("v1.reader", "v1.writer"), _is_table, options=("max_shard_size",))
+_SHARDED = ("max_shard_size",)
 
-TABLE = (
-    V2,
-    Format("npz", ("npz.reader", "npz.writer"), _is_npz, ".npz", ("compress",)),
-    Format(
-        "safetensors", ("safetensors", "safetensors"), _is_safetensors, ".safetensors", lossy=True
-    ),
-    V1,
+# V2 is found by the names of its files, not by their contents.
+V2 = Format("v2", 0, ".bundle.reader", ".bundle.writer", lambda _: False, (*_SHARDED, "alignment"))
+V1 = Format("v1", 1, ".v1.reader", ".v1.writer", _is_table, _SHARDED)
+NPZ = Format("npz", 2, ".npz.reader", ".npz.writer", _is_npz, ("compress",), (".npz",))
+SAFETENSORS = Format(
+    "safetensors", 2, ".safetensors", ".safetensors", _is_safetensors, (), (".safetensors",), True
 )
-BY_NAME = {format.name: format for format in TABLE}
+TABLE = [V2, V1, NPZ, SAFETENSORS]
+
+# A format of this rank or higher is tried only where a path would otherwise be an error.
+LAST_RESORT = 3
 
 
 def by_content(file: Sample) -> Format | None:
-    return next((format for format in TABLE if format.recognises(file)), None)
+    return next((f for f in sorted(TABLE, key=lambda f: f.rank) if f.recognises(file)), None)
 
 
 def by_suffix(name: str) -> Format | None:
-    return next((f for f in TABLE if f.suffix and name.lower().endswith(f.suffix)), None)
+    return next((format for format in TABLE if name.lower().endswith(format.suffixes)), None)
+
+
+def writable() -> list[Format]:
+    return [format for format in TABLE if format.writer_module]

@@ -1,7 +1,5 @@
 """What the messages of V1 and V2 share: shapes, versions, and the error for a faulty entry."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator

@@ -6,25 +6,21 @@ The data has no gaps. Quantized tensors are stored as integers, and the metadata
 `tfckpt.dtypes.v1` holds a JSON object with their true dtypes.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from typing import Any
 
 from tfckpt.errors import CorruptCheckpointError
-from tfckpt.formats.base import Target, Written
-from tfckpt.lazy import LazyArrays, dtypes
-from tfckpt.lazy.array import LazyArray, unknown_dtype
-from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.formats.base import Target, Written, one_file
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays, unknown_dtype
+from tfckpt.lazy.ranges import ByteRange, OpenOptions
 from tfckpt.lazy.stored import StoredArray
 from tfckpt.lazy.stream import map_chunks
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 from tfckpt.util import text
-from tfckpt.util.crc import Bytes
 
 _CODES = {
     "bool": "BOOL",
@@ -69,26 +65,22 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
 
-    def encode(array: LazyArray, box: Box | None, context: ReadContext) -> Bytes:
-        return dtypes.raw(array.read(box, context))
-
     out = target.staging.create()
     out.write(len(encoded).to_bytes(8, "little") + encoded)
-    for chunks in map_chunks(items, encode, target.job):
+    for chunks in map_chunks(items, LazyArray.read_bytes, target.job):
         for data in chunks:
             out.write(data)
-    out.close()
-    return {target.name: out}
+    return one_file(target, out)
 
 
-def read(folder: Folder, name: str) -> LazyArrays:
+def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
     source = folder.file(name)
     size = int.from_bytes(source[:8], "little")
     try:
         if size > _MAX_HEADER:
             raise ValueError(f"it claims {size:,} bytes")
         header = json.loads(bytes(source.read(8, size)), object_pairs_hook=_without_duplicates)
-        return _arrays(header, source, 8 + size)
+        return _arrays(header, source, 8 + size, opened)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise CorruptCheckpointError(
             f"its safetensors header is damaged ({text.shorten(str(error))}). {FETCH_AGAIN}",
@@ -102,9 +94,9 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _arrays(header: dict[str, Any], source: Source, base: int) -> LazyArrays:
+def _arrays(header: dict[str, Any], source: Source, base: int, opened: OpenOptions) -> LazyArrays:
     true_dtypes = json.loads((header.pop(_METADATA, None) or {}).get(_TRUE_DTYPES, "{}"))
-    arrays: LazyArrays = {}
+    arrays: dict[str, LazyArray] = {}
     position = 0
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         shape, (start, stop) = tuple(entry["shape"]), entry["data_offsets"]
@@ -123,7 +115,8 @@ def _arrays(header: dict[str, Any], source: Source, base: int) -> LazyArrays:
             raise ValueError(f"the size of '{name}' doesn't fit its shape")
         if true_dtypes.get(name) == f"q{dtype.name}":
             dtype = dtypes.BY_NAME[true_dtypes[name]]
-        arrays[name] = StoredArray(dtype, shape, source, base + start, stop - start, None)
+        range = ByteRange(source, base + start, stop - start, None, opened)
+        arrays[name] = StoredArray(dtype, shape, range)
     if base + position < source.size:
         raise ValueError("it doesn't describe all of the data")
     return arrays

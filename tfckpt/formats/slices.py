@@ -9,9 +9,8 @@ import functools
 import re
 
 from tfckpt.errors import Malformed
-from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.boxes import Box, Extents
 from tfckpt.lazy.dtypes import Shape
-from tfckpt.lazy.partitioned import Extents
 from tfckpt.messages import TensorSliceProto
 
 MAX_SLICES = 20_000  # of one tensor

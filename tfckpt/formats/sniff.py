@@ -1,6 +1,4 @@
-"""The one table of files that get mistaken for a checkpoint, or put in the place of one."""
-
-from __future__ import annotations
+"""Recognise the files that get mistaken for a checkpoint, or that a failed download leaves."""
 
 import re
 from collections.abc import Callable

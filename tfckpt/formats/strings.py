@@ -1,7 +1,5 @@
 """Strings as every format holds them: lengths in one place, contents in another."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

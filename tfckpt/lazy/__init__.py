@@ -1,21 +1,9 @@
-"""Lazy tensors. Every reader yields arrays, every edit maps them, every writer consumes them."""
+"""Lazy arrays: what every reader yields, every edit maps and every writer consumes.
 
-import contextlib
-import gc
-from collections.abc import Iterator
+A `LazyArray` (array.py) has a dtype and a shape, and reads the values in any box when asked.
+One that lies in a file refers to a `ByteRange` (ranges.py), and gets its bytes only through a
+`ReadContext` (context.py), which verifies their checksums. stream.py goes through many arrays on
+threads and in bounded memory, and load.py turns them into NumPy arrays.
 
-from tfckpt.lazy.array import LazyArray
-
-LazyArrays = dict[str, LazyArray]
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """For making an object per tensor. Searching those for cycles again and again costs a third."""
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_running:
-            gc.enable()
+Nothing here knows a file format.
+"""

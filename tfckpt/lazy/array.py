@@ -1,53 +1,70 @@
-"""What every array can do."""
+"""The base of all lazy arrays."""
 
 from __future__ import annotations
 
+import abc
 import math
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tfckpt.errors import CheckpointError, InvalidError, with_tensor_name
-from tfckpt.lazy import boxes
-from tfckpt.lazy.boxes import Box
+from tfckpt.lazy import boxes, dtypes
+from tfckpt.lazy.boxes import Box, Extents
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, DType, Shape
+from tfckpt.lazy.ranges import ByteRange
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import Bytes
-
-if TYPE_CHECKING:
-    from tfckpt.lazy.stored import Span
 
 STRINGS_AT_ONCE = 1 << 16
 
 
-class LazyArray:
-    """A dtype, a shape, and a way to get the values in any box. Only `read` has no default."""
+class Partition(NamedTuple):
+    """One slice of a partitioned variable, which is stored by itself."""
+
+    extents: Extents
+    box: Box
+    array: LazyArray
+    in_bundle: bool = False  # it comes from a V2 checkpoint
+
+
+class LazyArray(abc.ABC):
+    """A dtype, a shape, and a way to get the values in any box."""
 
     __slots__ = ("dtype", "nbytes", "shape")
+
+    partitions: Sequence[Partition] = ()  # empty unless it is a partitioned variable
+    error: CheckpointError | None = None  # why it can't be read; dtype and shape may then be wrong
 
     def __init__(self, dtype: DType, shape: Shape, nbytes: int | None = None) -> None:
         self.dtype, self.shape = dtype, shape
         self.nbytes = math.prod(shape) * (dtype.itemsize or 8) if nbytes is None else nbytes
 
+    @abc.abstractmethod
     def read(self, box: Box | None, context: ReadContext) -> Array:
         """The values in a box that is not empty, or all for None. Don't write to the result."""
-        raise NotImplementedError
+
+    @abc.abstractmethod
+    def ranges(self) -> Sequence[ByteRange]:
+        """The stored bytes that it comes from. Threads, tasks and shared reads go by these."""
 
     def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
         out[...] = self.read(box, context)
 
+    def read_bytes(self, box: Box | None, context: ReadContext) -> Bytes:
+        """The numbers in a box as little-endian bytes in C order."""
+        return dtypes.raw(self.read(box, context))
+
     def validate(self) -> None:
-        """Raise if the files can't hold this array. Cheap, and due before allocating for it."""
+        """Raise if the files can't hold this array. It is cheap: call it before allocating."""
+        for range in self.ranges():
+            range.validate()
 
     def is_view(self, context: ReadContext) -> bool:
-        """Whether `read` copies nothing."""
+        """Whether `read` gives a view of a memory map."""
         return False
-
-    def spans(self) -> Sequence[Span]:
-        """The stored bytes that it comes from, where they are known without reading."""
-        return ()
 
     def chunk_bytes(self) -> int:
         """How many bytes a stream should read at a time."""
@@ -77,12 +94,18 @@ class LazyArray:
             yield strings[start : start + STRINGS_AT_ONCE].tolist()
 
 
+LazyArrays = Mapping[str, LazyArray]  # by name, in the order of their data
+
+
 class UnreadableArray(LazyArray):
-    """A tensor that can be listed but not read. It spoils no other."""
+    """A tensor that can be listed but not read. The other tensors of its file still can."""
 
     def __init__(self, dtype: DType, shape: Shape, error: CheckpointError) -> None:
         super().__init__(dtype, shape, 0)
-        self.error = error
+        self.error: CheckpointError = error
+
+    def ranges(self) -> Sequence[ByteRange]:
+        return ()
 
     def validate(self) -> None:
         raise self.error.with_traceback(None)
@@ -92,8 +115,8 @@ class UnreadableArray(LazyArray):
 
 
 def require_readable(name: str, array: LazyArray) -> None:
-    """Raise if the array is broken, as its shape and dtype may then be stand-ins."""
-    if isinstance(array, UnreadableArray):
+    """Call this before relying on the shape and dtype of an array that is not read."""
+    if array.error:
         raise with_tensor_name(name, array.error)
 
 

@@ -13,6 +13,8 @@ from typing import Any
 from tfckpt.lazy.dtypes import Array, Shape
 
 Box = tuple[tuple[int, int], ...]
+# A box as TensorFlow stores it: (start, length) per axis, where (0, -1) is the whole axis.
+Extents = tuple[tuple[int, int], ...]
 
 
 def whole(shape: Shape) -> Box:
@@ -39,12 +41,12 @@ def overlap(a: Box, b: Box) -> Box:
 
 
 def inside(box: Box, outer: Box) -> Box:
-    """`box` as seen from the corner of `outer`."""
+    """`box` in coordinates that start at the corner of `outer`."""
     return tuple((a - base, b - base) for (a, b), (base, _) in zip(box, outer, strict=True))
 
 
 def outside(box: Box, outer: Box) -> Box:
-    """The inverse of `inside`."""
+    """The inverse of `inside`: from `outer`'s coordinates to the tensor's."""
     return tuple((a + base, b + base) for (a, b), (base, _) in zip(box, outer, strict=True))
 
 
@@ -80,7 +82,7 @@ def tiling_problem(shape: Shape, boxes: Sequence[Box]) -> str | None:
     """How the boxes fail to cover each element exactly once, if they do.
 
     Comparing all pairs would be quadratic. Instead, move every coordinate to a random place:
-    volumes then add up only for an exact cover, but for a chance of rank / 2^64.
+    the volumes then add up only for an exact cover, except with a probability of rank / 2^64.
     """
     covered, total = sum(math.prod(shape_of(box)) for box in boxes), math.prod(shape)
     if covered < total:

@@ -1,102 +1,152 @@
-"""One pass over some arrays, and the checksums that it still owes.
+"""The one gate for stored bytes. It verifies their checksums.
 
-An array can be read in any ranges, in any order, on any threads. Each read notes the CRC of the
-bytes that it saw. `settle` reads what was skipped, joins the CRCs and compares. So every byte is
-checked as it is used, in one pass, and a partial read costs one pass over its own array.
+A range can be read in any parts, in any order, on any threads. Each read records the CRC of the
+bytes that it saw. When the `with` block ends, the context reads the parts that were skipped, joins
+the CRCs and compares the result with the stored one. So a byte is read only once, and no value may
+be trusted before the block has ended.
 """
 
 from __future__ import annotations
 
 import contextlib
+import enum
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tfckpt.errors import CheckpointError
-from tfckpt.storage.source import CHUNK
-
-if TYPE_CHECKING:
-    from tfckpt.lazy.stored import Span
+from tfckpt.lazy.ranges import ByteRange
+from tfckpt.storage.descriptors import MapOwner
+from tfckpt.storage.source import CHUNK, Memory, Source, Window
 
 T = TypeVar("T")
 
+LARGE = 8 * CHUNK  # a range of this size is worth all the threads by itself
+_CACHE_SIZED = 512 << 10
 _MAX_GAP = 64 << 10  # reading this much for nothing is cheaper than another request
 
 
+class Verify(enum.Enum):
+    """When to verify a range. Only ALWAYS overrules `tfckpt.open(verify=False)`."""
+
+    ONCE = enum.auto()
+    COPIES = enum.auto()  # once if it is mapped, and each time that it is copied from the file
+    ALWAYS = enum.auto()
+
+
+class ReadOptions(NamedTuple):
+    verify: Verify = Verify.ALWAYS
+    mmap: MapOwner | None = None  # whose memory maps the results may view; None to copy
+    threads: int = 1
+
+
 class ReadContext:
-    def __init__(
-        self,
-        *,
-        check: bool = True,
-        trust: bool = False,
-        mapped: bool = False,
-        windows: bool = False,
-        threads: int = 1,
-    ) -> None:
-        self.check = check
-        self.trust = trust  # skip what an earlier pass has checked
-        self.mapped = mapped  # results may view a map of the file; else memory stays bounded
-        self.windows = windows  # large reads may each have a brief map, which saves a copy
-        self.threads = threads
-        self.prefetched: dict[Span, tuple[memoryview, int]] = {}  # a run and its offset
-        self.pending: dict[Span, list[tuple[int, int, int]]] = {}  # start, stop, CRC
+    """One pass over some ranges. `with` blocks may nest, and each verifies when it ends."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options, self._depth = options, 0
+        self._prefetched: dict[ByteRange, tuple[memoryview, int]] = {}  # bytes and their offset
+        self._pending: dict[ByteRange, list[tuple[int, int, int]]] = {}  # start, stop and CRC
         self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
-    def fresh(self) -> ReadContext:
-        """Another pass with the same settings."""
-        return ReadContext(
-            check=self.check,
-            trust=self.trust,
-            mapped=self.mapped,
-            windows=self.windows,
-            threads=self.threads,
-        )
+    def __enter__(self) -> ReadContext:
+        self._depth += 1
+        return self
 
-    def note(self, span: Span, start: int, stop: int, crc: int) -> None:
-        self.pending.setdefault(span, []).append((start, stop, crc))
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._depth -= 1
+        if failure:
+            self._pending.clear()
+        elif self._pending:
+            self.verify_pending()
+
+    def maps(self, range: ByteRange) -> MapOwner | None:
+        """Whose map a read of this range views, or None if it makes a copy."""
+        return self.options.mmap if range.opened.mmap and range.source.can_map else None
+
+    def read(self, range: ByteRange, start: int, stop: int) -> memoryview:
+        data = self._bytes(range, start, stop)
+        if not self.must_verify(range):
+            return data
+        if len(data) > LARGE and self.maps(range):
+            self._record_crc(range, 0, 0, 0)  # leave it all to `verify_pending`, which has threads
+        elif len(data) == range.size:
+            range.compare(range.algorithm.extend(data, range.seed))
+        else:
+            self._record_crc(range, start, stop, range.algorithm.extend(data, 0))
+        return data
+
+    def read_into(self, range: ByteRange, start: int, out: memoryview) -> None:
+        if range.source.high_latency or range in self._prefetched:
+            out[:] = self.read(range, start, start + len(out))
+            return
+        # In small steps, so that each is checksummed while it is still in the processor's cache.
+        crc, done, verify = 0, 0, self.must_verify(range)
+        while part := out[done : done + _CACHE_SIZED]:
+            range.source.read_into(range.offset + start + done, part)
+            crc, done = range.algorithm.extend(part, crc) if verify else 0, done + len(part)
+        if verify:
+            self._record_crc(range, start, start + done, crc)
+
+    def open(self, range: ByteRange) -> Source:
+        """Verify a whole range now, and give it to a parser that jumps around in it."""
+
+        def verified() -> Source:
+            contents = self.open_unverified(range, at_once=range.source.high_latency)
+            if self.must_verify(range):
+                size, threads = range.find_crc(contents), self.options.threads
+                crc = contents.checksum(0, size, range.algorithm, threads, self.maps(range))
+                range.compare(range.algorithm.join(range.seed, crc, size))
+            return contents
+
+        return self.once(range, verified)
+
+    def open_unverified(self, range: ByteRange, at_once: bool = False) -> Source:
+        """Only for a CRC that is not of the bytes as stored. The caller must `compare` it."""
+        range.validate()
+        if at_once or range.size < 1 << 20 or range in self._prefetched:
+            return Memory(self._bytes(range, 0, range.size), range.source.label)
+        return Window(range.source, range.offset, range.size)
+
+    def must_verify(self, range: ByteRange) -> bool:
+        if not self._depth:
+            raise RuntimeError("read inside `with ReadContext(...)`, which verifies when it ends")
+        if range.crc is None or self.options.verify is Verify.ALWAYS:
+            return range.crc is not None
+        if range.verified and (self.options.verify is Verify.ONCE or self.maps(range)):
+            range.source.ensure_current()
+            return False
+        return range.opened.verify
 
     def verify_pending(self) -> None:
-        """Raise unless every span that was partly read is intact. Until then, trust no value."""
-        pending, self.pending = self.pending, {}
-        for span, parts in pending.items():
-            algorithm, crc, position = span.algorithm, span.seed, 0
-            for start, stop, part in [*sorted(parts), (span.size, span.size, 0)]:
+        """Raise unless every range that was partly read is intact."""
+        pending, self._pending = self._pending, {}
+        for range, parts in pending.items():
+            algorithm, crc, position = range.algorithm, range.seed, 0
+            for start, stop, part in [*sorted(parts), (range.size, range.size, 0)]:
                 if start > position:
-                    gap = span.offset + position, start - position
-                    skipped = span.source.checksum(*gap, algorithm, self.threads, self.mapped)
+                    gap = range.offset + position, start - position, algorithm
+                    skipped = range.source.checksum(*gap, self.options.threads, self.maps(range))
                     crc, position = algorithm.join(crc, skipped, start - position), start
                 if start == position:
                     crc, position = algorithm.join(crc, part, stop - start), stop
-            span.compare(crc)
+            range.compare(crc)
 
-    def prefetch(self, spans: Iterable[Span]) -> None:
-        """Fetch runs of neighbouring spans with one read each."""
-        run: list[Span] = []
+    def prefetch(self, ranges: Iterable[ByteRange]) -> None:
+        """Fetch each run of neighbouring ranges with one read."""
+        run: list[ByteRange] = []
         source, stop = None, 0
-        for span in spans:
-            if span.source is not source or not 0 <= span.offset - stop <= _MAX_GAP:
+        for range in dict.fromkeys(ranges):
+            if range.source is not source or not 0 <= range.offset - stop <= _MAX_GAP:
                 self._fetch(run)
-                run, source = [], span.source
-            run.append(span)
-            stop = span.offset + span.size
+                run, source = [], range.source
+            run.append(range)
+            stop = range.offset + range.size
         self._fetch(run)
 
-    def _fetch(self, run: list[Span]) -> None:
-        if len(run) < 2:
-            return
-        source, start, stop = run[0].source, run[0].offset, run[-1].offset + run[-1].size
-        if stop - start > 2 * CHUNK:  # the gaps add up
-            self._fetch(run[: len(run) // 2])
-            self._fetch(run[len(run) // 2 :])
-            return
-        # After an error, each span will meet the problem itself, if it is one of those hit.
-        with contextlib.suppress(CheckpointError):
-            data = (source.view if self.mapped else source.read)(start, stop - start)
-            self.prefetched.update(dict.fromkeys(run, (data, start)))
-
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` returns or raises, worked out once for this pass."""
+        """What `make` returns or raises, worked out only once in this pass."""
         with self._lock:
             if key not in self._made:
                 try:
@@ -107,3 +157,25 @@ class ReadContext:
         if isinstance(made, CheckpointError):
             raise made.with_traceback(None)
         return made
+
+    def _record_crc(self, range: ByteRange, start: int, stop: int, crc: int) -> None:
+        self._pending.setdefault(range, []).append((start, stop, crc))
+
+    def _bytes(self, range: ByteRange, start: int, stop: int) -> memoryview:
+        if prefetched := self._prefetched.get(range):
+            base = range.offset - prefetched[1]
+            return prefetched[0][base + start : base + stop]
+        return range.source.view(range.offset + start, stop - start, self.maps(range))
+
+    def _fetch(self, run: list[ByteRange]) -> None:
+        if len(run) < 2:
+            return
+        size = run[-1].offset + run[-1].size - run[0].offset
+        if size > 2 * CHUNK:  # the gaps add up
+            self._fetch(run[: len(run) // 2])
+            self._fetch(run[len(run) // 2 :])
+            return
+        # After an error, each range is read by itself, so that only the damaged ones fail.
+        with contextlib.suppress(CheckpointError):
+            data = self._bytes(run[0], 0, size)
+            self._prefetched.update(dict.fromkeys(run, (data, run[0].offset)))

@@ -1,7 +1,5 @@
 """Arrays that are computed from others as they are read."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 
@@ -12,29 +10,30 @@ from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, DType
-from tfckpt.lazy.stored import Span
+from tfckpt.lazy.ranges import ByteRange
 
 
 class DerivedArray(LazyArray):
-    """Has the shape of its inputs, and needs whatever they need."""
+    """The base of arrays that have the shape of their inputs and are computed from them."""
 
     def __init__(self, dtype: DType, inputs: Sequence[LazyArray]) -> None:
         super().__init__(dtype, inputs[0].shape)
         self.inputs = inputs
+        self.error = next((array.error for array in inputs if array.error), None)
 
     def validate(self) -> None:
         for array in self.inputs:
             array.validate()
 
-    def spans(self) -> list[Span]:
-        return [span for array in self.inputs for span in array.spans()]
+    def ranges(self) -> list[ByteRange]:
+        return [range for array in self.inputs for range in array.ranges()]
 
     def chunk_bytes(self) -> int:
         return max(array.chunk_bytes() for array in self.inputs)
 
 
 class ElementwiseArray(DerivedArray):
-    """A function of each element. It must pickle, for the array to."""
+    """A function of each element. The function must be picklable, as tensors are."""
 
     def __init__(self, dtype: DType, array: LazyArray, function: Callable[[Array], Array]) -> None:
         super().__init__(dtype, [array])
@@ -54,9 +53,6 @@ class RegionArray(DerivedArray):
     def read(self, box: Box | None, context: ReadContext) -> Array:
         within = self._box if box is None else boxes.outside(box, self._box)
         return self.inputs[0].read(within, context)
-
-    def spans(self) -> list[Span]:
-        return []
 
 
 def byte_swapped(array: LazyArray, layout: np.dtype[np.generic] | None = None) -> LazyArray:

@@ -1,7 +1,5 @@
 """The one table of dtypes."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

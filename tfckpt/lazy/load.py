@@ -1,6 +1,4 @@
-"""Arrays as whole arrays."""
-
-from __future__ import annotations
+"""Turn lazy arrays into NumPy arrays."""
 
 import functools
 import itertools
@@ -9,13 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfckpt.errors import CheckpointError, tensor_errors
-from tfckpt.lazy import LazyArrays, boxes, collector_paused
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy import boxes
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import LARGE, ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.partitioned import PartitionedArray
-from tfckpt.lazy.stored import LARGE
 from tfckpt.lazy.stream import Job, map_chunks
 from tfckpt.storage.source import CHUNK
 from tfckpt.util import text
@@ -25,31 +21,29 @@ _SMALL = 64 << 10
 
 
 def load_array(
-    name: str, array: LazyArray, box: Box | None, context: ReadContext, copy: bool = False
+    name: str, array: LazyArray, box: Box | None, options: ReadOptions, copy: bool = False
 ) -> Array:
-    """A box of one array, checked. With `copy` the array is the caller's own."""
-    with tensor_errors(name):
-        values = _load(copy, array, box, context)
-        context.verify_pending()
-    return values
+    """A box of one array, verified. With `copy` the result is writable and the caller's own."""
+    with tensor_errors(name), ReadContext(options) as context:
+        return _load(copy, array, box, context)
 
 
 def load_arrays(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
+    """Small arrays share the threads, and each large one gets them all."""
     small = {name: array for name, array in arrays.items() if array.nbytes <= LARGE}
     results = map_chunks(small.items(), functools.partial(_load, copy), job, split=False)
-    with collector_paused():
-        loaded = dict(zip(small, itertools.chain.from_iterable(results), strict=True))
+    loaded = dict(zip(small, itertools.chain.from_iterable(results), strict=True))
     if len(small) == len(arrays):
         return loaded
     for name, array in arrays.items():
         if name not in small:
-            loaded[name] = load_array(name, array, None, job.context.fresh(), copy)
+            loaded[name] = load_array(name, array, None, job.options, copy)
             job.progress.advance(array.nbytes)
     return {name: loaded[name] for name in arrays}
 
 
 def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:
-    """Read a whole array into an array of its shape. The caller settles."""
+    """Read a whole array into a NumPy array of its shape."""
     if not array.dtype.itemsize or not out.size:
         out[...] = array.read(None, context)
         return
@@ -58,15 +52,15 @@ def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:
         part, box, target = tile
         part.read_into(box, target[boxes.index(box)], context)
 
-    threads = context.threads if array.nbytes > LARGE else 1
+    threads = context.options.threads if array.nbytes > LARGE else 1
     for _ in imap(read, _tiles(array, out), threads):
         pass
 
 
 def _tiles(array: LazyArray, out: Array) -> Iterator[tuple[LazyArray, Box, Array]]:
-    """Boxes that each come from one run of stored bytes."""
-    if isinstance(array, PartitionedArray):
-        for part in array.parts:
+    """Cut an array into boxes that are each consecutive in a file, with where each goes."""
+    if array.partitions:
+        for part in array.partitions:
             yield from _tiles(part.array, out[boxes.index(part.box)])
     elif out.size:
         yield from ((array, box, out) for box in array.chunks(2 * CHUNK))

@@ -1,13 +1,11 @@
 """Arrays made from the user's values."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import numpy as np
 
-from tfckpt.errors import InvalidError
+from tfckpt.errors import InvalidError, os_errors
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
@@ -35,6 +33,9 @@ class MemoryArray(LazyArray):
         values = self._values[boxes.index(box) if box else ...]
         return values if values.dtype is self.dtype.numpy else values.astype(self.dtype.numpy)
 
+    def ranges(self) -> tuple[()]:
+        return ()
+
 
 class ExternalArray(LazyArray):
     """Another library's array. A chunked one (Dask, h5py, zarr) is computed a block at a time."""
@@ -44,12 +45,16 @@ class ExternalArray(LazyArray):
         self._values = values
         self._chunked = hasattr(values, "chunks") and hasattr(values, "__getitem__")
 
+    def ranges(self) -> tuple[()]:
+        return ()
+
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        if box and self._chunked:
-            values, box = np.asarray(self._values[boxes.index(box)[:-1]]), boxes.inside(box, box)
-            expected = boxes.shape_of(box)
-        else:
-            values, expected = np.asarray(self._values), self.shape
+        with os_errors(None, "read its values"):
+            if box and self._chunked:
+                values = np.asarray(self._values[boxes.index(box)[:-1]])
+                box, expected = boxes.inside(box, box), boxes.shape_of(box)
+            else:
+                values, expected = np.asarray(self._values), self.shape
         if values.shape != expected or dtypes.from_numpy(values.dtype) is not self.dtype:
             raise InvalidError(
                 f"it gave {values.dtype} {list(values.shape)} where it promised "
@@ -68,7 +73,7 @@ class ExternalArray(LazyArray):
 
 
 def as_lazy_array(value: Any) -> LazyArray:
-    """Raises InvalidError, with a clause that says why, for what is no tensor."""
+    """Wrap a user's value. If it is no tensor, the InvalidError has a clause that says why."""
     if type(value) is np.ndarray:
         return MemoryArray(value)
     if isinstance(value, bytearray):

@@ -1,51 +1,41 @@
 """A partitioned variable: an array that is put together from boxes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tfckpt.errors import CorruptCheckpointError
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.array import LazyArray, Partition
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
-from tfckpt.lazy.stored import Span
+from tfckpt.lazy.ranges import ByteRange
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import Bytes
-
-# A box as a file spells it: (start, length) per axis, where (0, -1) is the whole axis.
-Extents = tuple[tuple[int, int], ...]
-
-
-class Partition(NamedTuple):
-    extents: Extents
-    box: Box
-    array: LazyArray
 
 
 class PartitionedArray(LazyArray):
     def __init__(self, dtype: DType, shape: Shape, parts: Sequence[Partition], file: str) -> None:
         super().__init__(dtype, shape, sum(part.array.nbytes for part in parts))
-        self.parts, self._file = parts, file
+        self.partitions, self._file = parts, file
 
     @functools.cached_property
     def _problem(self) -> str | None:
-        return boxes.tiling_problem(self.shape, [part.box for part in self.parts])
+        return boxes.tiling_problem(self.shape, [part.box for part in self.partitions])
 
     @functools.cached_property
     def _bounds(self) -> Array:
-        shape = len(self.parts), len(self.shape), 2
-        return np.array([part.box for part in self.parts], np.int64).reshape(shape)
+        shape = len(self.partitions), len(self.shape), 2
+        return np.array([part.box for part in self.partitions], np.int64).reshape(shape)
 
     @functools.cached_property
     def _in_rows(self) -> bool:
-        """Whether each part is a chunk, so that the parts follow one another in C order."""
-        return all(part.box == boxes.enclosing_chunk(self.shape, part.box) for part in self.parts)
+        """Whether the partitions follow one another in C order, as when it is split by rows."""
+        return all(
+            part.box == boxes.enclosing_chunk(self.shape, part.box) for part in self.partitions
+        )
 
     def validate(self, box: Box | None = None) -> None:
         if self._problem:
@@ -59,10 +49,10 @@ class PartitionedArray(LazyArray):
 
     def _touching(self, box: Box | None) -> Sequence[Partition]:
         if not box:
-            return self.parts
+            return self.partitions
         starts, stops = np.array(box).T
         hit = (self._bounds[..., 0] < stops) & (self._bounds[..., 1] > starts)
-        return [self.parts[i] for i in np.flatnonzero(hit.all(axis=1)).tolist()]
+        return [self.partitions[i] for i in np.flatnonzero(hit.all(axis=1)).tolist()]
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         self.validate(box)
@@ -83,13 +73,13 @@ class PartitionedArray(LazyArray):
                 part.array.read_into(within, target, context)
 
     def is_view(self, context: ReadContext) -> bool:
-        return len(self.parts) == 1 and self.parts[0].array.is_view(context)
+        return len(self.partitions) == 1 and self.partitions[0].array.is_view(context)
 
-    def spans(self) -> list[Span]:
-        return [span for part in self.parts for span in part.array.spans()]
+    def ranges(self) -> list[ByteRange]:
+        return [range for part in self.partitions for range in part.array.ranges()]
 
     def chunk_bytes(self) -> int:
-        return CHUNK if self._in_rows else 4 * CHUNK  # else a chunk costs a read of every part
+        return CHUNK if self._in_rows else 4 * CHUNK  # each chunk reads every partition
 
     def lengths(self, context: ReadContext) -> Iterator[Array]:
         if not self._in_rows:
@@ -103,4 +93,4 @@ class PartitionedArray(LazyArray):
 
     def _in_order(self) -> list[LazyArray]:
         self.validate()
-        return [part.array for part in sorted(self.parts, key=lambda part: part.box)]
+        return [part.array for part in sorted(self.partitions, key=lambda part: part.box)]

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt.lazy import LazyArrays
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
@@ -20,12 +19,13 @@ BLOCK = 1 << 16  # elements whose float64 copies stay in the processor's cache
 
 
 class Stats(NamedTuple):
-    """The first five cover the finite values; complex ones count by magnitude."""
+    """`min` to `std` cover only the finite values. Complex values count by their magnitude."""
 
     finite: int = 0
     min: float = math.inf
     max: float = -math.inf
-    rise: float = 0.0  # half the way from min to the mean: precise beside a large mean, and finite
+    # (mean - min) / 2. Unlike the mean, it keeps its precision when all values are large.
+    rise: float = 0.0
     std: float = 0.0
     zeros: int = 0
     nan: int = 0
@@ -36,7 +36,7 @@ class Stats(NamedTuple):
         return self.min + self.rise + self.rise
 
     def merge(self, other: Stats) -> Stats:
-        """Chan's update, which a large mean doesn't upset as it would a sum of squares."""
+        """Chan's formula. Unlike a sum of squares, it stays precise when the mean is large."""
         zeros, nan, inf = self.zeros + other.zeros, self.nan + other.nan, self.inf + other.inf
         low, high = (self, other) if self.min <= other.min else (other, self)
         if not high.finite:

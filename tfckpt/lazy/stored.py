@@ -1,66 +1,36 @@
-"""Arrays that lie in a file."""
+"""Arrays whose elements lie in a file one after another."""
 
-from __future__ import annotations
+import abc
 
 import numpy as np
 
-from tfckpt.errors import CorruptCheckpointError
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array, DType, Shape
-from tfckpt.storage.source import CHUNK, Source
-from tfckpt.util.crc import CRC32C, Algorithm
-
-_CACHE_SIZED = 512 << 10
-LARGE = 8 * CHUNK  # worth all the threads by itself
+from tfckpt.lazy.ranges import ByteRange
 
 
-class Span(LazyArray):
-    """An array that fills a range of a source. `crc` is None where nothing guards the range."""
+class RangeArray(LazyArray):
+    """An array that is stored in one range of bytes, in any encoding."""
 
-    __slots__ = ("checked", "crc", "offset", "size", "source")
+    __slots__ = ("range",)
 
-    algorithm: Algorithm = CRC32C
-    seed = 0  # the CRC of the guarded bytes before the range
+    def __init__(self, dtype: DType, shape: Shape, range: ByteRange) -> None:
+        self.dtype, self.shape, self.nbytes, self.range = dtype, shape, range.size, range
 
-    def __init__(
-        self, dtype: DType, shape: Shape, source: Source, offset: int, size: int, crc: int | None
-    ) -> None:
-        self.dtype, self.shape, self.nbytes = dtype, shape, size
-        self.source, self.offset, self.size = source, offset, size
-        self.crc, self.checked = crc, False
-
-    def validate(self) -> None:
-        self.source.require(self.offset + self.size)
-
-    def spans(self) -> tuple[Span]:
-        return (self,)
-
-    def data(self, start: int, stop: int, context: ReadContext) -> memoryview:
-        """Part of the range, unchecked."""
-        if prefetched := context.prefetched.get(self):
-            run, base = prefetched[0], self.offset - prefetched[1]
-            return run[base + start : base + stop]
-        if context.mapped or (context.windows and stop - start > _CACHE_SIZED):
-            return self.source.view(self.offset + start, stop - start, not context.mapped)
-        return self.source.read(self.offset + start, stop - start)
-
-    def compare(self, crc: int) -> None:
-        if crc != self.crc:
-            cause = self.source.explain_mismatch(self.offset, self.size)
-            raise CorruptCheckpointError(f"its checksum is wrong. {cause}", self.source.label)
-        self.checked = True
+    def ranges(self) -> tuple[ByteRange]:
+        return (self.range,)
 
 
-class FlatArray(LazyArray):
-    """An array whose elements are easiest to get by their place in C order."""
+class FlatArray(RangeArray):
+    """An array whose elements can be found by their place in C order."""
 
     __slots__ = ()
 
-    def read_flat(self, start: int, stop: int, context: ReadContext) -> Array:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def read_flat(self, start: int, stop: int, context: ReadContext) -> Array: ...
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         box = boxes.whole(self.shape) if box is None else box
@@ -69,54 +39,29 @@ class FlatArray(LazyArray):
         return boxes.take(values.reshape(boxes.shape_of(chunk)), boxes.inside(box, chunk))
 
 
-class StoredArray(Span, FlatArray):
+class StoredArray(FlatArray):
     """Raw little-endian elements in C order: nearly every tensor of nearly every checkpoint."""
 
     __slots__ = ()
 
     def is_view(self, context: ReadContext) -> bool:
-        return context.mapped and not self.source.remote
+        return bool(context.maps(self.range))
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        if box is not None or self.size > LARGE:
+        if box is not None:
             return super().read(box, context)
-        data = self.data(0, self.size, context)
-        if self._due(context):
-            self.compare(self.algorithm.extend(data, self.seed))
+        data = context.read(self.range, 0, self.nbytes)
         return np.frombuffer(data, self.dtype.numpy).reshape(self.shape)
 
     def read_flat(self, start: int, stop: int, context: ReadContext) -> Array:
-        start, stop = start * self.dtype.itemsize, stop * self.dtype.itemsize
-        data = self.data(start, stop, context)
-        if self._due(context):
-            if len(data) > LARGE and self.is_view(context):
-                context.note(self, 0, 0, 0)  # all is still owed, and `settle` has the threads
-            else:
-                context.note(self, start, stop, self.algorithm.extend(data, 0))
-        return np.frombuffer(data, self.dtype.numpy)
+        size = self.dtype.itemsize
+        return np.frombuffer(context.read(self.range, start * size, stop * size), self.dtype.numpy)
 
     def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
         box = boxes.whole(self.shape) if box is None else box
         is_chunk = box == boxes.enclosing_chunk(self.shape, box)
-        fits = out.flags.c_contiguous and out.dtype == self.dtype.numpy
-        if not (is_chunk and fits) or self.source.remote or self in context.prefetched:
+        if is_chunk and out.flags.c_contiguous and out.dtype == self.dtype.numpy:
+            start = boxes.flat_range(self.shape, box)[0] * self.dtype.itemsize
+            context.read_into(self.range, start, out.reshape(-1).view(np.uint8).data)
+        else:
             super().read_into(box, out, context)
-            return
-        # Straight into the result, and checked while it is still in the processor's cache.
-        start = boxes.flat_range(self.shape, box)[0] * self.dtype.itemsize
-        target = out.reshape(-1).view(np.uint8).data
-        crc, due = 0, self._due(context)
-        for at in range(0, len(target), _CACHE_SIZED):
-            part = target[at : at + _CACHE_SIZED]
-            self.source.read_into(self.offset + start + at, part)
-            if due:
-                crc = self.algorithm.extend(part, crc)
-        if due:
-            context.note(self, start, start + len(target), crc)
-
-    def _due(self, context: ReadContext) -> bool:
-        if self.checked and context.trust:
-            if self.source.remote:  # no descriptor pins the version that was checked
-                self.source.ensure_not_replaced()
-            return False
-        return context.check and self.crc is not None

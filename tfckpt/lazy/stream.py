@@ -1,18 +1,22 @@
-"""Work through many arrays on threads: tiny ones in batches, huge ones in chunks."""
+"""Work through many arrays on threads: tiny ones in batches, huge ones in chunks.
+
+Every writer, `verify`, `diff` and the statistics are loops over `map_chunks`.
+"""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from tfckpt.errors import CheckpointError, InvalidError, tensor_errors, with_tensor_name
-from tfckpt.lazy import LazyArrays
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ReadContext, ReadOptions
+from tfckpt.storage.descriptors import MapOwner
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.progress import Progress
 from tfckpt.util.threads import imap, thread_count
@@ -28,118 +32,114 @@ _SMALL = 256 << 10  # larger arrays gain nothing from sharing a read
 class Job(NamedTuple):
     """How one bulk call reads, and where it reports progress."""
 
-    context: ReadContext
+    options: ReadOptions
     progress: Progress
-    scale: float = 1  # progress per byte scanned
+    expansion: int = 1  # how many times larger than a chunk the result of the work can be
 
     def quiet(self) -> Job:
-        return Job(self.context, Progress(False))
+        return Job(self.options, Progress(False))
 
-    def standing_in(self, wide: Iterable[LazyArray], originals: Iterable[LazyArray]) -> Job:
-        """For scanning widened arrays, where progress counts the bytes of the originals."""
-        scanned = sum(array.nbytes for array in wide)
-        return self._replace(scale=sum(array.nbytes for array in originals) / (scanned or 1))
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[ReadContext]:
+        """A context for one tensor that doesn't go through `map_chunks`. Errors get its name."""
+        with tensor_errors(name), ReadContext(self.options) as context:
+            yield context
 
 
 def threads_for(arrays: Iterable[LazyArray], asked: int | None) -> int:
     if asked is not None and asked < 1:
         raise InvalidError(f"threads must be 1 or more, not {asked}")
-    remote = any(span.source.remote for p in itertools.islice(arrays, 8) for span in p.spans())
-    return thread_count(asked, remote)
+    ranges = (range for array in itertools.islice(arrays, 8) for range in array.ranges())
+    return thread_count(asked, any(range.source.high_latency for range in ranges))
 
 
 @contextlib.contextmanager
 def job(
-    label: str, arrays: LazyArrays, threads: int | None, progress: bool | None, **access: bool
+    label: str, arrays: LazyArrays, threads: int | None, progress: bool | None, mmap: bool = False
 ) -> Iterator[Job]:
-    """A bulk call over these arrays. It checks all that it reads, whatever was checked before."""
-    context = ReadContext(threads=threads_for(arrays.values(), threads), **access)
+    """A bulk call over these arrays. It verifies all that it reads, whatever came before."""
+    owner = MapOwner() if mmap else None
+    options = ReadOptions(mmap=owner, threads=threads_for(arrays.values(), threads))
     with Progress(progress, label, sum(array.nbytes for array in arrays.values())) as bar:
-        yield Job(context, bar)
-
-
-class _Split(NamedTuple):
-    """Announces that the next `tasks` results are the chunks of one array."""
-
-    name: str
-    tasks: int
-    context: ReadContext
+        yield Job(options, bar)
 
 
 class _Task(NamedTuple):
-    run: Callable[[], list[Iterable[Any]] | _Split]
+    """A batch of whole arrays, or one chunk of a large array. `run` gives an iterable for each."""
+
+    run: Callable[[], list[Iterable[Any]]]
     nbytes: int
+    block: contextlib.ExitStack | None = None  # a large array's ReadContext, open until its end
+    later_chunks: int = 0
+
+
+_Done = tuple[_Task, list[Iterable[Any]]]
 
 
 def map_chunks(
-    items: Collection[Item], work: Work[T], job: Job, *, split: bool = True
+    items: Iterable[Item], work: Work[T], job: Job, *, split: bool = True
 ) -> Iterator[Iterable[T]]:
-    """For each array in turn, yield what `work` makes of its chunks, in C order.
+    """For each array in turn, yield an iterable of what `work` makes of its chunks, in C order.
 
     An array's errors, a wrong checksum among them, are raised from its own iterable, so the caller
     may go on to the next. Without `split`, `work` gets whole arrays and memory is not bounded.
     """
+    tasks = _tasks(items, work, job, split)
+    weigh = (lambda task: task.nbytes * job.expansion) if split else None
+    stream = imap(lambda task: (task, task.run()), tasks, job.options.threads, weigh)
 
-    def run(task: _Task) -> tuple[list[Iterable[T]] | _Split, int]:
-        return task.run(), task.nbytes
+    def verified(block: contextlib.ExitStack, chunks: Iterable[_Done]) -> Iterator[T]:
+        with block:
+            for task, [results] in chunks:
+                job.progress.advance(task.nbytes)
+                yield from results
 
-    def outcomes() -> Iterator[Any]:
-        tasks = _tasks(items, work, job.context, split)
-        weigh = (lambda task: task.nbytes) if split else None
-        for outcome, nbytes in imap(run, tasks, job.context.threads, weigh):
-            job.progress.advance(round(nbytes * job.scale))
-            yield outcome
-
-    stream = outcomes()
-    for outcome in stream:
-        if isinstance(outcome, _Split):
-            chunks = itertools.islice(stream, outcome.tasks)
-            yield _verified(outcome, chunks)
-            for _ in chunks:  # those that the caller left
-                pass
+    for task, results in stream:
+        if task.block:
+            rest = itertools.islice(stream, task.later_chunks)
+            yield verified(task.block, itertools.chain([(task, results)], rest))
+            collections.deque(rest, maxlen=0)  # skip those that the caller left
         else:
-            yield from outcome
+            job.progress.advance(task.nbytes)
+            yield from results
 
 
-def _tasks(items: Iterable[Item], work: Work[T], like: ReadContext, split: bool) -> Iterator[_Task]:
+def _tasks(items: Iterable[Item], work: Work[T], job: Job, split: bool) -> Iterator[_Task]:
     batch: list[Item] = []
     nbytes = 0
-    for item in items:
-        name, array = item
+    for name, array in items:
         if batch and (nbytes + array.nbytes > CHUNK or len(batch) == _BATCH):
-            yield _Task(functools.partial(_run_batch, batch, work, like.fresh()), nbytes)
+            yield _Task(functools.partial(_run_batch, batch, work, job.options), nbytes)
             batch, nbytes = [], 0
         if array.nbytes > CHUNK and array.dtype.itemsize and split:
-            yield from _chunk_tasks(name, array, work, like.fresh())
+            yield from _chunk_tasks(name, array, work, job.options)
         else:
-            batch.append(item)
+            batch.append((name, array))
             nbytes += array.nbytes
     if batch:
-        yield _Task(functools.partial(_run_batch, batch, work, like.fresh()), nbytes)
+        yield _Task(functools.partial(_run_batch, batch, work, job.options), nbytes)
 
 
-def _run_batch(batch: list[Item], work: Work[T], context: ReadContext) -> list[Iterable[T]]:
-    if len(batch) > 1:
-        spans = (span for _, array in batch for span in array.spans())
-        context.prefetch([span for span in spans if span.size < _SMALL or span.source.remote])
+def _run_batch(batch: list[Item], work: Work[T], options: ReadOptions) -> list[Iterable[T]]:
+    context = ReadContext(options)
+    ranges = (range for _, array in batch for range in array.ranges())
+    context.prefetch(r for r in ranges if r.size < _SMALL or r.source.high_latency)
     results: list[Iterable[T]] = []
     for name, array in batch:
         try:
-            result = work(array, None, context)
-            if context.pending:
-                context.verify_pending()
+            with context:
+                result = work(array, None, context)
             results.append((result,))
         except CheckpointError as error:
-            context.pending.clear()
             results.append(_raising(with_tensor_name(name, error)))
     return results
 
 
 def _chunk_tasks(
-    name: str, array: LazyArray, work: Work[T], context: ReadContext
+    name: str, array: LazyArray, work: Work[T], options: ReadOptions
 ) -> Iterator[_Task]:
     try:
-        array.validate()
+        array.validate()  # a forged shape could otherwise make billions of chunks
     except CheckpointError as error:
         failure = _raising(with_tensor_name(name, error))
         yield _Task(lambda: [failure], 0)
@@ -151,28 +151,22 @@ def _chunk_tasks(
         except CheckpointError as error:
             return [_raising(error)]
 
-    chunks = list(array.chunks())
-    yield _Task(lambda: _Split(name, len(chunks), context), 0)
-    for box in chunks:
-        yield _Task(functools.partial(run, box), array.nbytes // len(chunks))
-
-
-def _verified(split: _Split, chunks: Iterator[list[Iterable[T]]]) -> Iterator[T]:
-    with tensor_errors(split.name):
-        for [results] in chunks:
-            yield from results
-        split.context.verify_pending()
+    chunks, block = list(array.chunks()), contextlib.ExitStack()
+    block.enter_context(tensor_errors(name))
+    context = block.enter_context(ReadContext(options))
+    for later, box in zip(reversed(range(len(chunks))), chunks, strict=True):
+        yield _Task(functools.partial(run, box), array.nbytes // len(chunks), block, later)
 
 
 def _raising(error: CheckpointError) -> Iterator[Any]:
+    """An iterator that raises when it is used."""
     raise error
     yield
 
 
 def check(array: LazyArray, box: Box | None, context: ReadContext) -> None:
-    """The work of reading for the checksum's sake."""
+    """The work of reading only to verify."""
     if array.dtype.itemsize:
         array.read(box, context)
     else:
-        for _ in array.contents(context):
-            pass
+        collections.deque(array.contents(context), maxlen=0)

@@ -1,8 +1,12 @@
-"""From whatever the user points at to the files of one checkpoint.
+"""From whatever path the user gives to the files of one checkpoint.
 
-resolver     the rules, in order; the only module that guesses or warns
-location     a checkpoint's place, and the names that mean exactly it
-survey       what a folder holds
-state_file   the text of `checkpoint`; following: where its path leads today
-failures     the cause, once nothing was found
+`resolve` returns a `Location`, or raises an error that says what is there instead. It warns when
+it had to guess, and refuses when several guesses are equally good.
+
+resolve.py      the rules, in the order in which they are tried
+location.py     a checkpoint's place, and the exact names that lead to it
+listing.py      what a folder holds
+state_file.py   the text file `checkpoint`, which names a training folder's latest save
+state_path.py   where the path in a state file leads today
+not_found.py    the error, once nothing was found
 """

@@ -1,13 +1,12 @@
 """What one folder holds, and what lies below it."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 
 from tfckpt import formats
 from tfckpt.errors import NotFoundError, StorageError
-from tfckpt.formats import V1, V2, Format, filenames
+from tfckpt.formats import V1, V2, filenames
+from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.locate.location import Location, sample
 from tfckpt.storage.folder import Folder
@@ -57,7 +56,9 @@ class FolderListing:
         rest = [each for each in rest if each.prefix not in taken]
         self.checkpoints = bundles + [each for each in rest if each.format is V1]
         self.checkpoints.sort(key=lambda each: (each.stem, each.step or 0))
-        self.array_files = [each for each in rest if each.format is not V1]
+        rest = [each for each in rest if each.format is not V1]
+        best = min((each.format.rank for each in rest), default=0)
+        self.array_files = [each for each in rest if each.format.rank == best]  # such as .npz
         self.without_index = [Location(folder, p, V2) for p in self.data_files if p not in taken]
 
     def series(self, stem: str) -> list[Location]:

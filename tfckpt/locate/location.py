@@ -1,14 +1,14 @@
 """One checkpoint's place, and the names that mean exactly it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tfckpt import formats
 from tfckpt.errors import CorruptCheckpointError, InvalidError
-from tfckpt.formats import V1, V2, Format, filenames, sniff
+from tfckpt.formats import V1, V2, filenames, sniff
+from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
-from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import LazyArrays
+from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.storage.folder import Folder
 
 
@@ -48,9 +48,9 @@ class Location(NamedTuple):
         """The files that list its tensors: all but V2's data files."""
         return [self.name + filenames.INDEX] if self.format is V2 else filenames.v1_files(self.name)
 
-    def read(self) -> LazyArrays:
+    def read(self, opened: OpenOptions = OpenOptions()) -> LazyArrays:
         try:
-            return self.format.reader.read(self.folder, self.name)
+            return self.format.reader.read(self.folder, self.name, opened)
         except CorruptCheckpointError as error:
             for name in self.index_files:
                 if self.folder.label(name) == error.file:
@@ -78,11 +78,16 @@ def exactly(folder: Folder, name: str) -> Location | None:
         return bundle(folder, prefix)
     if match := filenames.V1_SHARD.fullmatch(name) or filenames.V1_PATTERN.fullmatch(name):
         return _v1_of_count(folder, prefix, int(match["count"]))
-    if folder.has_file(name) and (format := formats.by_content(sample(folder, name))):
-        return Location(folder, name, format)
+    if (found := by_content(folder, name)) and found.format.rank < formats.LAST_RESORT:
+        return found
     if name.endswith(filenames.META):
         return exactly(folder, prefix) or _v1_of_any_count(folder, name)
     return _v1_of_any_count(folder, prefix)
+
+
+def by_content(folder: Folder, name: str) -> Location | None:
+    format = formats.by_content(sample(folder, name)) if folder.has_file(name) else None
+    return Location(folder, name, format) if format else None
 
 
 def bundle(folder: Folder, prefix: str) -> Location | None:

@@ -1,7 +1,5 @@
 """Say why a path or a folder gave no checkpoint."""
 
-from __future__ import annotations
-
 import os
 from typing import NoReturn
 
@@ -160,5 +158,5 @@ def _refuse_unrecognised(listings: list[FolderListing], table: Table, likely_onl
 def _require_folder(folder: Folder) -> None:
     if folder.denial:
         raise folder.denial
-    if not folder.remote and folder.stat("") is None:
+    if folder.has_real_folders and folder.stat("") is None:
         raise NotFoundError("there is no such folder. Check the path.", folder.label())

@@ -1,6 +1,4 @@
-"""The one resolver: an exact name first, then a folder's own word, then the only choice left."""
-
-from __future__ import annotations
+"""Try a path as an exact name, then as a folder with a state file, then take the only choice."""
 
 import contextlib
 import numbers
@@ -12,7 +10,14 @@ from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, warn
 from tfckpt.formats import filenames, sniff
 from tfckpt.locate import not_found, state_file
 from tfckpt.locate.listing import FolderListing, newest, search
-from tfckpt.locate.location import Location, exactly, refuse_lookalike, sample, saved_model
+from tfckpt.locate.location import (
+    Location,
+    by_content,
+    exactly,
+    refuse_lookalike,
+    sample,
+    saved_model,
+)
 from tfckpt.locate.state_file import State
 from tfckpt.locate.state_path import follow, last_name
 from tfckpt.storage.folder import Folder
@@ -44,7 +49,12 @@ def _by_name(folder: Folder, name: str, step: int | None) -> _Choice:
         return _Choice(found)
     if found:
         return _in_series(found.folder, found.stem, step)
-    return _as_folder(folder, name, step) or _completed(folder, name, step)
+    try:
+        return _as_folder(folder, name, step) or _completed(folder, name, step)
+    except (InvalidError, NotFoundError):
+        if step is None and (found := by_content(folder, name)):  # a format of the last resort
+            return _Choice(found)
+        raise
 
 
 def _as_folder(folder: Folder, name: str, step: int | None) -> _Choice | None:
@@ -62,7 +72,9 @@ def _as_folder(folder: Folder, name: str, step: int | None) -> _Choice | None:
         if name == filenames.STATE_FILE or state_file.parse(sample(folder, name).head):
             refuse_lookalike(folder, name, sniff.OTHER_FORMATS)
             return _in_folder(folder, step, name)
-    if folder.remote and folder.listing() is None:  # plain HTTP can't tell what is a folder
+    if (
+        not folder.has_real_folders and folder.listing() is None
+    ):  # plain HTTP can't tell what is a folder
         with contextlib.suppress(NotFoundError):
             return _in_folder(folder.child(name), step)
     return None

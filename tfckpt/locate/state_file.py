@@ -7,12 +7,12 @@
 It is protobuf's text format, but people edit it by hand, so we accept more than protobuf would.
 """
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from google.protobuf.text_encoding import CUnescape
 
 from tfckpt import formats
 from tfckpt.errors import InvalidError
@@ -32,7 +32,6 @@ _FIELD = re.compile(
     re.X,
 )
 _ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|[abfnrtv\\"'?])""")
-_LETTERS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 
 
 class State(NamedTuple):
@@ -70,13 +69,10 @@ def parse(data: bytes) -> State | None:
 
 
 def _unescape(value: str) -> str:
-    def byte(match: re.Match[bytes]) -> bytes:
-        code = match[1]
-        if len(code) == 1:
-            return bytes([_LETTERS.get(code[0], code[0])])
-        return bytes([int(code[1:], 16) if code.startswith(b"x") else int(code, 8)])
-
-    return text.decode_name(_ESCAPE.sub(byte, text.encode_name(value)))
+    data = _ESCAPE.sub(
+        lambda m: CUnescape(m[0].decode().replace("\\?", "?")), text.encode_name(value)
+    )
+    return text.decode_name(data)
 
 
 def _numbers(values: list[str]) -> list[float]:

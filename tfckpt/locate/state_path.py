@@ -1,7 +1,5 @@
 """Find what a state file names, although its folder may have been moved, copied or packed."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import os

@@ -1,7 +1,5 @@
 """Add to the object graph: nodes for new keys, or all of another graph."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from tfckpt.messages import TrackableObject

@@ -6,9 +6,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, NoReturn
 
 from tfckpt.errors import CorruptCheckpointError, InvalidError, Malformed
-from tfckpt.lazy import LazyArrays
-from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import STRING
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.memory import as_lazy_array
@@ -84,7 +83,7 @@ class Graph:
         try:
             if array.dtype is not STRING or array.shape:
                 raise Malformed("it is not one string")
-            return cls(load_array(GRAPH, array, None, ReadContext()).item())
+            return cls(load_array(GRAPH, array, None, ReadOptions()).item())
         except Malformed as error:
             raise CorruptCheckpointError(
                 f"the object graph is unreadable: {error}. Rename to plain names to drop it.",

@@ -6,8 +6,6 @@
 A path is attribute names joined by `/`, with `.` written `..` and `/` written `.S`.
 """
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

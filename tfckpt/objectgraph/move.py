@@ -5,8 +5,6 @@ found where its name says. The other edges, such as the second path to a tied va
 the object that holds them.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Make the object graph follow its keys, or refuse: no variable may silently go unrestored."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from tfckpt.objectgraph import keys

@@ -1,12 +1,10 @@
 """Average checkpoints."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 
 from tfckpt import storage
-from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.edit import values
 from tfckpt.errors import InvalidError
 
@@ -20,8 +18,8 @@ def average(
     """
     if isinstance(checkpoints, str | bytes | os.PathLike | Checkpoint):
         raise InvalidError("pass a list of checkpoints; `history` lists those of a folder.")
-    inputs = [opened(each, storage_options) for each in checkpoints]
+    inputs = [contents_of(each, storage_options) for each in checkpoints]
     if not inputs:
         raise InvalidError("there is nothing to average. Pass at least one checkpoint.")
-    arrays = values.mean([c._arrays for c in inputs], [c._origin.label for c in inputs])
-    return inputs[-1]._view(arrays, *inputs[:-1])
+    arrays = values.mean([c.arrays for c in inputs], [c.label for c in inputs])
+    return inputs[-1].view(arrays, *inputs[:-1])

@@ -1,12 +1,10 @@
 """Convert a checkpoint: `save(dst, open(src))`, with a rescue for damaged ones."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 
 from tfckpt import storage
-from tfckpt.checkpoint import Checkpoint, Origin, opened
+from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, warn
 from tfckpt.formats import V1
@@ -34,28 +32,41 @@ def convert(
     out and named in a warning. The other options are those of `save`.
     """
     if skip_damaged:
-        remains, lost = open_intact_shards(src, None, storage_options)
-        checkpoint, damaged = rescue(remains, threads, progress)
-        for shard in lost:
+        _, checkpoint, lost = rescue(src, None, threads, progress, storage_options)
+        for shard in (problem for problem in lost if problem.tensor is None):
             warn(shard.message)
-        if damaged:
-            names_lost = text.quoted((problem.tensor or "" for problem in damaged), 100)
-            warn(f"left out {text.count(len(damaged), 'damaged tensor')}: {names_lost}")
+        if damaged := [problem.tensor for problem in lost if problem.tensor is not None]:
+            listed = text.quoted(damaged, 100)
+            warn(f"left out {text.count(len(damaged), 'damaged tensor')}: {listed}")
     else:
-        checkpoint = opened(src, storage_options)
+        checkpoint = Checkpoint(contents_of(src, storage_options))
     save_options.update(threads=threads, progress=progress, storage_options=storage_options)
     return save(dst, checkpoint, **save_options)
 
 
-def open_intact_shards(
+def rescue(
+    src: storage.Path | Checkpoint,
+    step: int | None,
+    threads: int | None,
+    progress: bool | None,
+    storage_options: storage.Options,
+) -> tuple[Checkpoint, Checkpoint, list[Problem]]:
+    """All tensors that can be listed, those of them that are intact, and what was lost."""
+    contents, lost = _open_intact_shards(src, step, storage_options)
+    listed = Checkpoint(contents)
+    problems = verify(listed, threads=threads, progress=progress).problems
+    return listed, _without(contents, problems), lost + problems
+
+
+def _open_intact_shards(
     src: storage.Path | Checkpoint, step: int | None, options: storage.Options
-) -> tuple[Checkpoint, list[Problem]]:
+) -> tuple[Contents, list[Problem]]:
     """Like `open`, but without the V1 shards that are missing or too damaged to list."""
     if isinstance(src, Checkpoint):
-        return opened(src, options), []
+        return contents_of(src), []
     location = resolve(src, step, options)
     try:
-        return Checkpoint(location.read(), Origin.of(location)), []
+        return Contents.at(location, location.read()), []
     except CorruptCheckpointError:
         if location.format is not V1:
             raise
@@ -63,24 +74,20 @@ def open_intact_shards(
         if not arrays:
             raise
     lost = [Problem(None, f"lost all of a shard, even its names: {error}") for error in failures]
-    return Checkpoint(arrays, Origin.of(location)), lost
+    return Contents.at(location, arrays), lost
 
 
-def rescue(
-    checkpoint: Checkpoint, threads: int | None, progress: bool | None
-) -> tuple[Checkpoint, list[Problem]]:
-    """The intact tensors, and what is wrong with the others."""
-    problems = verify(checkpoint, threads=threads, progress=progress).problems
+def _without(contents: Contents, problems: list[Problem]) -> Checkpoint:
     lost = {problem.tensor for problem in problems}
-    if problems and not checkpoint.keys() - lost - {GRAPH}:
+    if problems and not contents.arrays.keys() - lost - {GRAPH}:
         raise CorruptCheckpointError(f"no tensor is intact. {problems[0].message}")
     if GRAPH not in lost:
-        # A graph that makes no sense, or half of a hash table: then the graph stays as it is.
+        # If the object graph can't follow, as when half of a hash table is lost, it stays as it is.
         with contextlib.suppress(CheckpointError):
-            name_map = names.keep(checkpoint._arrays, lambda name: name not in lost)
-            edited = checkpoint._edited(name_map)
-            if GRAPH in edited:
-                edited._arrays[GRAPH].validate()
-            return edited, problems
-    intact = {name: array for name, array in checkpoint._arrays.items() if name not in lost}
-    return checkpoint._view(intact), problems
+            kept = names.apply(
+                contents.arrays, names.keep(contents.arrays, lambda n: n not in lost)
+            )
+            if GRAPH in kept:
+                kept[GRAPH].validate()
+            return contents.view(kept)
+    return contents.view({name: a for name, a in contents.arrays.items() if name not in lost})

@@ -13,15 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tfckpt import storage
-from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.errors import InvalidError
-from tfckpt.lazy import LazyArrays, dtypes, stats
-from tfckpt.lazy.array import LazyArray, require_readable
+from tfckpt.lazy import dtypes, stats
+from tfckpt.lazy.array import LazyArray, LazyArrays, require_readable
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.derived import DerivedArray
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.stream import Job, job, map_chunks
+from tfckpt.util.crc import Bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,22 +54,24 @@ class Diff:
         return not (self.added or self.removed or self.changed or self.renamed)
 
     def __repr__(self) -> str:
-        return f"<Diff: {self._verdict()}>"
-
-    def _verdict(self) -> str:
-        counts = [f"{len(found):,} {what}" for what, found in vars(self).items() if found]
-        return ", ".join(counts) or "same"
-
-    def _rows(self) -> Iterator[tuple[str, str, str]]:
-        yield from (("removed", name, "") for name in self.removed)
-        yield from (("added", name, "") for name in self.added)
-        yield from (("renamed", old, f"to {new}") for old, new in self.renamed.items())
-        yield from ((change.kind, name, change.detail) for name, change in self.changed.items())
+        return f"<Diff: {verdict(self)}>"
 
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.table(self._verdict(), ("change", "tensor", "detail"), list(self._rows()))
+        return html.table(verdict(self), ("change", "tensor", "detail"), list(rows(self)))
+
+
+def verdict(diff: Diff) -> str:
+    counts = [f"{len(found):,} {what}" for what, found in vars(diff).items() if found]
+    return ", ".join(counts) or "same"
+
+
+def rows(diff: Diff) -> Iterator[tuple[str, str, str]]:
+    yield from (("removed", name, "") for name in diff.removed)
+    yield from (("added", name, "") for name in diff.added)
+    yield from (("renamed", old, f"to {new}") for old, new in diff.renamed.items())
+    yield from ((change.kind, name, change.detail) for name, change in diff.changed.items())
 
 
 def diff(
@@ -88,9 +91,9 @@ def diff(
     """
     if not (rtol >= 0 and atol >= 0):
         raise InvalidError("rtol and atol must be 0 or more.")
-    old, new = (opened(each, storage_options)._arrays for each in (a, b))
+    old, new = (contents_of(each, storage_options).arrays for each in (a, b))
     changed: dict[str, Change] = {}
-    pairs: LazyArrays = {}
+    pairs: dict[str, LazyArray] = {}
     for name in filter(new.__contains__, old):
         require_readable(name, old[name])
         require_readable(name, new[name])
@@ -99,7 +102,7 @@ def diff(
         elif old[name].dtype is new[name].dtype or all(
             map(stats.has_stats, (old[name], new[name]))
         ):
-            pairs[name] = DerivedArray(old[name].dtype, [old[name], new[name]])
+            pairs[name] = _Pair(old[name].dtype, [old[name], new[name]])
         else:
             changed[name] = Change("dtype", f"{old[name].dtype.name} -> {new[name].dtype.name}")
 
@@ -121,6 +124,13 @@ def diff(
 
 def _layout(array: LazyArray) -> str:
     return f"{array.dtype.name} {list(array.shape)}"
+
+
+class _Pair(DerivedArray):
+    """Two arrays to be cut into the same chunks."""
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        return self.inputs[0].read(box, context)
 
 
 class _Gap(NamedTuple):
@@ -145,7 +155,7 @@ def _change(old: LazyArray, new: LazyArray, gap: _Gap) -> Change | None:
 def _compare(
     rtol: float, atol: float, pair: LazyArray, box: Box | None, context: ReadContext
 ) -> _Gap:
-    assert isinstance(pair, DerivedArray)
+    assert isinstance(pair, _Pair)
     if not stats.has_stats(pair):
         first, second = (_digest(array, box, context) for array in pair.inputs)
         return _Gap(first != second)
@@ -178,7 +188,7 @@ def _gap(a: Array, b: Array, rtol: float, atol: float) -> _Gap:
 def _digest(array: LazyArray, box: Box | None, context: ReadContext) -> bytes:
     digest = hashlib.sha256()
     if array.dtype.itemsize:
-        digest.update(dtypes.raw(array.read(box, context)))
+        digest.update(array.read_bytes(box, context))
         return digest.digest()
     lengths = map(dtypes.raw, array.lengths(context)) if array.dtype is STRING else ()
     for data in itertools.chain(lengths, array.contents(context)):
@@ -208,9 +218,9 @@ def _pair_by_content(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[s
 def _by_content(
     arrays: LazyArrays, layouts: set[str], job: Job
 ) -> dict[tuple[str, bytes], list[str]]:
-    def work(array: LazyArray, box: Box | None, context: ReadContext) -> bytes | memoryview:
+    def work(array: LazyArray, box: Box | None, context: ReadContext) -> Bytes:
         if array.dtype.itemsize:  # hashed in order below: two sides may cut different chunks
-            return dtypes.raw(array.read(box, context))
+            return array.read_bytes(box, context)
         return _digest(array, box, context)
 
     items = [(name, array) for name, array in arrays.items() if _layout(array) in layouts]

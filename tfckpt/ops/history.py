@@ -1,7 +1,5 @@
 """The checkpoints of a training folder, and the repair of its state file."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 
@@ -48,7 +46,7 @@ def history(
         each: describe(each, listing) for each in listing.checkpoints + listing.without_index
     }
     by_time = sorted(entries, key=lambda each: entries[each].modified)
-    # Copying a folder scrambles its times, so each series takes its places in order of step.
+    # Copying a folder scrambles its times, so within each series the steps decide the order.
     series: dict[tuple[str, bool], list[Location]] = {}
     for each in sorted(by_time, key=lambda each: each.step or 0, reverse=True):
         series.setdefault((each.stem, each.step is None), []).append(each)
@@ -75,7 +73,7 @@ def last_of_series(directory: storage.Path, count: int, options: storage.Options
 def _folder(path: storage.Path, options: storage.Options) -> Folder:
     folder, name = storage.split(path, options)
     stat = folder.stat(name)
-    if stat is None and not folder.remote:
+    if stat is None and folder.has_real_folders:
         raise NotFoundError("there is no such folder. Check the path.", folder.label(name))
     if name and (stat is None or stat.is_folder):
         folder = folder.child(name)
@@ -131,7 +129,7 @@ def _times(state: State, names: list[str]) -> dict[str, list[float]]:
     known = dict(zip(map(last_name, state.paths), state.timestamps, strict=False))
     if len(state.timestamps) != len(state.paths) or known.keys().isdisjoint(names):
         return {}
-    # One that it didn't list was preserved, and stays so by being no newer than the mark.
+    # A manager never deletes a checkpoint that is no newer than `last_preserved_timestamp`.
     return {
         "all_model_checkpoint_timestamps": [known.get(n, state.last_preserved) for n in names],
         "last_preserved_timestamp": [state.last_preserved],

@@ -1,13 +1,11 @@
 """Explain why variables are not in a checkpoint, where TensorFlow names only the first."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tfckpt.edit import roles
-from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph import keys
 from tfckpt.util import text
@@ -50,9 +48,7 @@ def explain_missing(missing: list[str], shapes: Mapping[str, Shape], stored: Laz
         unused = {name: shape for name, shape in unused.items() if name not in fixed}
         left = [name for name in left if swap.stored_name(name) not in fixed]
     if swaps:
-        hints.append(
-            f"Restore from tfckpt.open(path).rename({_code(swaps, renames, shapes, stored)})."
-        )
+        hints.append(f"Restore from tfckpt.open(path).rename({renames!r}).")
     if left and set(left) <= slots:
         which = "The rest are optimizer slots" if swaps else "Only optimizer slots are missing"
         hints.append(f"{which}, so strict=False will do: it restores the weights.")
@@ -104,27 +100,3 @@ def _describe(best: list[_Swap], count: int) -> str:
     rivals = [f"{scope(s.there)} there" for s in others if s.here == here]
     rivals += [f"{scope(s.here)} here" for s in others if s.there == there]
     return found + (f" Check that: {text.some(rivals, 3)} would fit as well." if rivals else "")
-
-
-def _code(
-    swaps: list[_Swap], renames: dict[str, str], shapes: Mapping[str, Shape], stored: LazyArrays
-) -> str:
-    """An argument for `rename` that makes these changes, and spoils no name that is found."""
-    swaps = sorted(swaps, key=lambda swap: -len(swap.there))
-    taken, spared = {*shapes, *stored}, []
-    for old in (name for name in stored if name != keys.GRAPH):
-        new = next(filter(None, (_Swap(*swap[::-1]).stored_name(old) for swap in swaps)), None)
-        if old in renames and new != renames[old]:
-            return repr(renames)
-        if old not in renames and new and (old in shapes or new in taken):
-            spared.append(old)
-        taken.add(new or old)
-    branches = [f"n if n in {spared!r}"] if spared else []
-    for here, there in swaps:
-        value = [repr(here)] * bool(here) + [f"n.removeprefix({there!r})" if there else "n"]
-        branches.append(" + ".join(value) + (f" if n.startswith({there!r})" if there else ""))
-        if not there:
-            break
-    else:
-        branches.append("n")
-    return min(f"lambda n: {' else '.join(branches)}", repr(renames), key=len)

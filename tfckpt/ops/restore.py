@@ -1,7 +1,5 @@
 """Fill arrays from a checkpoint, after everything that could fail has been checked."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -9,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt.checkpoint import Checkpoint, refuse
+from tfckpt.checkpoint import Contents, refuse
 from tfckpt.errors import (
     CorruptCheckpointError,
     MissingTensorError,
-    tensor_errors,
     with_tensor_name,
 )
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArray, UnreadableArray
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.load import load_array, load_into
 from tfckpt.lazy.stream import check, job, map_chunks
@@ -42,13 +39,13 @@ class RestoreResult:
 
 def restore(
     variables: Mapping[str, Any],
-    checkpoint: Checkpoint,
+    contents: Contents,
     strict: bool,
     reshape: bool,
     threads: int | None,
     progress: bool | None,
 ) -> RestoreResult:
-    stored, file = checkpoint._arrays, checkpoint._origin.label
+    stored, file = contents.arrays, contents.label
     fixed = [name for name, value in variables.items() if not _is_fillable(value)]
     refuse(dict.fromkeys(fixed, "it is not a writable NumPy array"), "be restored", file)
     absent = [name for name in variables if name not in stored]
@@ -58,22 +55,21 @@ def restore(
 
     arrays = {name: array for name, array in stored.items() if name in variables}
     for name, array in arrays.items():
-        # Its shape and dtype may be stand-ins, and damage must not pass for a misfit.
-        if isinstance(array, UnreadableArray) and isinstance(array.error, CorruptCheckpointError):
+        # A damaged entry's shape and dtype may be wrong, and must not be reported as a mismatch.
+        if isinstance(array.error, CorruptCheckpointError):
             raise with_tensor_name(name, array.error)
     misfits = {n: why for n, p in arrays.items() if (why := _misfit(variables[n], n, p, reshape))}
     if strict:
-        refuse(misfits, "be restored", file, "With strict=False, the others are.")
+        refuse(misfits, "be restored", file, "Pass strict=False to restore the others.")
     arrays = {name: array for name, array in arrays.items() if name not in misfits}
 
     with job("checking", arrays, threads, progress) as checking:
         for chunks in map_chunks(arrays.items(), check, checking):
-            for _ in chunks:
-                pass
+            list(chunks)
     with job("restoring", arrays, threads, progress) as restoring:
         for name, array in arrays.items():
-            with tensor_errors(name):
-                _fill(variables[name], name, array, restoring.context.fresh())
+            with restoring.reading(name) as context:
+                _fill(variables[name], name, array, context)
             restoring.progress.advance(array.nbytes)
     return RestoreResult(
         [name for name in variables if name in arrays],
@@ -95,15 +91,15 @@ def _misfit(variable: Array, name: str, array: LazyArray, reshape: bool) -> str 
         hint = " (reshape=True would do)" if variable.size == math.prod(array.shape) else ""
         return f"it is {list(variable.shape)} here and {list(array.shape)} in the checkpoint{hint}"
     if dtype is STRING and variable.dtype.kind != "O":
-        values = _strings(variable, name, array, ReadContext())
+        values = _strings(variable, name, array)
         if values is None or values.astype(variable.dtype).tolist() != values.tolist():
             return f"its strings don't fit {variable.dtype}; use an object array"
     return None
 
 
-def _strings(variable: Array, name: str, array: LazyArray, context: ReadContext) -> Array | None:
-    """The stored strings as the array holds them: as bytes, or as text if they are text."""
-    values = load_array(name, array, None, context).reshape(variable.shape)
+def _strings(variable: Array, name: str, array: LazyArray) -> Array | None:
+    """The stored strings as the variable holds them: as bytes, or as text if they are text."""
+    values = load_array(name, array, None, ReadOptions()).reshape(variable.shape)
     if variable.dtype.kind in "OS":
         return values
     decoded = [text.decode_name(value) for value in values.flat]
@@ -115,9 +111,8 @@ def _strings(variable: Array, name: str, array: LazyArray, context: ReadContext)
 def _fill(variable: Array, name: str, array: LazyArray, context: ReadContext) -> None:
     target = np.asarray(variable)  # not a subclass, whose indexing may differ
     if array.dtype is STRING:
-        target[...] = _strings(target, name, array, context)
+        target[...] = _strings(target, name, array)
     elif target.shape == array.shape or target.flags.c_contiguous:
         load_into(array, target.reshape(array.shape), context)
-        context.verify_pending()
     else:
-        target[...] = load_array(name, array, None, context).reshape(target.shape)
+        target[...] = load_array(name, array, None, context.options).reshape(target.shape)

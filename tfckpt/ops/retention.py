@@ -31,10 +31,10 @@ class Retention(Generic[T]):
         return [item for item, _ in self._queue.values()]
 
     def adopting(self, found: Iterable[tuple[Hashable, T, float]]) -> Retention[T]:
-        """With older checkpoints put before our own."""
+        """The state after taking over older checkpoints, which are deleted before our own."""
         result = copy.copy(self)
         adopted = [(key, (item, time)) for key, item, time in found if key not in self._queue]
-        if self._limit and self._interval < math.inf:  # any more than that were spared for good
+        if self._limit and self._interval < math.inf:  # older ones were kept for good
             adopted = adopted[max(len(adopted) + len(self._queue) - self._limit, 0) :]
         result._queue = dict(adopted) | self._queue
         return result

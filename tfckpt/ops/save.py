@@ -10,11 +10,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfckpt import formats, storage
-from tfckpt.checkpoint import Checkpoint, as_lazy_arrays, refuse
-from tfckpt.errors import CheckpointError, InvalidError, warn, with_tensor_name
-from tfckpt.formats import V2, Format, filenames
-from tfckpt.formats.base import Target
-from tfckpt.lazy import LazyArrays, dtypes
+from tfckpt.checkpoint import as_lazy_arrays, refuse
+from tfckpt.errors import InvalidError, tensor_errors, warn
+from tfckpt.formats import V2, filenames
+from tfckpt.formats.base import Format, Target
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.stream import job
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops import commit
@@ -57,15 +58,13 @@ class Destination(NamedTuple):
 
     def spelled(self, name: str) -> str:
         """The path of another name in the folder, as the caller would write it."""
-        if self.folder.remote:
-            return self.folder.path(name or filenames.INDEX)
-        return os.path.join(os.path.dirname(self.typed), name or filenames.INDEX)
+        return self.folder.typed_path(name or filenames.INDEX, os.path.dirname(self.typed))
 
 
 def destination(path: storage.Path, format: str | None, options: storage.Options) -> Destination:
     folder, name = storage.split(path, options)
     typed = os.path.expanduser(os.fsdecode(path))
-    chosen = format_named(format) if format is not None else formats.by_suffix(name) or V2
+    chosen = format_named((formats.by_suffix(name) or V2).name if format is None else format)
     if pattern := filenames.V1_PATTERN.fullmatch(name):
         name = pattern["prefix"]  # a file of this very name would be hidden by the shards
     if chosen is V2:
@@ -81,10 +80,12 @@ def destination(path: storage.Path, format: str | None, options: storage.Options
 
 
 def format_named(name: str) -> Format:
-    if name not in formats.BY_NAME:
-        choices = ", ".join(sorted(formats.BY_NAME))
-        raise InvalidError(f"there is no format {name!r}. Choose one of: {choices}")
-    return formats.BY_NAME[name]
+    known = next((format for format in formats.TABLE if format.name == name), None)
+    if known is None or known not in formats.writable():
+        problem = f"{name} can only be read" if known else f"there is no format {name!r}"
+        choices = ", ".join(sorted(format.name for format in formats.writable()))
+        raise InvalidError(f"{problem}. Choose one of: {choices}")
+    return known
 
 
 class Layout(NamedTuple):
@@ -118,7 +119,7 @@ def _size(value: int | str) -> int:
 
 
 def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArrays:
-    """What will be written. Raises for all that the format can't hold, unless it is lossy."""
+    """The arrays to write. Those that the format can't hold are an error, unless it is lossy."""
     arrays, problems = as_lazy_arrays(tensors)
     format, writer = where.format, where.format.writer
     kinds = {array.dtype for array in arrays.values()}
@@ -147,30 +148,21 @@ def write(
     *,
     series: str | None = None,
 ) -> str:
-    """Return the name that opens the result. A member of a `series` always waits for the disk."""
+    """Save, and return the name that opens the result. A Saver's `series` is always flushed."""
     folder, name, format, _ = where
     arrays = writable_arrays(where, tensors)
-    _validate(arrays)
+    for tensor, array in arrays.items():  # find a truncated input before gigabytes are written
+        with tensor_errors(tensor):
+            array.validate()
     old = commit.existing_files(folder, name, format)
     commit.check_replaceable(folder, name, format, old)
     owner = name if series is None else series
-    check_count = commit.count_check(folder, name, format, old)
-    may_map = isinstance(tensors, Checkpoint) and tensors._origin.mapped
     with (
-        job("saving", arrays, threads, progress, windows=may_map) as saving,
-        Staging(folder, name, owner=owner, check_count=check_count) as staging,
+        job("saving", arrays, threads, progress) as saving,
+        Staging(folder, name, owner) as staging,
     ):
-        written = format.writer.write(arrays, Target(name, staging, saving, *layout))
-        commit.publish(folder, name, written, old, staging, durable=series is not None)
-    is_sharded_v1 = format is not V2 and len(written) > 1
-    return filenames.v1_pattern(name, len(written)) if is_sharded_v1 else name
-
-
-def _validate(arrays: LazyArrays) -> None:
-    """Find a missing or truncated input now, and not gigabytes from now."""
-    name = ""
-    try:
-        for name in arrays:
-            arrays[name].validate()
-    except CheckpointError as error:
-        raise with_tensor_name(name, error) from None
+        written = format.writer.write(
+            arrays, Target(name, staging, saving, bool(old.head), *layout)
+        )
+        commit.publish(folder, name, written, old, durable=series is not None)
+    return written.name

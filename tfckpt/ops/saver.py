@@ -1,7 +1,5 @@
 """Save and resume a run, with the semantics of TensorFlow's Saver."""
 
-from __future__ import annotations
-
 import operator
 import os
 import time
@@ -9,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfckpt import storage
-from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.errors import CheckpointError, InvalidError, warn
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.locate import state_file
@@ -25,7 +23,7 @@ from tfckpt.ops.save import Layout, destination, format_named, write
 class _Saved(NamedTuple):
     location: Location
     path: str  # as the caller spelled it
-    key: tuple[str, str]  # equal for two spellings
+    key: tuple[str, str]  # equal for any two spellings of one path
     adopted: bool = False  # perhaps TensorFlow's, with a .meta beside it
 
 
@@ -127,17 +125,17 @@ class Saver:
             if is_empty:
                 return RestoreResult([], [], [])
             raise InvalidError("the path to restore from is None. Has anything been saved yet?")
-        checkpoint = opened(path, self._options)
+        contents = contents_of(path, self._options)
         try:
-            return restore(self._variables, checkpoint, strict, self._reshape, threads, progress)
+            return restore(self._variables, contents, strict, self._reshape, threads, progress)
         finally:
-            if checkpoint is not path:
-                checkpoint.close()
+            if not isinstance(path, Checkpoint):
+                Checkpoint(contents).close()
 
     def recover_last_checkpoints(self, prefix: storage.Path) -> None:
         """Take over the complete checkpoints `prefix-<step>`, so that retention goes on.
 
-        With `keep_checkpoint_every_n_hours`, only the last `max_to_keep`: the others were spared.
+        With `keep_checkpoint_every_n_hours`, only the last `max_to_keep`: the rest stay for good.
         """
         if isinstance(prefix, list | tuple):  # as TensorFlow's takes
             raise InvalidError("pass the prefix that you give to save, not a list of paths.")
@@ -163,17 +161,9 @@ class Saver:
     def _entry(self, saved: _Saved, latest: _Saved) -> str:
         """How the state file beside `latest` names a checkpoint."""
         folder, name, _ = saved.location
-        here = latest.location.folder
-        if folder.remote or here.remote:
-            same = folder.identity() == here.identity()
-            return name or "./" if same else storage.without_credentials(folder.path(name))
-        if not self._relative and os.path.isabs(saved.path):
-            return folder.path(name)
-        try:
-            directory = os.path.relpath(folder.identity(), here.identity())
-        except ValueError:  # on another drive
-            return folder.path(name)
-        return name if name and directory == os.curdir else os.path.join(directory, name)
+        wants_absolute = not self._relative and os.path.isabs(saved.path)
+        relative = None if wants_absolute else folder.path_from(latest.location.folder, name)
+        return relative or storage.without_credentials(folder.path(name))
 
 
 def _whole(step: Any) -> int:

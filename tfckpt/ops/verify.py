@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfckpt import storage
-from tfckpt.checkpoint import Checkpoint, opened
+from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
-from tfckpt.lazy import LazyArrays, boxes
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy import boxes
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.stream import check, job, map_chunks
@@ -52,21 +52,22 @@ class Report:
         return self.ok
 
     def __repr__(self) -> str:
-        return f"<Report: {self._verdict()}>"
-
-    def _verdict(self) -> str:
-        total = f"{text.count(self.tensors, 'tensor')} ({text.size(self.nbytes)})"
-        if not self.tensors and self.problems:
-            return "too damaged to open"
-        return (
-            f"ok, {total}" if self.ok else f"{text.count(len(self.problems), 'problem')} in {total}"
-        )
+        return f"<Report: {verdict(self)}>"
 
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
         rows = [(problem.tensor or "", problem.message) for problem in self.problems]
-        return html.table(f"{self.path}: {self._verdict()}", ("tensor", "problem"), rows)
+        return html.table(f"{self.path}: {verdict(self)}", ("tensor", "problem"), rows)
+
+
+def verdict(report: Report) -> str:
+    total = f"{text.count(report.tensors, 'tensor')} ({text.size(report.nbytes)})"
+    if not report.tensors and report.problems:
+        return "too damaged to open"
+    return (
+        f"ok, {total}" if report.ok else f"{text.count(len(report.problems), 'problem')} in {total}"
+    )
 
 
 def verify(
@@ -85,10 +86,10 @@ def verify(
     gigabyte; its workers must be able to reach the same path.
     """
     try:
-        checkpoint = opened(path, storage_options, step)
+        contents = contents_of(path, storage_options, step)
     except CorruptCheckpointError as error:
         return Report(error.file or "", 0, 0, [Problem(None, str(error))])
-    arrays = checkpoint._arrays
+    arrays = contents.arrays
     nbytes = sum(array.nbytes for array in arrays.values())
     if executor is None:
         problems = _examine(arrays, finite, threads, progress)
@@ -100,19 +101,19 @@ def verify(
             for future, task in tasks:
                 problems += future.result()
                 bar.advance(sum(array.nbytes for array in task.values()))
-    return Report(checkpoint._origin.label, len(arrays), nbytes, problems)
+    return Report(contents.label, len(arrays), nbytes, problems)
 
 
 def _task(run: bytes, arrays: LazyArrays, finite: bool, threads: int | None) -> list[Problem]:
-    """`run` is unique to a call: given equal arguments, Dask would repeat its last answer."""
+    """`run` differs in each call, because Dask reuses the result of a task with equal arguments."""
     return _examine(arrays, finite, threads, False)
 
 
 def _tasks(arrays: LazyArrays) -> Iterator[LazyArrays]:
-    task: LazyArrays = {}
+    task: dict[str, LazyArray] = {}
     nbytes, source = 0, None
     for name, array in arrays.items():
-        previous, source = source, next((span.source for span in array.spans()), None)
+        previous, source = source, next((range.source for range in array.ranges()), None)
         if task and (source is not previous or nbytes > _TASK_BYTES or len(task) == _TASK_TENSORS):
             yield task
             task, nbytes = {}, 0

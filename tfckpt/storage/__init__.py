@@ -1,6 +1,9 @@
-"""Where bytes come from and go to: disks, archives and servers."""
+"""Where bytes come from and go to: disks, archives and servers.
 
-from __future__ import annotations
+A `Folder` (folder.py) finds files by name, and a `Source` (source.py) reads one version of one
+file. Every kind keeps the same contract, which tests/storage/test_contract.py spells out, so other
+layers never ask which kind they have. Writing goes through `Staging` (staging.py).
+"""
 
 import os
 import re

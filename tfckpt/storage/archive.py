@@ -1,13 +1,9 @@
 """A zip or tar file as a read-only folder. Member names are only ever keys of a dict."""
 
-from __future__ import annotations
-
 import functools
-import importlib
 import posixpath
 import re
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -19,7 +15,7 @@ from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
 
 ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
-_COMPRESSORS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+_COMPRESSED = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ\0")  # how gzip, bzip2 and xz files start
 _MAX_DEPTH, _MAX_LINKS = 64, 8
 
 
@@ -32,7 +28,7 @@ _Tree = dict[str, "_Tree | _File"]
 
 
 def is_archive(head: bytes) -> bool:
-    return head.startswith((zips.LOCAL_SIGNATURE, *_COMPRESSORS)) or _is_tar(head)
+    return head.startswith((zips.LOCAL_SIGNATURE, *_COMPRESSED)) or _is_tar(head)
 
 
 def _is_tar(head: bytes) -> bool:
@@ -69,10 +65,9 @@ class Archive:
     def _tar_members(self) -> Iterator[tuple[str, _File]]:
         import tarfile
 
-        source, head = self.source, self.source[:8]
-        for magic, module in _COMPRESSORS.items():
-            if head.startswith(magic):
-                source = Spooled(self.spool, source, functools.partial(_decompress, module))
+        source = self.source
+        if source[:8].startswith(_COMPRESSED):
+            source = Spooled(self.spool, source, _decompress)
         if not _is_tar(source[:512]):
             raise InvalidError(
                 "this is a compressed file, but no tar archive. Decompress it first.", source.label
@@ -133,16 +128,26 @@ def _zip_name(info: Any) -> str:
         return str(info.filename)
 
 
-def _decompress(module: str, packed: Source) -> Iterator[bytes]:
-    codec = importlib.import_module(module)
+def _decompress(packed: Source) -> Iterator[bytes]:
+    """tarfile knows the decompressors, but lends one only with an open archive."""
+    import tarfile
+
+    class Unparsed(tarfile.TarFile):
+        def next(self) -> None:
+            if self.fileobj is file:  # tarfile's last resort, once every decompressor has failed
+                raise tarfile.ReadError
+            self.fileobj.read(1)
+
+    (file := as_file(packed, CHUNK)).peek()  # or tarfile would take a failed read for bad data
     try:
-        with codec.open(as_file(packed, CHUNK)) as file:
-            while chunk := file.read(CHUNK):
+        with Unparsed.open(fileobj=file) as tar:
+            tar.fileobj.seek(0)
+            while chunk := tar.fileobj.read(CHUNK):
                 yield chunk
     except CheckpointError:
         raise
-    except (OSError, EOFError, zlib.error, getattr(codec, "LZMAError", OSError)) as error:
-        raise _damaged(packed, error) from error
+    except Exception as error:  # each decompressor has its own
+        raise _damaged(packed, "it does not decompress") from error
 
 
 def _damaged(source: Source, why: object) -> CheckpointError:
@@ -155,12 +160,13 @@ class ArchiveFolder(Folder):
     """A folder inside an archive. Its paths run through the archive: `model.zip/run/model.ckpt`."""
 
     def __init__(self, archive: Archive, parts: tuple[str, ...] = ()) -> None:
-        self._archive, self._parts, self.remote = archive, parts, archive.parent.remote
+        self._archive, self._parts = archive, parts
+        self.has_real_folders = archive.parent.has_real_folders
 
     def path(self, name: str) -> str:
         archive = self._archive
         folder = archive.parent.child(archive.name)
-        on_server = folder.remote and not isinstance(folder, ArchiveFolder)
+        on_server = not folder.has_real_folders and not isinstance(folder, ArchiveFolder)
         if on_server and not ARCHIVE_NAME.fullmatch(archive.name):
             folder = folder.child("")  # a double slash marks it as an archive
         for part in self._parts:

@@ -1,18 +1,13 @@
 """Tell from a file's bytes how it was damaged."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfckpt.storage.source import FETCH_AGAIN as FETCH_AGAIN
+from tfckpt.storage.source import Source
 from tfckpt.util.crc import Algorithm
 
-if TYPE_CHECKING:
-    from tfckpt.storage.source import Source
-
-FETCH_AGAIN = "Copy or download it again."
 UNKNOWN_CAUSE = f"The file changed after it was written. {FETCH_AGAIN}"
 BINARY_MODE = "Transfer it again in binary mode; in Git, mark it `binary` in .gitattributes."
 LINE_END_SAMPLE = 8 << 20
@@ -21,6 +16,11 @@ _MARGIN = 4096
 _MIN_ZERO_RUN = 64
 _ONE_BIT_REACH = 16 << 20  # at this size, 3% of all differences pass for one bit
 _STRIDE = 1024
+
+
+def explain_mismatch(source: Source, offset: int, size: int) -> str:
+    """The likely cause of a wrong checksum over a range, and the next step."""
+    return source.explain_mismatch(offset, size) or zero_fill(source, offset, size) or UNKNOWN_CAUSE
 
 
 def added_carriage_returns(source: Source) -> str | None:

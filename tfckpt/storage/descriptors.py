@@ -1,7 +1,5 @@
 """Open files and their memory maps, rationed to stay under the process's limit."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import mmap
@@ -40,12 +38,16 @@ def flush(path: str, mode: int = os.O_RDWR) -> None:
             raise
 
 
+class MapOwner:
+    """Reads with the same owner share one memory map of each file."""
+
+
 class Descriptor:
-    """Closes when the last reference goes, so no thread can lose it in the middle of a read."""
+    """An open file. It closes with its last reference, so never in the middle of a read."""
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self._map = memoryview(b"")
+        self._maps = weakref.WeakKeyDictionary[MapOwner, memoryview]()
         self._position_lock = threading.Lock()
 
     # Not `weakref.finalize`, which closes at exit, before handlers that may still read.
@@ -76,22 +78,17 @@ class Descriptor:
             file.seek(offset)
             file.write(data)
 
-    def view(self, offset: int, size: int, alone: bool) -> memoryview | None:
+    def view(self, offset: int, size: int, owner: MapOwner) -> memoryview | None:
         """None where mapping is not possible, and the caller has to read."""
-        if alone:
-            skip = offset % mmap.ALLOCATIONGRANULARITY
-            return self._mapped(offset - skip, skip + size)[skip:] or None
-        whole = self._map
-        if offset + size > len(whole):
-            self._map = whole = self._mapped(0, 0)
+        whole = self._maps.get(owner)
+        if whole is None or offset + size > len(whole):
+            whole = self._maps[owner] = self._new_map()
         return whole[offset : offset + size] if offset + size <= len(whole) else None
 
-    def _mapped(self, offset: int, size: int) -> memoryview:
-        """Empty on failure. Never closed by us: it lives as long as the arrays that view it."""
+    def _new_map(self) -> memoryview:
+        """Empty on failure. We never close a map: it lives as long as the arrays that view it."""
         with contextlib.suppress(OSError, ValueError, OverflowError):
             if len(_maps) < limit() // 2:
-                _maps.add(
-                    new := mmap.mmap(self.number, size, access=mmap.ACCESS_READ, offset=offset)
-                )
+                _maps.add(new := mmap.mmap(self.number, 0, access=mmap.ACCESS_READ))
                 return memoryview(new)
         return memoryview(b"")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+import os
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -17,7 +19,8 @@ class Stat(NamedTuple):
 
 
 class Folder(abc.ABC):
-    remote = False
+    has_real_folders = True  # on a server, a folder is only the start of some files' names
+    installs_by_rename = True  # so a staged file needs a flush; a server gets an upload
 
     # Some servers deny requests for absent files too. So `stat` takes a denial for absence and
     # leaves it here, to be raised if nothing is found.
@@ -45,8 +48,23 @@ class Folder(abc.ABC):
     def file(self, name: str) -> Source: ...
 
     def identity(self) -> str:
-        """Equal for two ways to one folder."""
+        """Equal for any two paths that lead to the same folder."""
         return self.path("")
+
+    def typed_path(self, name: str, typed: str | None = None) -> str:
+        """A path for the user, who spelled this folder `typed`. It keeps any credentials."""
+        if not self.has_real_folders:
+            return self.path(name)
+        return self.label(name) if typed is None else os.path.join(typed, name)
+
+    def path_from(self, start: Folder, name: str) -> str | None:
+        """A relative path to one of our files from another folder, if there is one."""
+        if self.identity() == start.identity():
+            return name or "./"
+        if self.has_real_folders and start.has_real_folders:
+            with contextlib.suppress(ValueError):  # on another drive
+                return os.path.join(os.path.relpath(self.identity(), start.identity()), name)
+        return None
 
     def has_file(self, name: str) -> bool:
         stat = self.stat(name) if name else None

@@ -16,7 +16,7 @@ from typing import Any
 
 from tfckpt.errors import DeniedError, InvalidError, os_errors
 from tfckpt.storage import descriptors
-from tfckpt.storage.descriptors import Descriptor
+from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.folder import Folder, Stat
 from tfckpt.storage.source import Source
 
@@ -28,7 +28,7 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit it locked, by a 
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
 
-# Absent, or no possible name. Any other error must not pass for absence: a save would believe it.
+# The errors that mean a file is absent. Taking any other for that could make a save destroy it.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL, errno.EILSEQ)
 _PAUSES = (0, 0.05, 0.25)  # seconds
 
@@ -38,11 +38,13 @@ def _identity(status: os.stat_result) -> tuple[int, int, int]:
 
 
 class LocalFile(Source):
-    """One version of a file. Its descriptor comes and goes, and never reopens another version."""
+    """One version of a file. It may be closed and reopened, but never as another version."""
+
+    can_map = True
 
     def __init__(self, path: str, label: str) -> None:
         self._path, self.label = path, label
-        self._identity: tuple[int, int, int] | None = None
+        self.identity: tuple[int, int, int] | None = None
         self._descriptor: Descriptor | None = None
         descriptor = self._open()  # held, as another thread may evict it at once
         self._size = os.fstat(descriptor.number).st_size
@@ -58,16 +60,18 @@ class LocalFile(Source):
         if count < len(out):
             raise self.truncated(offset + len(out), os.fstat(descriptor.number).st_size)
 
-    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
+    def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
+        if owner is None:
+            return self.read(offset, size)
         descriptor = self._descriptor or self._open()
         # Touching a mapped page past the end of the file would kill the process.
         if offset + size > (actual := os.fstat(descriptor.number).st_size):
             raise self.truncated(offset + size, actual)
-        return descriptor.view(offset, size, alone) or self.read(offset, size)
+        return descriptor.view(offset, size, owner) or self.read(offset, size)
 
     def ensure_not_replaced(self) -> None:
         with contextlib.suppress(OSError):
-            if _identity(os.stat(self._path)) == self._identity:
+            if _identity(os.stat(self._path)) == self.identity:
                 return
         raise self.replaced()
 
@@ -77,14 +81,14 @@ class LocalFile(Source):
             _open_files.pop(self, None)
 
     def _open(self) -> Descriptor:
-        if self._identity:
+        if self.identity:
             self.ensure_not_replaced()
         with os_errors(self.label, "open it"):
             descriptor = Descriptor(os.open(self._path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
             identity = _identity(os.fstat(descriptor.number))
-        if self._identity not in (None, identity):
+        if self.identity not in (None, identity):
             raise self.replaced()
-        self._identity = identity
+        self.identity = identity
         with _lock:
             while len(_open_files) >= max(min(descriptors.limit() // 8, 256), 1):
                 next(iter(_open_files), self).close()
@@ -221,10 +225,10 @@ def _duplicate(path: str) -> str:
 
 
 def _close_descriptors_of(path: str) -> None:
-    """Close our descriptors of one file. Those of others still pin the version that they read."""
+    """Close this process's descriptors of one file, so that Windows will replace it."""
     with contextlib.suppress(OSError), _lock:
         identity = _identity(os.stat(path))
         for file in list(_open_files):
-            if file._identity == identity:
+            if file.identity == identity:
                 file.close()
     gc.collect()  # for arrays that only a cycle keeps

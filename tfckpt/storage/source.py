@@ -1,6 +1,4 @@
-"""Sources of bytes. Reads carry their own offset, so threads share a source freely."""
-
-from __future__ import annotations
+"""Sources of bytes. Each read gives its own offset, so threads can share a source."""
 
 import abc
 import io
@@ -10,16 +8,18 @@ from typing import Any, overload
 import numpy as np
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
-from tfckpt.storage import damage
+from tfckpt.storage.descriptors import MapOwner
 from tfckpt.util.crc import Algorithm
 from tfckpt.util.threads import imap
 
+FETCH_AGAIN = "Copy or download it again."
 CHUNK = 4 << 20  # one read of a stream
 
 
 class Source(abc.ABC):
     label: str  # for messages: holds no credentials
-    remote = False  # each read is a request
+    can_map = False  # `view` can give a view of a memory map
+    high_latency = False  # each read is a request, so few large ones on many threads are best
 
     @property
     @abc.abstractmethod
@@ -35,11 +35,8 @@ class Source(abc.ABC):
         self.read_into(offset, out)
         return out
 
-    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
-        """Like `read`, but mapped where that is possible.
-
-        Views share one map of the file. One that is `alone` has its own, so its pages go with it.
-        """
+    def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
+        """A view of the owner's memory map of the file. Without an owner or a map, a copy."""
         return self.read(offset, size)
 
     def chunks(self, offset: int, size: int) -> Iterator[memoryview]:
@@ -47,14 +44,19 @@ class Source(abc.ABC):
             yield self.read(start, min(CHUNK, offset + size - start))
 
     def checksum(
-        self, offset: int, size: int, algorithm: Algorithm, threads: int, mapped: bool
+        self,
+        offset: int,
+        size: int,
+        algorithm: Algorithm,
+        threads: int = 1,
+        owner: MapOwner | None = None,
     ) -> int:
-        """The CRC of a range, in bounded memory unless it is `mapped`."""
+        """The CRC of a range, through the owner's map or else in bounded memory."""
         self.require(offset + size)
-        get, step = (self.view, 4 * CHUNK) if mapped and not self.remote else (self.read, CHUNK)
+        step = 4 * CHUNK if owner else CHUNK
 
         def part(start: int) -> tuple[int, int]:
-            data = get(start, min(step, offset + size - start))
+            data = self.view(start, min(step, offset + size - start), owner)
             return algorithm.extend(data, 0), len(data)
 
         crc = 0
@@ -69,16 +71,22 @@ class Source(abc.ABC):
     def truncated(self, expected: int, actual: int) -> CheckpointError:
         return CorruptCheckpointError(
             f"the file is truncated: it has {actual:,} bytes and needs at least {expected:,}. "
-            + damage.FETCH_AGAIN,
+            + FETCH_AGAIN,
             self.label,
         )
 
-    def explain_mismatch(self, offset: int, size: int) -> str:
-        """The likely cause of a wrong checksum over a range, and the next step."""
-        return damage.zero_fill(self, offset, size) or damage.UNKNOWN_CAUSE
+    def explain_mismatch(self, offset: int, size: int) -> str | None:
+        """For a source that knows more of why a range fails its checksum than its bytes tell."""
+        return None
 
     def ensure_not_replaced(self) -> None:  # noqa: B027
-        """Raise if the name now stands for another file."""
+        """Raise if the file's name now stands for another file."""
+
+    def ensure_current(self) -> None:  # noqa: B027
+        """Raise if reads would no longer give the version that was opened."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of descriptors and temporary files. The next read opens them again."""
 
     def replaced(self) -> CheckpointError:
         return CheckpointError(
@@ -87,7 +95,7 @@ class Source(abc.ABC):
         )
 
     def __bool__(self) -> bool:
-        return True  # or `__len__` would decide, and open the file to do so
+        return True  # otherwise Python would ask `__len__`, which may open the file
 
     def __len__(self) -> int:
         return self.size
@@ -126,7 +134,8 @@ class Window(Source):
 
     def __init__(self, parent: Source, offset: int, size: int, label: str = "") -> None:
         self._parent, self._offset, self._size = parent, offset, size
-        self.label, self.remote = label or parent.label, parent.remote
+        self.label = label or parent.label
+        self.can_map, self.high_latency = parent.can_map, parent.high_latency
 
     @property
     def size(self) -> int:
@@ -136,9 +145,9 @@ class Window(Source):
         self.require(offset + size)
         return self._parent.read(self._offset + offset, size)
 
-    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
+    def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
         self.require(offset + size)
-        return self._parent.view(self._offset + offset, size, alone)
+        return self._parent.view(self._offset + offset, size, owner)
 
     def read_into(self, offset: int, out: memoryview) -> None:
         self.require(offset + len(out))
@@ -146,6 +155,9 @@ class Window(Source):
 
     def ensure_not_replaced(self) -> None:
         self._parent.ensure_not_replaced()
+
+    def ensure_current(self) -> None:
+        self._parent.ensure_current()
 
 
 class _Cursor(io.RawIOBase):

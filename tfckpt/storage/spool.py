@@ -3,8 +3,6 @@
 The file has no name: nothing in an archive can choose a path, and nothing outlives the process.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -14,7 +12,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 from tfckpt.errors import InvalidError, os_errors
-from tfckpt.storage.descriptors import Descriptor
+from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.source import Source
 from tfckpt.util import text
 
@@ -80,6 +78,8 @@ def _limit(directory: str) -> int:
 class Spooled(Source):
     """What `unpack(packed)` yields, on first use. It must come to `size` if that is given."""
 
+    can_map = True
+
     def __init__(
         self,
         spool: Spool,
@@ -102,10 +102,10 @@ class Spooled(Source):
         with os_errors(self.label, "read its unpacked copy"):
             file.read_into(start + offset, out)
 
-    def view(self, offset: int, size: int, alone: bool = False) -> memoryview:
+    def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
         self.require(offset + size)
         file, start, _ = self._place()
-        return file.view(start + offset, size, alone) or self.read(offset, size)
+        return (owner and file.view(start + offset, size, owner)) or self.read(offset, size)
 
     def ensure_not_replaced(self) -> None:
         self._packed.ensure_not_replaced()

@@ -1,7 +1,5 @@
 """The members of a zip file as sources. Archives and .npz files share this."""
 
-from __future__ import annotations
-
 import functools
 import struct
 import zipfile
@@ -121,11 +119,8 @@ def _inflate(packed: Source, size: int, crc: int) -> Iterator[bytes]:
         for chunk in packed.chunks(0, packed.size):
             data: bytes | memoryview = chunk
             while size >= 0 and (out := stream.decompress(data, CHUNK)):
-                size, actual, data = (
-                    size - len(out),
-                    zlib.crc32(out, actual),
-                    stream.unconsumed_tail,
-                )
+                size, actual = size - len(out), zlib.crc32(out, actual)
+                data = stream.unconsumed_tail
                 yield out
     except zlib.error as error:
         raise damaged(packed, "a member does not inflate") from error

@@ -1,1 +1,1 @@
-"""Small tools."""
+"""Checksums, text, threads and progress bars. These import nothing else of tfckpt."""

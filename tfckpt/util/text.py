@@ -1,6 +1,6 @@
 """Names, sizes and lists as people read them."""
 
-import codecs
+import json
 from collections.abc import Iterable
 
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
@@ -16,14 +16,9 @@ def encode_name(name: str) -> bytes:
 
 
 def decode_file(data: bytes) -> str:
-    """A text file as editors save it: UTF-8, 16 or 32, with or without a byte order mark."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", "replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    return decode_name(data.removeprefix(codecs.BOM_UTF8))
+    """A text file as editors save it: UTF-8, 16 or 32. Like names, UTF-8 keeps its stray bytes."""
+    encoding = json.detect_encoding(data)
+    return data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "replace")
 
 
 def has_bytes(name: str) -> bool:

@@ -1,7 +1,5 @@
 """An ordered map on threads, bounded by the bytes in flight."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import os
@@ -16,11 +14,11 @@ IN_FLIGHT = 48 << 20
 MAX_THREADS = 8  # memory and disks saturate before this
 
 
-def thread_count(asked: int | None, remote: bool = False) -> int:
+def thread_count(asked: int | None, high_latency: bool = False) -> int:
     """By default, the processors that we may run on; more for a server, which keeps us waiting."""
     if asked is not None:
         return asked
-    if remote:
+    if high_latency:
         return MAX_THREADS
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(allowed or 1, MAX_THREADS)

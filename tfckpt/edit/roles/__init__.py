@@ -1,12 +1,10 @@
 """Tell weights from optimizer state and moving averages, by structure. When unsure: a weight."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt.edit.roles import named, objects
-from tfckpt.lazy import LazyArrays
+from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph.graph import Graph
 from tfckpt.objectgraph.keys import GRAPH

@@ -1,7 +1,5 @@
 """Roles in a name-based checkpoint, where a slot or an average is named after its variable."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Roles in an object-based checkpoint, where the graph says what belongs to an optimizer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfckpt.edit.roles.named import Shapes, average_stem

@@ -1,7 +1,5 @@
 """Work out why a data file doesn't match its index. Nothing here runs until a read has failed."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import itertools
@@ -157,7 +155,7 @@ class ShardDiagnosis:
             return damage.added_carriage_returns(self._file)
         if 0 < -growth <= 16 + self._expected // 256:
             sample = self._file[: damage.LINE_END_SAMPLE]
-            # Dropped bytes shift what follows, so tensors fail that a mere cut would have spared.
+            # Dropped bytes shift the rest, so early tensors fail too, unlike after a cut.
             spared = self._sample([r for r in self._ranges if self._fits(r)])
             if b"\r\n" not in sample and (
                 not all(map(self._matches, spared)) or _would_hold_crlf(sample)
@@ -196,7 +194,7 @@ class ShardDiagnosis:
         return r.offset + r.size <= self._file.size
 
     def _crc(self, r: _Range) -> int:
-        return self._file.checksum(r.offset, r.size, CRC32C, 1, False)
+        return self._file.checksum(r.offset, r.size, CRC32C)
 
     def _matches(self, r: _Range) -> bool:
         return self._fits(r) and self._crc(r) == r.crc
@@ -206,6 +204,6 @@ class ShardDiagnosis:
 
 
 def _would_hold_crlf(sample: bytes) -> bool:
-    """Whether the pairs of bytes next to CRLF are so common that its absence can't be chance."""
+    """Whether byte pairs similar to CRLF are so common that the lack of CRLF can't be chance."""
     neighbours = b"\x0c\n", b"\x0e\n", b"\r\x09", b"\r\x0b"
     return min(map(sample.count, neighbours)) >= 5

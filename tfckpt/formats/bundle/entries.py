@@ -5,8 +5,6 @@ So NumPy steps through all of them together, one field at a time, in the order t
 The few that are not at their end by then, such as those with slices, go to protobuf.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -47,7 +45,8 @@ class _Cursors:
         if not present.any():
             return np.zeros(len(present), np.int64)
         values, sizes = varint.decode_words(words)
-        self.at += (1 + sizes) * present + (sizes > 8) * present * 2**40  # too long: spoil it
+        # A number of over eight bytes sends the cursor far away, so protobuf gets that entry.
+        self.at += (1 + sizes) * present + (sizes > 8) * present * 2**40
         return values.view(np.int64) * present
 
     def fixed32(self, tag: int) -> Array:
@@ -75,12 +74,8 @@ def decode(data: bytes, keys: list[bytes], starts: Array, stops: Array) -> Entri
     for i in np.flatnonzero(cursors.at != stops).tolist():
         entry = parse(BundleEntryProto, data[starts[i] : stops[i]])
         layouts[i] = BundleEntryProto(dtype=entry.dtype, shape=entry.shape).SerializeToString()
-        shards[i], offsets[i], sizes[i], crcs[i] = (
-            entry.shard_id,
-            entry.offset,
-            entry.size,
-            entry.crc32c,
-        )
+        shards[i], offsets[i] = entry.shard_id, entry.offset
+        sizes[i], crcs[i] = entry.size, entry.crc32c
         if entry.slices:
             sliced[keys[i]], has_data[i] = entry, False
 

@@ -1,7 +1,5 @@
 """The index file, as messages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 
 from tfckpt.errors import InvalidError, Malformed
@@ -20,7 +18,7 @@ _ONE_REQUEST = 256 << 20
 
 class Index:
     def __init__(self, source: Source) -> None:
-        if source.remote and source.size <= _ONE_REQUEST:
+        if source.high_latency and source.size <= _ONE_REQUEST:
             source = Memory(source.read(0, source.size), source.label)
         self._table = Table(source)
         self._data, keys, starts, stops = self._table.contents()

@@ -6,8 +6,6 @@ variant  for each element: varint size | message | u32 masked CRC so far
          the running CRC takes each size as u64, and each message and snapshot as stored
 """
 
-from __future__ import annotations
-
 import collections
 import itertools
 import math
@@ -22,9 +20,10 @@ from tfckpt.lazy.array import LazyArray, variant_refusal
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.stored import Span
+from tfckpt.lazy.stored import RangeArray
 from tfckpt.messages import varint
-from tfckpt.storage.source import Memory, Source, Window
+from tfckpt.storage import damage
+from tfckpt.storage.source import Source
 from tfckpt.util.crc import Bytes, crc32c, mask
 
 ByteOrder = Literal["little", "big"]
@@ -36,17 +35,10 @@ def _fixed_width(lengths: Array, order: ByteOrder) -> Bytes:
     return b"".join(n.to_bytes(4 if n < 2**32 else 8, order) for n in lengths.tolist())
 
 
-class _VariableLengthArray(Span):
-    def _own(self, context: ReadContext) -> Source:
-        """Just this tensor's bytes. Small ones are fetched once."""
-        self.validate()
-        if self in context.prefetched or self.size < 1 << 20:
-            return Memory(self.data(0, self.size, context), self.source.label)
-        return Window(self.source, self.offset, self.size)
-
+class _VariableLengthArray(RangeArray):
     def _damage(self, error: Malformed) -> CheckpointError:
-        cause = self.source.explain_mismatch(self.offset, self.size)
-        return CorruptCheckpointError(f"{error}. {cause}", self.source.label)
+        cause = damage.explain_mismatch(self.range.source, self.range.offset, self.nbytes)
+        return CorruptCheckpointError(f"{error}. {cause}", self.range.source.label)
 
 
 class StringArray(_VariableLengthArray):
@@ -59,13 +51,13 @@ class StringArray(_VariableLengthArray):
             for data, found in strings.varint_runs(own, count):
                 lengths = varint.decode_many(data)
                 total += int(lengths.sum())
-                if lengths.max() > self.size or total > self.size:
+                if lengths.max() > self.nbytes or total > self.nbytes:
                     raise Malformed("its strings are longer than its data")
                 crc = crc32c(_fixed_width(lengths, self.order), crc)
                 count, position = count - found, position + len(data)
                 yield lengths, position, crc
             stored = own[position : position + 4]
-            if count or position + 4 + total != self.size:
+            if count or position + 4 + total != self.nbytes:
                 raise Malformed("the lengths of its strings don't add up")
             if int.from_bytes(stored, self.order) != mask(crc):
                 raise Malformed("the checksum of its lengths is wrong")
@@ -74,23 +66,27 @@ class StringArray(_VariableLengthArray):
         yield np.zeros(0, np.uint64), position + 4, crc32c(stored, crc)
 
     def lengths(self, context: ReadContext) -> Iterator[Array]:
-        return (run for run, _, _ in self._runs_of_lengths(self._own(context)) if len(run))
+        return (
+            run
+            for run, _, _ in self._runs_of_lengths(context.open_unverified(self.range))
+            if len(run)
+        )
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
-        own = self._own(context)
+        own = context.open_unverified(self.range)
         [(_, start, crc)] = collections.deque(self._runs_of_lengths(own), maxlen=1)
-        for data in own.chunks(start, self.size - start):
+        for data in own.chunks(start, self.nbytes - start):
             crc = crc32c(data, crc)
             yield data
-        self.compare(crc)
+        self.range.compare(crc)
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        own = self._own(context)
+        own = context.open_unverified(self.range)
         runs = list(self._runs_of_lengths(own))
         _, start, crc = runs[-1]
-        data = (own.view if context.mapped else own.read)(start, self.size - start)
-        if context.check:
-            self.compare(crc32c(data, crc))
+        data = own.view(start, self.nbytes - start, context.maps(self.range))
+        if context.must_verify(self.range):
+            self.range.compare(crc32c(data, crc))
         lengths = np.concatenate([run for run, _, _ in runs]).view(np.int64)
         return strings.split(data, lengths, self.shape, box)
 
@@ -101,17 +97,17 @@ class BigEndianStringArray(StringArray):
 
 class VariantArray(_VariableLengthArray):
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        raise variant_refusal(self.source.label)
+        raise variant_refusal(self.range.source.label)
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
-        own, last = self._own(context), 0
+        own, last = context.open_unverified(self.range), 0
         try:
             for data, crc in _walk_variant(own.chunks(0, own.size), math.prod(self.shape)):
                 last = crc
                 yield data
         except Malformed as error:
             raise self._damage(error) from None
-        self.compare(last)
+        self.range.compare(last)
 
 
 def _walk_variant(chunks: Iterable[Bytes], count: int) -> Iterator[tuple[Bytes, int]]:

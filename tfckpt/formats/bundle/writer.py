@@ -1,20 +1,17 @@
 """Write a bundle, byte for byte as TensorFlow's SaveV2 does."""
 
-from __future__ import annotations
-
+import functools
 import itertools
 
-from tfckpt.errors import tensor_errors
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.base import Target, Written, shards
 from tfckpt.formats.bundle import index, varlen
-from tfckpt.formats.bundle.reader import Partitioned
+from tfckpt.formats.bundle.bridge import make_bridge
 from tfckpt.formats.slices import encode_slice, slice_key
-from tfckpt.lazy import LazyArrays, dtypes
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.partitioned import PartitionedArray
 from tfckpt.lazy.stream import map_chunks
 from tfckpt.messages import BundleEntryProto, varint
 from tfckpt.storage.staging import Output
@@ -45,9 +42,9 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     numeric = [(name, array) for name, array, _ in units if array.dtype.itemsize]
     chunks = map_chunks(numeric, _encode, target.job)
 
-    written: Written = {}
+    files = {}
     for number, group in enumerate(groups):
-        out = written[filenames.data_shard(target.name, number, len(groups))] = (
+        out = files[filenames.data_shard(target.name, number, len(groups))] = (
             target.staging.create()
         )
         for name, array, key in group:
@@ -71,21 +68,22 @@ def write(arrays: LazyArrays, target: Target) -> Written:
             entries.append((key, entry.SerializeToString()))
         out.close()
 
-    out = written[target.name + filenames.INDEX] = target.staging.create()
+    out = target.staging.create()
     index.write(out.write, len(groups), sorted(entries))
     out.close()
-    return written
+    written = Written(target.name, files, (target.name + filenames.INDEX, out))
+    return written._replace(bridge=functools.partial(make_bridge, written, target.staging))
 
 
 def _encode(array: LazyArray, box: Box | None, context: ReadContext) -> tuple[Bytes, int]:
-    data = dtypes.raw(array.read(box, context))
+    data = array.read_bytes(box, context)
     return data, crc32c(data, 0)
 
 
 def _write_varying(out: Output, name: str, array: LazyArray, target: Target) -> int:
     last = 0
-    with tensor_errors(name):
-        for data, crc in varlen.encode(array, target.job.context.fresh()):
+    with target.job.reading(name) as context:
+        for data, crc in varlen.encode(array, context):
             out.write(data)
             last = crc
     target.job.progress.advance(array.nbytes)
@@ -99,31 +97,32 @@ def _units(arrays: LazyArrays) -> tuple[list[_Unit], list[tuple[bytes, bytes]]]:
     for name, array in arrays.items():
         key = text.encode_name(name)
         firsts.append(len(units))
-        if isinstance(array, PartitionedArray) and _stays_partitioned(array):
-            units += [(name, p.array, slice_key(key, p.extents)) for p in array.parts]
+        if array.partitions and _stays_partitioned(array):
+            units += [(name, p.array, slice_key(key, p.extents)) for p in array.partitions]
             entry = BundleEntryProto(
                 dtype=array.dtype.number,
                 shape=protos.encode_shape(array.shape),
-                slices=[encode_slice(part.extents) for part in array.parts],
+                slices=[encode_slice(part.extents) for part in array.partitions],
             )
             parents.append((key, entry.SerializeToString()))
         else:
             units.append((name, array, key))
-    return (_interleaved(units, firsts) if parents else units), parents
+    is_copy = any(a.partitions[0].in_bundle for a in arrays.values() if a.partitions)
+    return (_interleaved(units, firsts) if is_copy else units), parents
 
 
-def _stays_partitioned(array: PartitionedArray) -> bool:
-    if isinstance(array, Partitioned):
+def _stays_partitioned(array: LazyArray) -> bool:
+    if array.partitions[0].in_bundle:  # a copy keeps what TensorFlow wrote, whatever the dtype
         return True
-    return len(array.parts) > 1 and array.dtype.name in _JOINABLE
+    return len(array.partitions) > 1 and array.dtype.name in _JOINABLE
 
 
 def _interleaved(units: list[_Unit], firsts: list[int]) -> list[_Unit]:
     """Slices of several tensors can alternate in a data file. A plain copy keeps them so."""
-    spans = [array.spans() for _, array, _ in units]
-    if any(len(own) != 1 or own[0].source is not spans[0][0].source for own in spans):
+    ranges = [array.ranges() for _, array, _ in units]
+    if any(len(own) != 1 or own[0].source is not ranges[0][0].source for own in ranges):
         return units
-    places = [(span.offset, span.size) for [span] in spans]
+    places = [(range.offset, range.size) for [range] in ranges]
     starts = [min(places[a:b]) for a, b in itertools.pairwise([*firsts, len(units)])]
     if starts != sorted(starts):
         return units
@@ -133,7 +132,7 @@ def _interleaved(units: list[_Unit], firsts: list[int]) -> list[_Unit]:
 def _stored_size(name: str, array: LazyArray, target: Target) -> int:
     size = array.nbytes
     if array.dtype is dtypes.STRING:
-        with tensor_errors(name):
-            runs = array.lengths(target.job.context.fresh())
+        with target.job.reading(name) as context:
+            runs = array.lengths(context)
             size = 4 + sum(int(run.sum() + varint.sizes(run).sum()) for run in runs)
     return size + -size % target.alignment

@@ -1,7 +1,5 @@
 """Turn the members of any .npz into arrays."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import math
@@ -13,10 +11,12 @@ import numpy as np
 
 from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members, widening
-from tfckpt.lazy import LazyArrays, dtypes
-from tfckpt.lazy.array import LazyArray, UnreadableArray
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays, UnreadableArray
 from tfckpt.lazy.derived import byte_swapped
-from tfckpt.lazy.dtypes import STRING, UINT8, VARIANT, Shape
+from tfckpt.lazy.dtypes import STRING, VARIANT, Shape
+from tfckpt.lazy.ranges import OpenOptions
+from tfckpt.lazy.stored import StoredArray
 from tfckpt.storage import zips
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
@@ -27,13 +27,13 @@ from tfckpt.util.crc import CRC32
 _FIRST_READ = 512
 
 
-def read(folder: Folder, name: str) -> LazyArrays:
+def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
     source, spool = folder.file(name), Spool()
     listed = zips.directory(source)
     for this, following in itertools.pairwise(listed):
         if this.header_offset + this.compress_size >= following.header_offset:
             raise zips.damaged(source, "its members overlap")
-    arrays: LazyArrays = {}
+    arrays: dict[str, LazyArray] = {}
     for info in listed:
         key, note = _note(source, info)
         if key in arrays:
@@ -43,7 +43,7 @@ def read(folder: Folder, name: str) -> LazyArrays:
             # No checksum covers a name or a note, so the two copies must agree.
             if _note_in(member.local_extra) != _note_in(info.extra):
                 raise zips.damaged(source, f"the two copies of the note on '{key}' differ")
-            arrays[key] = _array(source, info, member, note)
+            arrays[key] = _array(source, info, member, note, opened)
         except zips.Missing as error:
             arrays[key] = UnreadableArray(dtypes.by_number(0), (), error)
         except Malformed as error:
@@ -79,7 +79,11 @@ def _note(source: Source, info: zipfile.ZipInfo) -> tuple[str, dict[str, Any]]:
 
 
 def _array(
-    file: Source, info: zipfile.ZipInfo, member: zips.Member, note: dict[str, Any]
+    file: Source,
+    info: zipfile.ZipInfo,
+    member: zips.Member,
+    note: dict[str, Any],
+    opened: OpenOptions,
 ) -> LazyArray:
     head = member.head(_FIRST_READ)
     start = header.size(head)
@@ -91,10 +95,8 @@ def _array(
             "it is pickled, and tfckpt never unpickles. If you trust the file, load it with "
             "np.load(allow_pickle=True) and save plain arrays."
         )
-        refusal = InvalidError(
-            problem if layout.hasobject else "its items are empty.", source.label
-        )
-        return UnreadableArray(dtypes.by_number(0), shape, refusal)
+        problem = problem if layout.hasobject else "its items are empty."
+        return UnreadableArray(dtypes.by_number(0), shape, InvalidError(problem, source.label))
 
     size = math.prod(shape) * layout.itemsize
     crc = None if member.deflated else info.CRC  # inflating checks it
@@ -102,16 +104,14 @@ def _array(
         raise Malformed("a member is smaller than its array")
     # Members that lie on the file itself can share a read with their neighbours.
     holder, offset = (source, start) if member.deflated else (file, member.start + start)
-    body = members.ZipMember(
-        UINT8, (source.size - start,), holder, offset, source.size - start, crc
-    )
+    body = members.Body(holder, offset, source.size - start, crc, opened)
     body.seed = CRC32.extend(head, 0)
 
     wanted = dtypes.BY_NAME.get(str(note["dtype"])) if "dtype" in note else dtype
     if wanted is STRING or wanted is VARIANT:
         shape = _noted_shape(note) if "shape" in note else shape
         if wanted is VARIANT:
-            return members.VariantMember(shape, body)
+            return members.VariantMember(VARIANT, shape, body)
         if "lengths" not in note and dtype is STRING:
             return members.NumPyStrings(shape, body, layout, fortran)
         width = layout.itemsize if dtype is STRING else None
@@ -119,8 +119,8 @@ def _array(
 
     if size != body.size or wanted is None or widening.wide_dtype(wanted) is not dtype:
         raise Malformed("a member doesn't fit its header")
-    body.dtype, body.shape = dtype, shape[::-1] if fortran else shape
-    array: LazyArray = members.FortranArray(body) if fortran else body
+    array: LazyArray = StoredArray(dtype, shape[::-1] if fortran else shape, body)
+    array = members.FortranArray(array) if fortran else array
     if layout.newbyteorder("=") != layout:
         array = byte_swapped(array, layout)
     return array if wanted is dtype else widening.narrowed(array, wanted)

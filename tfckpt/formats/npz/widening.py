@@ -40,7 +40,7 @@ def _widen(dtype: DType, values: Array) -> Array:
 
 @functools.cache
 def _table(dtype: DType) -> Array:
-    """The float32 for each byte. A NaN carries its byte as payload, as some types have several."""
+    """The float32 for each byte. Some types have several NaNs, so a NaN's payload is its byte."""
     codes = np.arange(256, dtype=np.uint8)
     with np.errstate(invalid="ignore"):
         table = codes.view(dtype.numpy).astype(np.float32)

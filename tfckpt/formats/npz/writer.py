@@ -1,26 +1,23 @@
 """Write a .npz that plain `np.load` reads whole, with no pickle."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tfckpt.errors import InvalidError, tensor_errors
-from tfckpt.formats.base import Target, Written
+from tfckpt.errors import InvalidError
+from tfckpt.formats.base import Target, Written, one_file
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, padding, widening
 from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import ChunkReader
-from tfckpt.lazy import LazyArrays, dtypes
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
-from tfckpt.lazy.partitioned import PartitionedArray
 from tfckpt.lazy.stream import map_chunks
 from tfckpt.util import text
 from tfckpt.util.crc import Bytes
@@ -54,30 +51,30 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     zipper, job = Zipper(out, target.compress), target.job
 
     def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Part:
-        return zipper.pack(dtypes.raw(array.read(box, context)))
+        return zipper.pack(widening.widened(array).read_bytes(box, context))
 
-    numeric = {name: widening.widened(p) for name, p in arrays.items() if p.dtype.itemsize}
-    originals = (arrays[name] for name in numeric)
-    chunks = map_chunks(numeric.items(), pack, job.standing_in(numeric.values(), originals))
+    def add(name: str, note: Note, parts: Iterable[Part]) -> None:
+        if _key(name) != name:
+            note["name"] = text.encode_name(name).hex()
+        zipper.add(members[name].encode(), _extra(note), parts)
+
+    numeric = [item for item in arrays.items() if item[1].dtype.itemsize]
+    widens = any(dtype.is_extension for dtype in {array.dtype for _, array in numeric})
+    chunks = map_chunks(numeric, pack, job._replace(expansion=4 if widens else 1))
     for name, array in arrays.items():
-        with tensor_errors(name):
-            if name in numeric:
-                wide = numeric[name].dtype
-                note: Note = {} if wide is array.dtype else {"dtype": array.dtype.name}
-                head = zipper.pack(header.encode(wide.numpy, array.shape))
-                parts: Iterator[Part] = itertools.chain([head], next(chunks))
-            else:
-                describe = _variant if array.dtype is VARIANT else _strings
-                note, data = describe(array, job.context.fresh())
-                threads = job.context.threads if array.nbytes > 1 << 20 else 1
-                parts = imap(zipper.pack, data, threads, len)
-                job.progress.advance(array.nbytes)
-            if _key(name) != name:
-                note["name"] = text.encode_name(name).hex()
-            zipper.add(members[name].encode(), _extra(note), parts)
+        if array.dtype.itemsize:
+            wide = widening.wide_dtype(array.dtype)
+            head = zipper.pack(header.encode(wide.numpy, array.shape))
+            note = {} if wide is array.dtype else {"dtype": array.dtype.name}
+            add(name, note, itertools.chain([head], next(chunks)))
+            continue
+        with job.reading(name) as context:
+            note, data = (_variant if array.dtype is VARIANT else _strings)(array, context)
+            threads = job.options.threads if array.nbytes > 1 << 20 else 1
+            add(name, note, imap(zipper.pack, data, threads, len))
+        job.progress.advance(array.nbytes)
     zipper.finish()
-    out.close()
-    return {target.name: out}
+    return one_file(target, out)
 
 
 def _extra(note: Note) -> bytes:
@@ -102,9 +99,7 @@ def _member_names(arrays: LazyArrays) -> dict[str, str]:
 
 
 def _variant(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Bytes]]:
-    if (
-        isinstance(array, PartitionedArray) and len(array.parts) > 1
-    ):  # each part has its own checksums
+    if len(array.partitions) > 1:  # each part has its own checksums
         raise InvalidError("only V2 can hold a partitioned variant. Leave it out.")
     head = header.encode(_BYTE, (array.nbytes,))
     note = {"dtype": "variant", "shape": array.shape}

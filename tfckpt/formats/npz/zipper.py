@@ -3,8 +3,6 @@
 file    (local header | data) ... | central directory | zip64 end and locator | end record
 """
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Iterable
@@ -38,7 +36,7 @@ class Zipper:
         self._directory: list[bytes] = []
 
     def pack(self, data: Bytes) -> Part:
-        """Safe on any thread. A flushed deflate stream can be followed by another."""
+        """Runs on any thread. Flushed deflate streams can be joined into one."""
         packed = data
         if self._method:
             stream = zlib.compressobj(wbits=-15)

@@ -13,7 +13,7 @@ from tfckpt.errors import Malformed
 from tfckpt.messages import varint
 from tfckpt.messages.varint import Sliceable
 
-# Sharing lets a few bytes stand for a long key. TensorFlow's keys expand 16 times at most.
+# Shared prefixes let a small block claim huge keys. TensorFlow's keys expand 16 times at most.
 _MAX_KEY_EXPANSION = 64
 
 

@@ -1,6 +1,4 @@
-"""Read a table. Every block passes one gate: `Table.block`."""
-
-from __future__ import annotations
+"""Read a table. Every block is verified before it is parsed."""
 
 import bisect
 import contextlib
@@ -10,7 +8,9 @@ import numpy as np
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
 from tfckpt.formats.sstable import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE, block
+from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.ranges import ByteRange, OpenOptions
 from tfckpt.messages import varint
 from tfckpt.storage import damage
 from tfckpt.storage.source import Memory, Source, Window
@@ -22,24 +22,39 @@ MAX_SNAPPY_RATIO = 22  # the most that the format can achieve
 _SMALL_BLOCK = 1 << 20
 
 
+class Block(ByteRange):
+    """A block and its trailer."""
+
+    def find_crc(self, contents: Source) -> int:
+        self.crc = unmask(int.from_bytes(contents[-4:], "little"))
+        return self.size - 4
+
+    def mismatch(self, difference: int) -> CheckpointError:
+        cause = damage.explain_mismatch(self.source, self.offset, self.size)
+        if damage.is_one_bit(CRC32C, difference, self.size - 4):
+            cause = damage.UNKNOWN_CAUSE
+        problem = f"the block at byte {self.offset:,} fails its checksum. {cause}"
+        return CorruptCheckpointError(problem, self.source.label)
+
+
 class Table:
     """A table's list of data blocks, validated. Reads no data block until asked."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, opened: OpenOptions = OpenOptions()) -> None:
+        self.source, self._opened = source, opened
         self._limits: list[bytes] = []
-        self.handles: list[Handle] = []
+        self._blocks: list[Block] = []
         with self.parsing():
             metaindex, index = self._footer()
-            self.block(metaindex)
-            data, end = self.block(index)[:], 0
+            self._read(self._block(metaindex))
+            data, end = self._read(self._block(index)), 0
             for key, start, stop in zip(*block.entries(data), strict=True):
                 handle, _ = _handle(data[start:stop], 0)
                 if handle[0] != end:
                     raise Malformed("its blocks overlap or leave a gap")
                 end += handle[1] + TRAILER_SIZE
                 self._limits.append(key)
-                self.handles.append(handle)
+                self._blocks.append(self._block(handle))
             if end > metaindex[0]:
                 raise Malformed("its blocks overlap")
             if end < metaindex[0]:
@@ -69,27 +84,24 @@ class Table:
     def _lost_carriage_returns(self, index: Handle) -> bool:
         """Whether the index block moved forward whole, which rules out a damaged footer."""
         with contextlib.suppress(CheckpointError):
-            self.block((self.source.size - FOOTER_SIZE - TRAILER_SIZE - index[1], index[1]))
+            offset = self.source.size - FOOTER_SIZE - TRAILER_SIZE - index[1]
+            self._read(self._block((offset, index[1])))
             return b"\r\n" not in self.source[: damage.LINE_END_SAMPLE]
         return False
 
-    def block(
-        self, handle: Handle, check: bool = True, threads: int = 1, mapped: bool = False
-    ) -> Source:
-        """A block's contents, after its length, checksum and compression. Plain ones stay put."""
-        offset, size = handle
-        if offset < 0 or offset + size + TRAILER_SIZE > self.source.size:
+    def _block(self, handle: Handle) -> Block:
+        return Block(self.source, handle[0], handle[1] + TRAILER_SIZE, 0, self._opened)
+
+    def _read(self, block: Block) -> bytes:
+        with ReadContext(ReadOptions()) as context:
+            return self.open(block, context)[:]
+
+    def open(self, block: Block, context: ReadContext) -> Source:
+        """A block's contents, verified and decompressed."""
+        if block.offset < 0 or block.offset + block.size > self.source.size:
             raise self._corrupt(f"a block lies outside the file. {damage.UNKNOWN_CAUSE}")
-        stored: Source = Window(self.source, offset, size + TRAILER_SIZE)
-        if stored.remote:  # fetch it once
-            stored = Memory(stored.read(0, stored.size), stored.label)
+        stored, size = context.open(block), block.size - TRAILER_SIZE
         trailer = stored[size:]
-        expected = unmask(int.from_bytes(trailer[1:], "little"))
-        if check and (crc := stored.checksum(0, size + 1, CRC32C, threads, mapped)) != expected:
-            cause = self.source.explain_mismatch(offset, stored.size)
-            if damage.is_one_bit(CRC32C, crc ^ expected, size + 1):
-                cause = damage.UNKNOWN_CAUSE
-            raise self._corrupt(f"the block at byte {offset:,} fails its checksum. {cause}")
         if trailer[0] == PLAIN:
             return Window(stored, 0, size)
         with self.parsing():
@@ -97,10 +109,10 @@ class Table:
                 raise Malformed(f"a block has the unknown compression type {trailer[0]}")
             return Memory(_uncompress(stored[:size]), stored.label)
 
-    def handle_for(self, key: bytes) -> Handle | None:
+    def block_for(self, key: bytes) -> Block | None:
         """The only block that can hold the key."""
         position = bisect.bisect_left(self._limits, key)
-        return self.handles[position] if position < len(self.handles) else None
+        return self._blocks[position] if position < len(self._blocks) else None
 
     def places(self, contents: Source) -> dict[bytes, tuple[int, int]]:
         """The offset and size of each value in a block. Reads only the keys of a large one."""
@@ -112,8 +124,8 @@ class Table:
         """All blocks end to end; every key, in order; and where its value starts and stops."""
         blocks, keys, places, size = [], list[bytes](), [np.zeros((2, 0), np.int64)], 0
         with self.parsing():
-            for handle in self.handles:
-                blocks.append(self.block(handle)[:])
+            for each in self._blocks:
+                blocks.append(self._read(each))
                 found = block.entries(blocks[-1])
                 if keys and found.keys and found.keys[0] <= keys[-1]:
                     raise Malformed("its keys are duplicated or out of order")

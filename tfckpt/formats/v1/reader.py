@@ -16,14 +16,16 @@ from tfckpt.errors import (
 )
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.slices import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
-from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Handle, Table
+from tfckpt.formats.sstable import TRAILER_SIZE
+from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Block, Table
 from tfckpt.formats.v1 import FIELDS, values
-from tfckpt.lazy import LazyArrays, boxes, dtypes
-from tfckpt.lazy.array import LazyArray, UnreadableArray, unknown_dtype
-from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy import boxes, dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, UnreadableArray, unknown_dtype
+from tfckpt.lazy.boxes import Box, Extents
+from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array, DType, Shape
-from tfckpt.lazy.partitioned import Extents, Partition, PartitionedArray
+from tfckpt.lazy.partitioned import PartitionedArray
+from tfckpt.lazy.ranges import ByteRange, OpenOptions
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
@@ -31,9 +33,9 @@ from tfckpt.storage.source import Source, Window
 from tfckpt.util import text
 
 
-def read(folder: Folder, name: str) -> LazyArrays:
+def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
     return _merge_shards(
-        [(file, file.meta()) for file in _open_all(folder, name)], folder.label(name)
+        [(file, file.meta()) for file in _open_all(folder, name, opened)], folder.label(name)
     )
 
 
@@ -42,7 +44,7 @@ def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[Chec
     shards, failures = [], list[CheckpointError]()
     for each in filenames.v1_files(name):
         try:
-            file = _File(folder.file(each))
+            file = _File(folder.file(each), OpenOptions())
             shards.append((file, file.meta()))
         except (NotFoundError, CorruptCheckpointError) as error:
             failures.append(error)
@@ -57,10 +59,10 @@ def _merge_shards(shards: list[tuple[_File, SavedTensorSliceMeta]], label: str) 
     return {text.decode_name(key): _tensor(key, found, label) for key, found in listed.items()}
 
 
-def _open_all(folder: Folder, name: str) -> list[_File]:
+def _open_all(folder: Folder, name: str, opened: OpenOptions) -> list[_File]:
     names = filenames.v1_files(name)
     try:
-        return [_File(folder.file(each)) for each in names]
+        return [_File(folder.file(each), opened) for each in names]
     except NotFoundError as error:
         present = folder.listing()
         absent = [n for n in names if n not in present] if present else [error.file or name]
@@ -99,17 +101,17 @@ def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) 
 
 
 class _File:
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self._places: dict[Handle, dict[bytes, tuple[int, int]]] = {}  # of blocks found intact
+    def __init__(self, source: Source, opened: OpenOptions) -> None:
+        self.source, self.opened = source, opened
+        self._places: dict[Block, dict[bytes, tuple[int, int]]] = {}  # only of verified blocks
 
     @functools.cached_property
     def table(self) -> Table:
-        return Table(self.source)
+        return Table(self.source, self.opened)
 
     def meta(self) -> SavedTensorSliceMeta:
-        with self.table.parsing():
-            value = self.value(b"", ReadContext())[:]
+        with self.table.parsing(), ReadContext(ReadOptions()) as context:
+            value = self.value(b"", context)[:]
             if value.startswith(b"\x08"):
                 raise InvalidError(
                     "this is a V2 index under another name. Name it PREFIX.index, beside its "
@@ -124,31 +126,29 @@ class _File:
         protos.check_version(message.meta.versions, self.source.label)
         return message.meta
 
-    def handle(self, key: bytes) -> Handle:
-        if (handle := self.table.handle_for(key)) is None:
+    def block(self, key: bytes) -> Block:
+        if (block := self.table.block_for(key)) is None:
             raise Malformed("a listed slice is not in the file")
-        return handle
+        return block
 
     def value(self, key: bytes, context: ReadContext) -> Source:
-        handle = self.handle(key)
-        block, places = context.once((self, handle), lambda: self._block(handle, context))
+        block = self.block(key)
+        contents, places = context.once((self, block), lambda: self._open(block, context))
         if key not in places:
             raise Malformed("a listed slice is not in the file" if key else "it is no checkpoint")
-        return Window(block, *places[key])
+        return Window(contents, *places[key])
 
-    def _block(
-        self, handle: Handle, context: ReadContext
+    def _open(
+        self, block: Block, context: ReadContext
     ) -> tuple[Source, dict[bytes, tuple[int, int]]]:
-        known = self._places.get(handle)
-        check = context.check and not (context.trust and known and not self.source.remote)
-        block = self.table.block(handle, check, context.threads, context.mapped)
-        places = known or self.table.places(block)
-        if check:
-            self._places[handle] = places
-        return block, places
+        contents = self.table.open(block, context)
+        places = self._places.get(block) or self.table.places(contents)
+        if block.verified:
+            self._places[block] = places
+        return contents, places
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _File, (self.source,)
+        return _File, (self.source, self.opened)
 
 
 class _Slice(LazyArray):
@@ -158,17 +158,25 @@ class _Slice(LazyArray):
         super().__init__(dtype, shape)
         self._file, self._name, self._extents = file, name, extents
 
+    @functools.cached_property
+    def _key(self) -> bytes:
+        return slice_key(self._name, self._extents)
+
+    def ranges(self) -> list[ByteRange]:
+        block = self._file.table.block_for(self._key)
+        return [block] if block else []
+
     def validate(self) -> None:
         with protos.entry_errors(self._file.source.label):
-            _, size = self._file.handle(slice_key(self._name, self._extents))
+            size = self._file.block(self._key).size - TRAILER_SIZE
             width = self.dtype.itemsize if FIELDS[self.dtype.name].raw else 1
             if math.prod(self.shape) * width > size * MAX_SNAPPY_RATIO:
                 raise Malformed(f"a block of {size:,} bytes can't hold its values")
 
     def _values(self, context: ReadContext) -> LazyArray:
         def locate() -> LazyArray:
-            message = self._file.value(slice_key(self._name, self._extents), context)
-            return values.locate(message, self.dtype, self.shape)
+            message = self._file.value(self._key, context)
+            return values.locate(message, self.dtype, self.shape, self._file.opened)
 
         return context.once(self, locate)
 
@@ -181,4 +189,4 @@ class _Slice(LazyArray):
             self._values(context).read_into(box, out, context)
 
     def is_view(self, context: ReadContext) -> bool:
-        return context.mapped and bool(FIELDS[self.dtype.name].raw)
+        return bool(FIELDS[self.dtype.name].raw) and any(map(context.maps, self.ranges()))

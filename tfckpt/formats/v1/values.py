@@ -1,7 +1,5 @@
 """The values of one slice, found inside its message without parsing them."""
 
-from __future__ import annotations
-
 import bisect
 import math
 
@@ -14,6 +12,7 @@ from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.lazy.memory import MemoryArray
+from tfckpt.lazy.ranges import ByteRange, OpenOptions
 from tfckpt.lazy.stored import FlatArray, StoredArray
 from tfckpt.messages import SavedTensorSlices, varint
 from tfckpt.messages.parsing import parse
@@ -25,7 +24,7 @@ _MAX_FIELDS = 16
 _SMALL = 4096
 
 
-def locate(message: Source, dtype: DType, shape: Shape) -> LazyArray:
+def locate(message: Source, dtype: DType, shape: Shape, opened: OpenOptions) -> LazyArray:
     """An array for the values in a SavedTensorSlices. Raises Malformed."""
     field, count = FIELDS[dtype.name], math.prod(shape)
     data: Sliceable = message[:] if message.size < _SMALL else message
@@ -35,10 +34,11 @@ def locate(message: Source, dtype: DType, shape: Shape) -> LazyArray:
     if place is None or dtype is STRING:
         return MemoryArray(_parsed(message, dtype, count).reshape(shape))
     start, size = place[0], place[1] - place[0]
+    values = ByteRange(message, start, size, None, opened)  # its block has been verified
     if not field.raw:
-        return _Varints(dtype, shape, Window(message, start, size))
+        return _Varints(dtype, shape, values)
     _check_count(size / dtype.itemsize, count)
-    return StoredArray(dtype, shape, message, start, size, None)
+    return StoredArray(dtype, shape, values)
 
 
 def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[int, int] | None:
@@ -85,9 +85,10 @@ def _check_count(found: float, count: int) -> None:
 class _Varints(FlatArray):
     """Packed integers. One quick pass counts them, so that threads can decode any range."""
 
-    def __init__(self, dtype: DType, shape: Shape, source: Source) -> None:
-        super().__init__(dtype, shape)
-        self._source, self._offsets, self._counts = source, [0], [0]
+    def __init__(self, dtype: DType, shape: Shape, range: ByteRange) -> None:
+        super().__init__(dtype, shape, range)
+        source = Window(range.source, range.offset, range.size)
+        self._offsets, self._counts = [0], [0]
         for data, count in strings.varint_runs(source, source.size):
             self._offsets.append(self._offsets[-1] + len(data))
             self._counts.append(self._counts[-1] + count)
@@ -99,7 +100,7 @@ class _Varints(FlatArray):
         for run in range(first_run, bisect.bisect_left(self._counts, stop)):
             offset, end = self._offsets[run : run + 2]
             base = self._counts[run]
-            numbers = varint.decode_many(self._source.read(offset, end - offset))
+            numbers = varint.decode_many(context.read(self.range, offset, end))
             _check_count(len(numbers), self._counts[run + 1] - base)
             wanted = numbers[max(start - base, 0) : stop - base]
             out[max(base - start, 0) :][: len(wanted)] = _narrow(wanted, self.dtype)

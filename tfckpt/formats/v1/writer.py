@@ -1,26 +1,24 @@
 """Write V1 files, byte for byte as TensorFlow's SaveSlices does."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt.errors import InvalidError, tensor_errors
+from tfckpt.errors import InvalidError
 from tfckpt.formats import filenames, protos, strings
-from tfckpt.formats.base import Target, Written, shards
+from tfckpt.formats.base import Target, Written, one_file, sharded_v1_refusal, shards
 from tfckpt.formats.slices import WHOLE_AXIS, encode_slice, slice_key
 from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
-from tfckpt.lazy import LazyArrays, boxes, dtypes
-from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.boxes import Box
+from tfckpt.lazy import boxes, dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays, Partition
+from tfckpt.lazy.boxes import Box, Extents
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.derived import ElementwiseArray, RegionArray
+from tfckpt.lazy.derived import RegionArray
 from tfckpt.lazy.dtypes import STRING, Array
-from tfckpt.lazy.partitioned import Extents, PartitionedArray
 from tfckpt.lazy.stats import blocks
 from tfckpt.lazy.stream import Job, map_chunks
 from tfckpt.messages import SavedSlice, SavedTensorSlices, varint
@@ -31,7 +29,6 @@ from tfckpt.util.crc import Bytes
 
 MESSAGE_LIMIT = 2**31  # protobuf's
 _OVERHEAD = 2048  # more than TensorFlow allows for all but the name and the values
-_UINT64 = dtypes.BY_NAME["uint64"]
 
 
 class _Slice(NamedTuple):
@@ -57,28 +54,28 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     slices = [each for name, array in arrays.items() for each in _slices(name, array, target.job)]
     sizes = dict(zip(map(id, slices), _payload_sizes(slices, target.job.quiet()), strict=True))
     groups = shards(slices, iter(sizes.values()), target.max_shard_size)
-    target.staging.expect(len(groups))
-    written: Written = {}
+    if len(groups) > 1 and target.replaces:
+        raise sharded_v1_refusal(target.staging.label)
+    files = {}
     for number, group in enumerate(groups):
-        name = filenames.v1_shard(target.name, number, len(groups)) if groups[1:] else target.name
-        out = written[name] = target.staging.create()
+        out = files[filenames.v1_shard(target.name, number, len(groups))] = target.staging.create()
         _write_file(out, group, sizes, target.job)
         out.close()
-    return written
+    if len(groups) == 1:
+        return one_file(target, out)
+    return Written(filenames.v1_pattern(target.name, len(groups)), files, None)
 
 
 def _slices(name: str, tensor: LazyArray, job: Job) -> Iterator[_Slice]:
     """The tensor's own partitions, each cut further if its message could pass the limit."""
-    parts = [((WHOLE_AXIS,) * len(tensor.shape), boxes.whole(tensor.shape), tensor)]
-    if isinstance(tensor, PartitionedArray) and tensor.parts:
-        parts = list(tensor.parts)
+    whole = Partition((WHOLE_AXIS,) * len(tensor.shape), boxes.whole(tensor.shape), tensor)
     room = MESSAGE_LIMIT - _OVERHEAD - len(text.encode_name(name))
-    for extents, box, array in parts:
+    for extents, box, array, _ in tensor.partitions or [whole]:
         worst = FIELDS[array.dtype.name].worst_size
         total = worst * math.prod(array.shape)
         if array.dtype is STRING:
-            with tensor_errors(name):
-                runs = [(run.sum(), run.max()) for run in array.lengths(job.context.fresh())]
+            with job.reading(name) as context:
+                runs = [(run.sum(), run.max()) for run in array.lengths(context)]
             total += sum(int(size) for size, _ in runs)
             worst += max((int(longest) for _, longest in runs), default=0)
         if total <= room:
@@ -104,8 +101,10 @@ def _payload_sizes(slices: list[_Slice], job: Job) -> Iterator[int]:
     measured = map_chunks([(s.name, s.array) for s in slices if is_varints(s.array)], measure, job)
     for each in slices:
         if each.array.dtype is STRING:
-            runs = each.array.lengths(job.context.fresh())
-            yield sum(int(run.sum() + varint.sizes(run).sum()) + len(run) for run in runs)
+            with job.reading(each.name) as context:
+                runs = each.array.lengths(context)
+                size = sum(int(run.sum() + varint.sizes(run).sum()) + len(run) for run in runs)
+            yield size
         else:
             yield sum(next(measured)) if is_varints(each.array) else each.array.nbytes
 
@@ -114,13 +113,15 @@ def _write_file(out: Output, slices: Sequence[_Slice], sizes: dict[int, int], jo
     builder = TableBuilder(out.write)
     builder.add(b"", _meta(slices))
     ordered = sorted(slices, key=lambda each: each.key)
-    numeric = [each for each in ordered if each.array.dtype.itemsize]
-    wide = [(each.name, _widened(each.array)) for each in numeric]
-    scaled = job.standing_in((array for _, array in wide), (each.array for each in numeric))
-    chunks = map_chunks(wide, _encode, scaled)
+    numeric = [(each.name, each.array) for each in ordered if each.array.dtype.itemsize]
+    chunks = map_chunks(numeric, _encode, job)
     for each in ordered:
         size = sizes[id(each)]
-        payload = next(chunks) if each.array.dtype.itemsize else _encode_strings(each, job)
+        payload = (
+            chain.from_iterable(next(chunks))
+            if each.array.dtype.itemsize
+            else _encode_strings(each, job)
+        )
         builder.add(each.key, _head(each, size), _exactly(payload, size, each.name), size)
     builder.finish()
 
@@ -160,24 +161,21 @@ def _numbers(values: Array) -> Array:
     return values.astype(np.int64, copy=False).view(np.uint64)
 
 
-def _widened(array: LazyArray) -> LazyArray:
-    """A byte can take ten as a varint. Slabs cut from 64-bit numbers stay small when encoded."""
-    return array if FIELDS[array.dtype.name].raw else ElementwiseArray(_UINT64, array, _numbers)
-
-
-def _encode(array: LazyArray, box: Box | None, context: ReadContext) -> Bytes:
+def _encode(array: LazyArray, box: Box | None, context: ReadContext) -> Iterable[Bytes]:
+    if FIELDS[array.dtype.name].raw:
+        return [array.read_bytes(box, context)]
     values = array.read(box, context)
-    if array.dtype is not _UINT64:
-        return dtypes.raw(values)
-    return b"".join(map(varint.encode_many, blocks(values)))
+    encoded = (varint.encode_many(_numbers(block)) for block in blocks(values))
+    # A negative byte takes ten as a varint, so narrow types are encoded only as they are written.
+    return list(encoded) if values.itemsize >= 4 else encoded
 
 
 def _encode_strings(each: _Slice, job: Job) -> Iterator[Bytes]:
     tag = bytes([FIELDS["string"].number << 3 | LENGTH_DELIMITED])
-    with tensor_errors(each.name):
-        reader = strings.ChunkReader(each.array.contents(job.context.fresh()))
+    with job.reading(each.name) as context:
+        reader = strings.ChunkReader(each.array.contents(context))
         buffer = bytearray()
-        for run in each.array.lengths(job.context.fresh()):
+        for run in each.array.lengths(context):
             for length in run.tolist():
                 buffer += tag + varint.encode(length)
                 for data in reader.stream(length):

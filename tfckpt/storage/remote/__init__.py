@@ -1,7 +1,5 @@
 """Files and folders behind a URL, through fsspec, which is imported at the first request."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Requests to any fsspec file system. They are retried, and their errors hold no secrets."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import errno

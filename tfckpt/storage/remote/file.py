@@ -1,7 +1,5 @@
 """One version of a file on a server."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +15,7 @@ _MAX_END = 128 << 10
 class RemoteFile(Source):
     """Nothing pins the version, and not every format has checksums, so each read checks it."""
 
-    remote = True
+    high_latency = True
 
     def __init__(self, client: Client, url: Url, version: Version) -> None:
         self._client, self._url, self._version = client, url, version
@@ -54,6 +52,8 @@ class RemoteFile(Source):
         entry = self._client.look(self._url)
         if entry is None or entry.version != self._version:
             raise self.replaced()
+
+    ensure_current = ensure_not_replaced  # unlike a descriptor, a URL holds on to no version
 
     def close(self) -> None:
         self._spool.close()

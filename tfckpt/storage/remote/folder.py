@@ -18,9 +18,9 @@ T = TypeVar("T")
 
 
 class RemoteFolder(Folder):
-    """Asks each question once, until it is written to or closed. For news, split the URL anew."""
+    """Remembers the server's answers until it is written to or closed."""
 
-    remote = True
+    has_real_folders = installs_by_rename = False
 
     def __init__(self, client: Client, url: Url) -> None:
         self._client, self._url = client, url

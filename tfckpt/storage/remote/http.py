@@ -4,8 +4,6 @@ fsspec's `info` calls every failure a missing file. Its `cat_file` hides the sta
 which say what range of what version came, and it holds all of a file whose server ignores Range.
 """
 
-from __future__ import annotations
-
 import contextlib
 import email.utils
 import re

@@ -1,0 +1,10 @@
+"""A read-only format: the file's bytes are one tensor."""
+
+from tfckpt.lazy.dtypes import UINT8
+from tfckpt.lazy.ranges import ByteRange
+from tfckpt.lazy.stored import StoredArray
+
+
+def read(folder, name, opened):
+    file = folder.file(name)
+    return {"bytes": StoredArray(UINT8, (file.size,), ByteRange(file, 0, file.size, None, opened))}

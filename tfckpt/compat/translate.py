@@ -1,0 +1,56 @@
+"""Turn tfckpt's errors into those that TensorFlow raises."""
+
+import contextlib
+from collections.abc import Iterator
+
+from tfckpt import errors as ours
+from tfckpt.compat.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    UnknownError,
+)
+
+# For these causes TensorFlow 1 and 2 raise different classes, and a loader may catch either.
+
+
+class EmptyFolderError(NotFoundError, ValueError):
+    pass
+
+
+class TruncatedError(DataLossError, OutOfRangeError, IndexError):
+    pass
+
+
+class UnreadableError(DataLossError, InvalidArgumentError, ValueError):
+    pass
+
+
+_KINDS: dict[type[Exception], type[OpError]] = {
+    FileNotFoundError: NotFoundError,
+    KeyError: NotFoundError,
+    PermissionError: PermissionDeniedError,
+    ours.CorruptCheckpointError: DataLossError,
+    ValueError: UnreadableError,
+    Exception: UnknownError,
+}
+
+
+def convert(error: ours.CheckpointError, kind: type[OpError] | None = None) -> OpError:
+    kind = kind or next(theirs for cause, theirs in _KINDS.items() if isinstance(error, cause))
+    array_files = kind(None, None, error.args[0])
+    array_files.file, array_files.tensor = error.file, error.tensor
+    return array_files
+
+
+@contextlib.contextmanager
+def converting() -> Iterator[None]:
+    try:
+        yield
+    except OpError:
+        raise
+    except ours.CheckpointError as error:
+        raise convert(error) from None
