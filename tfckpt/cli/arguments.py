@@ -41,6 +41,12 @@ _COMMANDS = {
         "average a b c -o mean.ckpt",
         "average run/ --last 5 -o mean.ckpt",
     ),
+    "freeze": (
+        "write a graph with its variables as constants",
+        "freeze run/ model.pb --output-node logits",
+        "freeze saved_model/ model.pb",
+    ),
+    "graph": ("show a graph's inputs, likely outputs and signatures", "graph run/"),
     "history": ("list a folder's checkpoints", "history run/", "history run/ --repair"),
 }
 
@@ -59,6 +65,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     }
     _add_inputs(commands)
     _add_edits(commands["convert"])
+    _add_freezing(commands["freeze"])
     for name in "convert", "average":
         _add_output(commands[name])
     for name, command in commands.items():
@@ -97,7 +104,7 @@ def _described(description: str, examples: Sequence[str]) -> dict[str, Any]:
 
 
 def _add_inputs(commands: dict[str, argparse.ArgumentParser]) -> None:
-    for name in "ls", "show", "verify", "convert":
+    for name in "ls", "show", "verify", "convert", "freeze", "graph":
         commands[name].add_argument("path", help=_PATH)
         commands[name].add_argument("--step", type=int, help="pick this step of a series")
 
@@ -150,6 +157,18 @@ def _add_edits(command: argparse.ArgumentParser) -> None:
     add("--rename", nargs=2, metavar=("REGEX", "NEW"), help="as re.sub; repeatable", **repeated)
     add("--rename-file", metavar="FILE", help="old and new names: two columns, or JSON")
     add("--cast", metavar="DTYPE", help="cast floats, such as to float16 or bfloat16")
+
+
+def _add_freezing(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("output", help="the frozen graph to write, such as model.pb")
+    repeated: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
+    add("--output-node", help="a node to keep (default: the signature's); repeatable", **repeated)
+    add("--input-node", help="a tensor to turn into a placeholder; repeatable", **repeated)
+    add("--graph", metavar="FILE", help="the graph, if it is not beside the checkpoint")
+    add("--signature", metavar="NAME", help="default: the serving one, or the only one")
+    add("--use-ema", action="store_true", help="freeze each moving average in its variable's place")
+    add("-f", "--force", action="store_true", help="replace an existing output")
 
 
 def _add_output(command: argparse.ArgumentParser) -> None:
