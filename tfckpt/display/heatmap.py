@@ -20,13 +20,13 @@ class HeatMap(NamedTuple):
 
 
 def heat_map(values: Array) -> HeatMap:
-    """Colour fades to transparent, which suits any theme: at zero, or at the value nearest it."""
+    """A picture of a matrix. Zero, or the value nearest it, is transparent, to suit any theme."""
     finite = np.isfinite(values)
     known = values[finite] if finite.any() else np.zeros(1)
     magnitudes = np.abs(known)
     signs = bool(known.min() < 0), bool(known.max() > 0)
     floor = 0.0 if all(signs) or np.ptp(magnitudes) == 0 else float(magnitudes.min())
-    # A few outliers would wash all the rest out.
+    # Full colour starts at the 99th percentile, or a few outliers would make all the rest pale.
     scale = float(np.quantile(magnitudes, 0.99, method="higher"))
     scale = scale if scale > floor else float(magnitudes.max()) or 1.0
     strength = np.clip(np.abs(np.where(finite, values, 0)), floor, scale) - floor

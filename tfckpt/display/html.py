@@ -1,10 +1,11 @@
-"""Notebook views. No script; colours are the page's own text colour, or translucent."""
+"""The views for a notebook. They use no script, so they also show in a saved notebook."""
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tfckpt.display import heatmap, sampling, terminal, tree
+from tfckpt.display.style import STYLE
 from tfckpt.display.tree import Scope
 from tfckpt.errors import CheckpointError, with_tensor_name
 from tfckpt.lazy import boxes, stats
@@ -14,41 +15,9 @@ from tfckpt.lazy.dtypes import STRING
 from tfckpt.lazy.load import load_array
 from tfckpt.util import text
 
-_MAX_ROWS, _MAX_CHILDREN, _OPEN_ROWS = 800, 100, 20
-_MAX_TABLE_ROWS, _STRINGS, _BINS = 200, 10, 48
-
-_STYLE = """<style>
-.tfckpt{font:13px/1.6 system-ui,sans-serif;max-width:62em}
-.tfckpt b,.tfckpt .n{font-family:ui-monospace,Menlo,Consolas,monospace;white-space:pre-wrap}
-.tfckpt .n,.tfckpt .t{overflow-wrap:anywhere}
-.tfckpt .d{opacity:.75}
-.tfckpt .h{border-bottom:1px solid #8886;margin-bottom:4px;overflow-wrap:anywhere}
-.tfckpt .r{display:flex;gap:1em;align-items:center}
-.tfckpt .r:hover{background:#8882}
-.tfckpt summary{cursor:pointer;list-style:none}
-.tfckpt summary::-webkit-details-marker{display:none}
-.tfckpt .r .n{flex:1;min-width:8em;padding-left:1.2em}
-.tfckpt .r .n:before{content:"";display:inline-block;width:1.2em;margin-left:-1.2em}
-.tfckpt summary.r .n:before{content:"\\25B8"}
-.tfckpt details[open]>summary.r .n:before{content:"\\25BE"}
-.tfckpt details>:not(summary){margin-left:1.2em}
-.tfckpt .s{width:10em}.tfckpt .t{width:6.5em}
-.tfckpt .z,.tfckpt .p{width:4.5em;text-align:right;white-space:nowrap}
-.tfckpt .b{width:6em;height:.6em;background:#8883}
-.tfckpt .b i,.tfckpt .g i{display:block;background:#3b82f6}
-.tfckpt .b i{height:100%}
-.tfckpt .f{display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start;padding-top:4px}
-.tfckpt .g{display:flex;align-items:flex-end;gap:1px;height:150px;border-bottom:1px solid #888}
-.tfckpt .g i{flex:1}
-.tfckpt .c{flex:1;min-width:180px;max-width:360px}
-.tfckpt .k{flex:1;height:.6em;outline:1px solid #8886}
-.tfckpt .x{display:flex;justify-content:space-between;align-items:center;gap:.6em}
-.tfckpt img{display:block;width:100%;height:150px;image-rendering:pixelated;outline:1px solid #8886}
-.tfckpt table{margin:0;border-collapse:collapse;table-layout:auto;font-size:inherit;color:inherit}
-.tfckpt table td,.tfckpt table th{text-align:left!important;padding:2px 10px;vertical-align:top}
-.tfckpt .f td+td{text-align:right!important;min-width:6em}
-.tfckpt td.n{min-width:18em}
-</style>"""
+_MAX_ROWS, _MAX_CHILDREN = 800, 100  # of a whole tree, and of one scope
+_OPEN_ROWS = 20  # a tree starts unfolded as far as fits in this many rows
+_MAX_TABLE_ROWS, _MAX_STRINGS, _BINS = 200, 10, 48
 
 
 def _escape(value: object, limit: int = 300) -> str:
@@ -59,7 +28,7 @@ def _escape(value: object, limit: int = 300) -> str:
 
 def _page(title: str, facts: str, body: str) -> str:
     head = f'<div class="h"><b>{_escape(title)}</b> &nbsp;<span class="d">{facts}</span></div>'
-    return f'<div class="tfckpt tex2jax_ignore mathjax_ignore">{_STYLE}{head}{body}</div>'
+    return f'<div class="tfckpt tex2jax_ignore mathjax_ignore">{STYLE}{head}{body}</div>'
 
 
 def _rows(rows: Sequence[Sequence[object]], name_column: int = -1) -> str:
@@ -70,18 +39,31 @@ def _rows(rows: Sequence[Sequence[object]], name_column: int = -1) -> str:
 
 
 def table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A table under a title. A column named "tensor" or "path" is set in a fixed-width font."""
     head = "".join(f"<th>{column}</th>" for column in columns)
-    shown = _rows(rows[:_MAX_TABLE_ROWS], columns.index("tensor"))
+    name_column = next((at for at, name in enumerate(columns) if name in ("tensor", "path")), -1)
+    shown = _rows(rows[:_MAX_TABLE_ROWS], name_column)
     body = f"<table><thead><tr>{head}</tr></thead><tbody>{shown}</tbody></table>" if rows else ""
     if len(rows) > _MAX_TABLE_ROWS:
         body += f'<div class="d">and {len(rows) - _MAX_TABLE_ROWS:,} more</div>'
     return _page(title, "", body)
 
 
-def checkpoint(arrays: LazyArrays, label: str, format: str) -> str:
+def history(entries: Sequence[terminal.HistoryRow]) -> str:
+    """A folder's checkpoints, oldest first. Of a long history, it shows the newest."""
+    title = text.count(len(entries), "checkpoint")
+    if len(entries) > _MAX_TABLE_ROWS:
+        title = f"the last {_MAX_TABLE_ROWS} of {title}"
+    return table(title, terminal.HISTORY_COLUMNS, terminal.history(entries[-_MAX_TABLE_ROWS:]))
+
+
+def checkpoint(
+    arrays: LazyArrays, label: str, format: str, variable_names: Mapping[str, str] | None = None
+) -> str:
+    """A tree of scopes that fold. `variable_names`, by key, get a column of their own."""
     top = tree.root(arrays)
     total = top.nbytes
-    # Level by level, so that the budget of rows goes to the upper ones and each unfolds as a whole.
+    # Go level by level, so that the upper levels get the rows and a level unfolds as a whole.
     shown: dict[int, list[Scope]] = {}
     unfolded: set[int] = set()
     level, rows = [top], 0
@@ -98,8 +80,12 @@ def checkpoint(arrays: LazyArrays, label: str, format: str) -> str:
         share = 100 * scope.nbytes / (total or 1)
         shape = list(scope.array.shape) if scope.array else text.count(len(scope.members), "tensor")
         dtype = scope.array.dtype.name if scope.array else ""
+        variable = ""
+        if variable_names:
+            name = tree.variable_name(scope, variable_names)
+            variable = f'<span class="v">{_escape(name, 160)}</span>'
         return (
-            f'<{tag} class="r"><span class="n">{_escape(scope.label, 160)}</span>'
+            f'<{tag} class="r"><span class="n">{_escape(scope.label, 160)}</span>{variable}'
             f'<span class="s d">{shape}</span><span class="t d">{_escape(dtype)}</span>'
             f'<span class="z">{text.size(scope.nbytes)}</span>'
             f'<span class="b"><i style="width:{share:.1f}%"></i></span>'
@@ -124,6 +110,7 @@ def checkpoint(arrays: LazyArrays, label: str, format: str) -> str:
 
 
 def tensor(name: str, array: LazyArray, options: ReadOptions) -> str:
+    """A tensor's statistics, histogram and heat map, or the reason why it can't be read."""
     facts = f"{_escape(array.dtype.name)} {list(array.shape)} &middot; {text.size(array.nbytes)}"
     try:
         return _page(name, facts, _contents(name, array, options))
@@ -136,7 +123,7 @@ def _contents(name: str, array: LazyArray, options: ReadOptions) -> str:
     if not count:
         return '<div class="d">empty</div>'
     if count == 1 or not stats.has_stats(array):
-        first = next(boxes.chunks(array.shape, _STRINGS))
+        first = next(boxes.chunks(array.shape, _MAX_STRINGS))
         values = load_array(name, array, first or None, options).reshape(-1)
         shown = [text.shorten(repr(v[:200]) if array.dtype is STRING else str(v)) for v in values]
         more = f'<div class="d">and {count - len(shown):,} more</div>' if count > len(shown) else ""

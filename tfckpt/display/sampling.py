@@ -1,4 +1,4 @@
-"""What a picture of a tensor is drawn from, in memory that doesn't grow with its size."""
+"""Samples of a tensor for its histogram and heat map, in bounded memory."""
 
 import math
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stats import Stats
 
 SAMPLE = 1 << 21  # elements
-_RUNS = 64
-_ROWS, _COLUMNS = 96, 192
+_RUNS = 64  # a sample is this many runs of consecutive elements
+_ROWS, _COLUMNS = 96, 192  # of a heat map
 
 
 class Sample(NamedTuple):
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
         if not len(values):
             return None
         low, high = float(values.min()), float(values.max())
-        span = high / 2 - low / 2  # halved, as the whole may overflow
+        span = high / 2 - low / 2  # half the range, as all of it may overflow
         if span == 0:
             return [len(values)], [low, high]
         if span < 2**40 and (values == np.floor(values)).all():
@@ -50,11 +50,12 @@ def _spread(count: int, wanted: int) -> list[int]:
 
 
 def _row(array: LazyArray, row: int) -> boxes.Box:
-    """The leading axes of one row, counting all axes but the last as rows."""
+    """Where a row lies on each axis but the last. Those axes together number the rows."""
     return tuple((int(i), int(i) + 1) for i in np.unravel_index(row, array.shape[:-1]))
 
 
 def sample(array: LazyArray, options: ReadOptions) -> Sample:
+    """All the values of a small tensor, or evenly spaced runs of a large one."""
     array.validate()
     with ReadContext(options) as context:
         if math.prod(array.shape) <= SAMPLE:

@@ -1,12 +1,16 @@
-"""Plain text views, as lines. Every cell is made printable here."""
+"""The views for a terminal, as lines of plain text."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 from tfckpt.display.tree import Scope
 from tfckpt.util import text
 
-_MAX_PADDING = 100
+_MAX_PADDING = 100  # so that one very long name does not widen every row
 _BAR_WIDTH = 40
+
+HistoryRow = tuple[int | None, int, float, bool, str]  # step, nbytes, modified, complete, path
+HISTORY_COLUMNS = ("step", "size", "modified", "files", "path")
 
 
 def number(value: float | None) -> str:
@@ -16,7 +20,7 @@ def number(value: float | None) -> str:
 
 
 def distinct(values: Sequence[float]) -> list[str]:
-    """Each with three digits, or as many more as tell them apart."""
+    """Labels for the values, with three digits or as many as it takes to tell them apart."""
     if all(float(value).is_integer() and abs(value) < 1e6 for value in values):
         return [str(int(value)) for value in values]
     for digits in range(3, 18):
@@ -27,18 +31,43 @@ def distinct(values: Sequence[float]) -> list[str]:
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
-    """`align` has a < or a > for each column."""
+    """Aligned lines, with control characters escaped. `align` has a < or a > for each column."""
     cells = [[text.printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), _MAX_PADDING) for column in zip(*cells, strict=True)]
     line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(align, widths, strict=False))
     return (line.format(*row).rstrip() for row in cells)
 
 
-def outline(scope: Scope, indent: str = "") -> Iterator[tuple[str, Scope]]:
-    """Each scope and tensor below, with its indented label."""
-    for child in scope.children():
-        yield indent + child.label, child
-        yield from outline(child, indent + "  ")
+def outline(
+    scope: Scope, depth: int | None = None, by_size: bool = False, level: int = 0
+) -> Iterator[tuple[str, Scope]]:
+    """The scopes and tensors in a scope, down to `depth` levels, each with its indented label."""
+    children = scope.children()
+    for child in sorted(children, key=lambda child: -child.nbytes) if by_size else children:
+        yield "  " * level + child.label, child
+        if depth is None or level + 1 < depth:
+            yield from outline(child, depth, by_size, level + 1)
+
+
+def history(entries: Sequence[HistoryRow]) -> list[tuple[str, ...]]:
+    """The cells under `HISTORY_COLUMNS`. Times are local."""
+    return [
+        (
+            "-" if step is None else str(step),
+            text.size(nbytes),
+            _date(modified),
+            "complete" if complete else "INCOMPLETE",
+            path,
+        )
+        for step, nbytes, modified, complete, path in entries
+    ]
+
+
+def _date(seconds: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+    except (OverflowError, OSError, ValueError):  # an archive can claim any time
+        return "-"
 
 
 def histogram(counts: list[int], edges: list[float]) -> Iterator[str]:
