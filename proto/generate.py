@@ -1,5 +1,6 @@
-"""Compile messages.proto into descriptor bytes and type stubs; with --check, only compare."""
+"""Compile the .proto files into descriptor bytes and type stubs; with --check, only compare."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,24 +10,27 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 HERE = Path(__file__).parent
 PACKAGE = HERE.parent / "tfckpt" / "messages"
+# For each .proto file, the names of its descriptor and its stub.
+TARGETS = {"messages": ("descriptor.binpb", "__init__.pyi"), "graph": ("graph.binpb", "graph.pyi")}
 
 
-def compile_messages() -> dict[str, bytes]:
+def compile_messages(name: str) -> tuple[bytes, bytes]:
     with tempfile.TemporaryDirectory() as scratch:
         descriptors = Path(scratch, "descriptors")
         outputs = [f"--descriptor_set_out={descriptors}", f"--mypy_out=quiet:{scratch}"]
         protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I."]
-        subprocess.run([*protoc, *outputs, "messages.proto"], cwd=HERE, check=True)
+        subprocess.run([*protoc, *outputs, f"{name}.proto"], cwd=HERE, check=True)
         [file] = FileDescriptorSet.FromString(descriptors.read_bytes()).file
-        return {
-            "descriptor.binpb": file.SerializeToString(),
-            "__init__.pyi": Path(scratch, "messages_pb2.pyi").read_bytes(),
-        }
+        stub = Path(scratch, f"{name}_pb2.pyi").read_bytes()
+    # The package holds dtypes as plain numbers, so the stubs must not give enums their own type.
+    stub = re.sub(rb'ValueType = \S*NewType\("ValueType", (\S+)\)', rb"ValueType = \1", stub)
+    return file.SerializeToString(), stub
 
 
 if __name__ == "__main__":
-    for name, content in compile_messages().items():
-        if "--check" not in sys.argv:
-            (PACKAGE / name).write_bytes(content)
-        elif (PACKAGE / name).read_bytes() != content:
-            sys.exit(f"{PACKAGE / name} is out of date: run `nox -s proto`")
+    for source, names in TARGETS.items():
+        for name, content in zip(names, compile_messages(source), strict=True):
+            if "--check" not in sys.argv:
+                (PACKAGE / name).write_bytes(content)
+            elif (PACKAGE / name).read_bytes() != content:
+                sys.exit(f"{PACKAGE / name} is out of date: run `nox -s proto`")

@@ -2,4 +2,4 @@
 
 from tfckpt.messages.pool import message_classes
 
-globals().update(message_classes())
+globals().update(message_classes("descriptor.binpb", "messages.proto"))

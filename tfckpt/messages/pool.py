@@ -10,10 +10,15 @@ from typing import Any
 from google.protobuf import descriptor_pool, message_factory
 
 
-def message_classes() -> dict[str, type]:
+def packaged(name: str) -> bytes:
+    """The content of a file beside this one."""
+    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+        return file.read()
+
+
+def message_classes(descriptor_file: str, proto_file: str) -> dict[str, type]:
     pool: Any = descriptor_pool.DescriptorPool()
-    with open(os.path.join(os.path.dirname(__file__), "descriptor.binpb"), "rb") as file:
-        pool.AddSerializedFile(file.read())
+    pool.AddSerializedFile(packaged(descriptor_file))
     factory: Any = message_factory
     if hasattr(factory, "GetMessageClass"):
         build = factory.GetMessageClass
@@ -26,5 +31,5 @@ def message_classes() -> dict[str, type]:
             setattr(message, nested.name, with_nested(nested))
         return message
 
-    descriptors = pool.FindFileByName("messages.proto").message_types_by_name
+    descriptors = pool.FindFileByName(proto_file).message_types_by_name
     return {name: with_nested(descriptor) for name, descriptor in descriptors.items()}
