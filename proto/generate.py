@@ -23,8 +23,9 @@ def compile_messages(name: str) -> tuple[bytes, bytes]:
         [file] = FileDescriptorSet.FromString(descriptors.read_bytes()).file
         stub = Path(scratch, f"{name}_pb2.pyi").read_bytes()
     # The package holds dtypes as plain numbers, so the stubs must not give enums their own type.
-    stub = re.sub(rb'ValueType = \S*NewType\("ValueType", (\S+)\)', rb"ValueType = \1", stub)
-    return file.SerializeToString(), stub
+    new_type = rb'ValueType = \S*NewType\("ValueType", (\S+)\)'
+    stub = re.sub(new_type, rb"ValueType: _TypeAlias = \1", stub)
+    return file.SerializeToString(), b"# ruff: noqa\n# fmt: off\n" + stub
 
 
 if __name__ == "__main__":

@@ -1,0 +1,163 @@
+"""TF2's functions, as graphs like the main one.
+
+In a function's message, an input is `argument` or `node:output_name:index`. Here arguments become
+nodes, and the index counts over all outputs of its node, so the same code can rewrite both.
+"""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tfckpt.graphdef.nodes import Attrs, Node, Nodes, Ref, by_name, inconsistent, require_sources
+from tfckpt.graphdef.ops import Ops
+from tfckpt.messages.graph import AttrValue, FunctionDef, FunctionDefLibrary, NodeDef
+from tfckpt.util import text
+
+ARGUMENT = "_Arg"
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+
+
+class Body(NamedTuple):
+    proto: FunctionDef
+    nodes: Nodes
+    arguments: list[str]
+    results: list[Ref]
+    controls: dict[str, str]  # the nodes that run even if no result needs them
+    # Nothing tells the order of an undefined op's outputs. They get ports in the order of their
+    # use, and this has the `output_name:index` of each. Such a function can't be inlined.
+    undefined: dict[Ref, str]
+
+
+class Library:
+    def __init__(self, proto: FunctionDefLibrary, ops: Ops) -> None:
+        self.protos = {function.signature.name: function for function in proto.function}
+        self._ops = ops
+        self._bodies: dict[str, Body] = {}
+
+    def called_by(self, node: Node | NodeDef) -> list[str]:
+        """The functions that a node refers to, by its op or in its attributes."""
+        if (
+            not self.protos
+            and node.op not in CALLS
+            and not node.op.endswith(("If", "While", "Case"))
+        ):
+            return []
+        attrs = node.attrs if isinstance(node, Node) else node.attr
+        named = list(function_names(attrs))
+        for name in named:
+            if name not in self.protos and self._ops.outputs(Node(name, name)) is None:
+                raise inconsistent(
+                    f"node '{text.shorten(node.name)}' calls the function '{text.shorten(name)}', "
+                    "which the file doesn't hold"
+                )
+        return [name for name in (node.op, *named) if name in self.protos]
+
+    def reached(self, nodes: Iterable[Node]) -> list[str]:
+        """The functions that the nodes call at any depth, each after those that it calls."""
+        todo = [name for node in nodes for name in self.called_by(node)]
+        calls: dict[str, list[str]] = {}
+        while todo:
+            if (name := todo.pop()) not in calls:
+                body = self.protos[name].node_def
+                calls[name] = [callee for node in body for callee in self.called_by(node)]
+                todo += calls[name]
+        try:
+            return list(graphlib.TopologicalSorter(calls).static_order())
+        except graphlib.CycleError as error:
+            cycle = text.quoted(error.args[1][1:], 6)
+            raise inconsistent(f"its functions call themselves in a cycle: {cycle}") from None
+
+    def callers_of(self, nodes: Nodes, ops: frozenset[str]) -> list[str]:
+        """The nodes that have one of these ops, or call a function that has one at any depth."""
+        callers: dict[str, list[str]] = {name: [] for name in self.protos}
+        found = set()
+        for name, function in self.protos.items():
+            for proto in function.node_def:
+                if proto.op in ops:
+                    found.add(name)
+                callers.get(self.callee(proto) or "", []).append(name)
+        todo = list(found)
+        while todo:
+            fresh = set(callers[todo.pop()]) - found
+            found |= fresh
+            todo += fresh
+        return [n.name for n in nodes.values() if n.op in ops or self.callee(n) in found]
+
+    def callee(self, node: Node | NodeDef) -> str | None:
+        """The function that a plain call runs."""
+        if node.op not in CALLS:
+            return node.op if node.op in self.protos else None
+        attrs = node.attrs if isinstance(node, Node) else node.attr
+        name = attrs["f"].func.name if "f" in attrs else None
+        return name if name in self.protos else None
+
+    def is_template(self, name: str) -> bool:
+        """Whether the function's dtypes depend on its caller. TF1's gradients can have these."""
+        return len(self.protos[name].signature.attr) > 0
+
+    def body(self, name: str) -> Body:
+        if name not in self._bodies:
+            self._bodies[name] = _flatten(self.protos[name], self._ops)
+        return self._bodies[name]
+
+
+def function_names(attrs: Attrs) -> Iterator[str]:
+    for _, value in sorted(attrs.items()):
+        kind = value.WhichOneof("value")
+        if kind in ("func", "list"):
+            for function in [value.func] if kind == "func" else value.list.func:
+                if function.name:
+                    yield function.name
+                yield from function_names(function.attr)
+
+
+def _flatten(proto: FunctionDef, ops: Ops) -> Body:
+    signature = proto.signature
+    where = f"the function '{text.shorten(signature.name)}'"
+    arguments = [
+        Node(a.name, ARGUMENT, attrs={"T": AttrValue(type=a.type)}) for a in signature.input_arg
+    ]
+    bare = by_name([*arguments, *(Node(n.name, n.op, attrs=n.attr) for n in proto.node_def)])
+    undefined: dict[str, dict[str, int]] = {}
+
+    def ref(name: str) -> Ref:
+        source, _, output = name.partition(":")
+        if source in bare and bare[source].op == ARGUMENT:
+            return Ref(source)
+        if source in bare and output:
+            if (outputs := ops.outputs(bare[source])) is None:
+                ports = undefined.setdefault(source, {})
+                return Ref(source, ports.setdefault(output, len(ports)))
+            (wanted, place), first = Ref.parse(output), 0
+            for each in outputs:
+                if each.name == wanted and place < each.size:
+                    return Ref(source, first + place)
+                first += each.size
+        raise inconsistent(f"{where} uses '{text.shorten(name)}', which it doesn't have")
+
+    nodes = dict(bare)
+    for node in proto.node_def:
+        inputs = tuple([ref(name) for name in node.input if name[:1] != "^"])
+        controls = tuple([name[1:] for name in node.input if name[:1] == "^"])
+        nodes[node.name] = bare[node.name]._replace(inputs=inputs, controls=controls)
+    require_sources(nodes)
+    results = [ref(proto.ret.get(arg.name, "")) for arg in signature.output_arg]
+    if not all(name in nodes for name in proto.control_ret.values()):
+        raise inconsistent(f"{where} must run a node that it doesn't have")
+    names = {
+        Ref(n, port): output for n, ports in undefined.items() for output, port in ports.items()
+    }
+    must_run = dict(sorted(proto.control_ret.items()))
+    return Body(proto, nodes, [node.name for node in arguments], results, must_run, names)
+
+
+def input_name(body: Body, ref: Ref, ops: Ops) -> str:
+    """A tensor's name inside a function's message."""
+    node = body.nodes[ref.node]
+    if node.op == ARGUMENT:
+        return node.name
+    if (found := ops.locate(node, ref.port)) is None:
+        return f"{node.name}:{body.undefined[ref]}"
+    return f"{node.name}:{found[0].name}:{found[1]}"

@@ -1,0 +1,179 @@
+"""Turn the ops on variables into ops on constants.
+
+A variable's node will become a Const, so what flowed from it as a handle is now the value. Each op
+that passed the handle on is retyped, each read becomes an `Identity`, and each write is dropped.
+`retype.py` takes the same steps into functions.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from tfckpt.errors import InvalidError
+from tfckpt.graphdef import constants
+from tfckpt.graphdef.handles import Access, Handle, Kind, Scope, cannot_freeze
+from tfckpt.graphdef.inline import anchor
+from tfckpt.graphdef.nodes import MERGES, VARIABLES, Namer, Node, Ref, in_order
+from tfckpt.graphdef.ops import BOOL, INT32, Ops
+from tfckpt.messages.graph import AttrValue
+
+# The ops that pass on their first input, and from how many outputs.
+_FORWARDERS = {"Identity": 1, "Switch": 2, "Enter": 1, "Exit": 1, "NextIteration": 1}
+_FORWARDERS |= {f"Ref{op}": count for op, count in _FORWARDERS.items()}
+_REFERENCE_WRITES = {"Assign": "Identity", "AssignAdd": "Add", "AssignSub": "Sub"}
+_RESOURCE_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+_NEEDS_A_VARIABLE = re.compile(
+    r"\w*VariableOp|_\w*Var\w+Op|Resource(Gather|Scatter|Apply|Sparse)\w*"
+)
+
+
+def rewrite(
+    scope: Scope, ops: Ops, namer: Namer, rewrite_call: Callable[[Node], Node | None]
+) -> None:
+    """Rewrite `scope.nodes`, given the handles that enter the scope."""
+    rewriter = _Rewriter(scope, ops, namer)
+    original = list(in_order(scope.nodes).values())
+    for node in original:
+        scope.nodes[node.name] = rewrite_call(node) or rewriter.node(node)
+    for node in original:
+        if node.op in MERGES:
+            rewriter.check_merge(node)
+
+
+class _Rewriter:
+    def __init__(self, scope: Scope, ops: Ops, namer: Namer) -> None:
+        self._scope, self._handles, self._ops, self._namer = scope, scope.handles, ops, namer
+
+    def node(self, node: Node) -> Node:
+        held = {i: self._handles[ref] for i, ref in enumerate(node.inputs) if ref in self._handles}
+        if not held:
+            is_stray = node.op in VARIABLES and Ref(node.name) not in self._handles
+            if is_stray or _NEEDS_A_VARIABLE.fullmatch(node.op):
+                raise InvalidError(
+                    f"{node} can't be frozen: its variable is none that the checkpoint restores. "
+                    "Choose outputs that don't depend on it, or cut it off with an input."
+                )
+            return node
+        if node.op in MERGES:
+            return self._merge(node, held)
+        if node.op == "IdentityN":
+            return self._identity_n(node, held)
+        first = held.pop(0, None)
+        for position, handle in held.items():
+            self._read_value(node, position, handle)
+        if first is None:
+            return node
+        if node.op in _FORWARDERS:
+            return self._forward(node, first)
+        if first.kind is Kind.RESOURCE:
+            return self._on_resource(node, first)
+        return self._on_reference(node, first)
+
+    def check_merge(self, node: Node) -> None:
+        """Run last, when the edges that close loops are known."""
+        merged = self._handles.get(Ref(node.name))
+        for ref in node.inputs:
+            handle = self._handles.get(ref)
+            resources = [each for each in (merged, handle) if each and each.kind is Kind.RESOURCE]
+            if resources and not (merged and handle and handle.variables <= merged.variables):
+                raise cannot_freeze(node, resources[0], "it chooses between another resource and")
+
+    def _record(
+        self, accesses: list[Access], node: Node, handle: Handle, edge: Ref | None = None
+    ) -> None:
+        accesses += [Access(name, node, node.name, edge) for name in sorted(handle.variables)]
+
+    def _read_value(self, node: Node, position: int, handle: Handle) -> None:
+        if handle.kind is Kind.RESOURCE or self._ops.changes_input(node, position):
+            raise cannot_freeze(node, handle)
+        if handle.kind is Kind.REFERENCE:
+            self._record(self._scope.reads, node, handle)
+
+    def _forward(self, node: Node, handle: Handle) -> Node:
+        op = node.op.removeprefix("Ref")
+        if op == "Identity" and handle.kind is Kind.REFERENCE:
+            self._record(self._scope.reads, node, handle)
+        self._handles.update({Ref(node.name, port): handle for port in range(_FORWARDERS[op])})
+        return node._replace(op=op).with_attrs(T=AttrValue(type=handle.dtype))
+
+    def _identity_n(self, node: Node, held: dict[int, Handle]) -> Node:
+        for position, handle in held.items():
+            self._handles[Ref(node.name, position)] = handle
+            if handle.kind is Kind.REFERENCE:
+                self._record(self._scope.reads, node, handle)
+        return retyped(node, "T", held)
+
+    def _merge(self, node: Node, held: dict[int, Handle]) -> Node:
+        first = next(iter(held.values()))
+        for position, handle in held.items():
+            if handle.dtype != first.dtype:
+                raise cannot_freeze(node, handle, "it chooses between another dtype and that of")
+            if handle.kind is Kind.REFERENCE:
+                self._record(self._scope.reads, node, handle, node.inputs[position])
+        variables = frozenset().union(*(handle.variables for handle in held.values()))
+        kind = Kind.RESOURCE if first.kind is Kind.RESOURCE else Kind.RESULT
+        self._handles[Ref(node.name)] = Handle(variables, kind, first.dtype, None)
+        return node._replace(op="Merge").with_attrs(T=AttrValue(type=first.dtype))
+
+    def _on_reference(self, node: Node, handle: Handle) -> Node:
+        if node.op == "IsVariableInitialized":
+            return self._true(node)
+        if node.op not in _REFERENCE_WRITES:
+            self._read_value(node, 0, handle)
+            return node
+        self._record(self._scope.writes, node, handle)
+        self._handles[Ref(node.name)] = handle._replace(kind=Kind.RESULT)
+        node = node._replace(
+            op=_REFERENCE_WRITES[node.op], attrs={"T": AttrValue(type=handle.dtype)}
+        )
+        if node.op == "Identity":
+            return node._replace(
+                inputs=(node.input(1),), controls=self._after(node, node.inputs[:1])
+            )
+        return node
+
+    def _on_resource(self, node: Node, handle: Handle) -> Node:
+        dtype = AttrValue(type=handle.dtype)
+        if node.op in _RESOURCE_WRITES or node.op == "DisableCopyOnRead":
+            if node.op in _RESOURCE_WRITES:
+                self._record(self._scope.writes, node, handle)
+            return Node(node.name, "NoOp", controls=self._after(node, node.inputs))
+        if node.op == "VarIsInitializedOp":
+            return self._true(node)
+        if node.op not in ("ReadVariableOp", "VariableShape", "ResourceGather", "ResourceGatherNd"):
+            raise cannot_freeze(node, handle)
+        if node.attr("dtype").type not in (0, handle.dtype):
+            raise cannot_freeze(node, handle, "it expects another dtype than that of")
+        if node.op == "VariableShape":
+            out_type = AttrValue(type=node.attr("out_type").type or INT32)
+            return node._replace(op="Shape", attrs={"T": dtype, "out_type": out_type})
+        self._record(self._scope.reads, node, handle)
+        if node.op == "ReadVariableOp":
+            return node._replace(op="Identity", attrs={"T": dtype})
+        attrs = {"Tparams": dtype, "Tindices": node.attr("Tindices")}
+        if node.op == "ResourceGatherNd":
+            return node._replace(op="GatherNd", attrs=attrs)
+        # The control edge puts the new Const into the same loop as the gather.
+        axis = constants.scalar(self._namer(f"{node.name}/axis"), INT32, node.attr("batch_dims").i)
+        self._scope.nodes[axis.name] = axis._replace(controls=(node.inputs[0].node,))
+        attrs["Taxis"] = AttrValue(type=INT32)
+        if "batch_dims" in node.attrs:
+            attrs["batch_dims"] = node.attr("batch_dims")
+        return node._replace(op="GatherV2", inputs=(*node.inputs, Ref(axis.name)), attrs=attrs)
+
+    def _true(self, node: Node) -> Node:
+        return constants.scalar(node.name, BOOL, True)._replace(
+            controls=self._after(node, node.inputs)
+        )
+
+    def _after(self, node: Node, lost: tuple[Ref, ...]) -> tuple[str, ...]:
+        """Control edges in place of lost inputs, so that a node stays in its branch and loop."""
+        return (*node.controls, *(anchor(self._scope.nodes, ref, self._namer) for ref in lost))
+
+
+def retyped(node: Node, attr: str, handles: dict[int, Handle]) -> Node:
+    """The node with the values' dtypes at those places of a list of dtypes."""
+    old = node.attr(attr).list.type
+    dtypes = [handles[i].dtype if i in handles else dtype for i, dtype in enumerate(old)]
+    return node.with_attrs(**{attr: AttrValue(list=AttrValue.ListValue(type=dtypes))})

@@ -1,0 +1,138 @@
+"""What each variable is for. The ops that update it tell, whatever the optimizer was called."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.nodes import ENTERS, SWITCHES, VARIABLES, Node, Origins, Ref
+from tfckpt.graphdef.variables import Variables, members
+
+# An optimizer's step takes the variable, then its slots, and then values such as the rate.
+APPLY = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
+_SUBTRACTS = ("AssignSub", "AssignSubVariableOp")
+_CARRIES_HANDLE = {"Identity", "RefIdentity", *SWITCHES, *ENTERS}
+_CARRIES_VALUE = {"ReadVariableOp", "Cast", *_CARRIES_HANDLE}
+_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+class Updates(NamedTuple):
+    """Variables by the names of their nodes."""
+
+    trained: set[str]
+    slots: set[str]
+    settings: set[str]  # such as `beta1_power`
+    averages: dict[str, str]  # each moving average of a variable, and that variable
+    statistics: set[str]  # moving averages of other tensors, as in batch norm
+
+
+class TrainingState(NamedTuple):
+    """Variables by their keys."""
+
+    optimizer: set[str]
+    averages: dict[str, str]
+
+
+def training_state(graph: GraphFile, keys: Container[str]) -> TrainingState:
+    """Among a checkpoint's keys, the optimizer's, and each moving average with its variable."""
+    with graph.errors():
+        found = updates(graph)
+        if not (found.slots or found.settings or found.averages):
+            return TrainingState(set(), {})
+        every = Variables(graph, keys).all()
+    key = {v.name: v.stored.key for v in every if v.stored and v.stored.key in keys}
+    averages = {key[a]: key[v] for a, v in found.averages.items() if a in key and v in key}
+    return TrainingState(
+        {key[name] for name in found.slots | found.settings if name in key}, averages
+    )
+
+
+def updates(graph: GraphFile) -> Updates:
+    nodes, found = graph.nodes, Updates(set(), set(), set(), {}, set())
+    handle, value = Origins(nodes, _CARRIES_HANDLE), Origins(nodes, _CARRIES_VALUE)
+    suffixes = set()
+    for node in nodes.values():
+        is_apply = APPLY.fullmatch(node.op)
+        if (
+            not (is_apply or node.op in _SUBTRACTS)
+            or handle.node(node.input(0)).op not in VARIABLES
+        ):
+            continue
+        target = handle(node.inputs[0]).node
+        if is_apply:
+            found.trained.add(target)
+            for position, ref in enumerate(node.inputs[1:], 1):
+                if (other := value.node(ref)).op not in VARIABLES:
+                    continue
+                is_handle = other.op == "VarHandleOp" and handle.node(ref) is other
+                is_slot = is_handle or graph.ops.changes_input(node, position)
+                (found.slots if is_slot else found.settings).add(other.name)
+                if is_slot and other.name.startswith(f"{target}/"):
+                    suffixes.add(other.name.removeprefix(target))
+        elif source := _averaged(node, target, value):
+            if source.op in VARIABLES and source.name != target:
+                found.averages[target] = source.name
+            else:
+                found.statistics.add(target)
+
+    # Sparse Adam is spelled out in plain ops, but it names its slots as it does for dense updates.
+    trainable = members(graph, "trainable_variables") | found.trained
+    for name, node in nodes.items():
+        owner, _, last = name.rpartition("/")
+        if node.op in VARIABLES and f"/{last}" in suffixes and owner in trainable:
+            found.slots.add(name)
+    found.slots.difference_update(trainable)
+    found.settings.difference_update(trainable, members(graph, "global_step"), found.slots)
+    for name in trainable & found.averages.keys():
+        del found.averages[name]
+    return found
+
+
+def _averaged(node: Node, target: str, value: Origins) -> Node | None:
+    """The `x` of `target -= (target - x) * rate`."""
+    product = value.node(node.input(1))
+    for factor in map(value.node, product.inputs if product.op == "Mul" else ()):
+        if factor.op == "Sub" and value(factor.input(0)) == Ref(target):
+            return value.node(factor.input(1))
+    return None
+
+
+class Roles:
+    def __init__(self, graph: GraphFile) -> None:
+        found, self._objects = updates(graph), graph.meta.object_graph_def.nodes
+        self._children = [{c.local_name: c.node_id for c in o.children} for o in self._objects]
+        by_role = {
+            "optimizer": found.slots | found.settings,
+            "moving average": set(found.averages),
+            "statistic": found.statistics,
+            "step": members(graph, "global_step"),
+            "local": members(graph, "local_variables"),
+            "trainable": members(graph, "trainable_variables") | found.trained,
+        }
+        self._roles = {name: role for role in reversed(by_role) for name in by_role[role]}
+
+    def of(self, name: str, key: str | None) -> str:
+        if name in self._roles or not key or not key.endswith(_VALUE_SUFFIX) or not self._objects:
+            return self._roles.get(name, "other")
+        path = key.removesuffix(_VALUE_SUFFIX).split("/")
+        objects = [self._objects[number] for number in self._follow(path)]
+        if (
+            ".OPTIMIZER_SLOT" in path
+            or path[0] == "optimizer"
+            or any(o.slot_variables for o in objects)
+        ):
+            return "optimizer"
+        is_trainable = len(objects) == len(path) and objects[-1].variable.trainable
+        return "trainable" if is_trainable else "other"
+
+    def _follow(self, path: list[str]) -> Iterator[int]:
+        """The objects along a TF2 key, in which `.` and `/` inside a name are `..` and `.S`."""
+        number = 0
+        for step in path:
+            name = re.sub(r"\.([.S])", lambda match: "." if match[1] == "." else "/", step)
+            number = self._children[number].get(name, -1)
+            if not 0 <= number < len(self._objects):
+                return
+            yield number
