@@ -11,6 +11,8 @@ import tfckpt
 from tests.helpers import forge
 from tests.helpers.support import flip
 from tfckpt import CorruptCheckpointError
+from tfckpt.formats.bundle.index import Index
+from tfckpt.storage.local import LocalFolder
 
 DATA = "m.data-00000-of-00001"
 FILES = {"v2": DATA, "v1": "m", "npz": "m"}
@@ -48,6 +50,21 @@ def test_missing_shards_are_named(tmp_path, format, stem):
     assert [name for name in names if name in complaint(path)] == names[1::2]
     with pytest.raises(FileNotFoundError):
         tfckpt.load(path)
+
+
+@pytest.mark.parametrize(
+    "harm", [Path.unlink, lambda file: flip(file, 3, 1), lambda file: file.write_bytes(b"\7")]
+)
+def test_many_bad_shards_share_one_reading_of_each_index(tmp_path, monkeypatch, harm):
+    tensors = {f"w{number}": np.full(9, number + 0.1) for number in range(30)}
+    path, _ = (tfckpt.save(tmp_path / name, tensors, max_shard_size=80) for name in "mn")
+    for file in tmp_path.glob("m.data*"):
+        harm(file)
+    calls, entries, listing = [], Index.entries, LocalFolder.listing
+    monkeypatch.setattr(Index, "entries", lambda self: calls.append(1) or entries(self))
+    monkeypatch.setattr(LocalFolder, "listing", lambda self: calls.append(1) or listing(self))
+    assert len(tfckpt.verify(path, threads=1).problems) == 30
+    assert len(calls) < 10
 
 
 @pytest.mark.parametrize(

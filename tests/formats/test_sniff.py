@@ -23,6 +23,8 @@ def zipped(*names):
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
 META = b"\x0a\x9b\x0e\x12\xeb\x0d\x0a\x5e\x0a\x10AssignVariableOp"
+TFJS = b'{"format": "layers-model", "modelTopology": {}, "weightsManifest": []}'
+SHARDED = b'{\n  "metadata": {"total_size": 8},\n  "weight_map": {"w": "m-00001-of-00002.%b"}}'
 FILES = [
     ("empty file", b""),
     ("Git LFS pointer.*git lfs pull", LFS),
@@ -45,6 +47,16 @@ FILES = [
     ("Flax", b"\x81\xa10\x81\xa6kernel\xc0"),
     ("Flax", b"\xde\0\x14\xd9\x28" + b"x" * 40 + b"\x80"),
     ("TFLite", b"\x1c\0\0\0TFL3\x14\0 \0"),
+    ("ONNX", b"\x08\x08\x12\x07tf2onnx\x1a\x061.16.1:\x90\x03\x0a"),
+    ("ONNX", b"\x08\x0a:\x90\x03\x0a\x12"),
+    ("GGUF", b"GGUF\3\0\0\0"),
+    ("TensorFlow.js", TFJS),
+    ("TensorFlow.js", b'[{"paths": ["group1-shard1of1"], "weights": []}]'),
+    ("sharded safetensors", SHARDED % b"safetensors"),
+    ("sharded PyTorch", SHARDED % b"bin"),
+    ("7z", b"7z\xbc\xaf\x27\x1c\0\4"),
+    ("RAR", b"Rar!\x1a\x07\x01\0"),
+    ("zstd", b"\x28\xb5\x2f\xfd\x04\x58"),
     ("SavedModel's graph", b"\x08\x01\x12\xd2\x83\x01" + META),
     ("frozen graph", b"\x0a\x36\x0a\x01x\x12\x0bPlaceholder"),
     ("frozen graph", b'node {\n  name: "x"'),
@@ -60,6 +72,7 @@ def sample(content, name="model.ckpt"):
 
 def test_every_row_has_an_example():
     samples = [sample(content) for _, content in FILES] + [sample(META, "m.meta")]
+    samples.append(sample(b"\1", "group1-shard1of1.bin"))
     assert [row.what for row in sniff.TABLE if not any(map(row.matches, samples))] == []
 
 
@@ -110,6 +123,15 @@ def test_a_folder_is_explained_by_its_weights_and_not_its_logs(tmp_path):
     fails(tmp_path, "event file")
     put(tmp_path, "weights.h5", examples["HDF5"])
     fails(tmp_path, "weights.h5: this is an HDF5 file")
+
+
+def test_a_tensorflow_js_folder(tmp_path):
+    shard = put(tmp_path, "web/group1-shard1of1.bin", np.ones(4, "f4").tobytes())
+    fails(shard, "a shard of a TensorFlow.js model")
+    model = put(tmp_path, "web/model.json", TFJS)
+    put(tmp_path, "web/config.json", '{"size": 3}')
+    for path in model, model.parent, tmp_path:
+        assert fails(path, "this is a TensorFlow.js model").file == str(model)
 
 
 @pytest.mark.parametrize("format", ["v1", "v2"])

@@ -243,13 +243,6 @@ def test_a_zoo_with_two_models_side_by_side(tmp_path):
     assert opens(tmp_path / "checkpoint") == ("checkpoint/ckpt-0", 0)
 
 
-@pytest.mark.parametrize("staging", ["m-2_temp", "m-2_temp_" + "0f" * 16])
-def test_a_save_in_progress_is_no_candidate(tmp_path, staging):
-    make(tmp_path / staging, "part-00000-of-00002")
-    fails(tmp_path, "no checkpoint in this folder")
-    assert opens(tmp_path / staging) == ("part-00000-of-00002", 0)
-
-
 @every_kind
 def test_clutter_is_no_candidate(tmp_path, kind):
     index = make(tmp_path / ".git", "x")[-1].read_bytes()
@@ -339,10 +332,31 @@ def test_a_missing_shard_is_named(tmp_path, kind, lost):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(bytes(99), "zero-filled"), (b"\7" * 99, "is not a")]
+    ("content", "cause"), [(bytes(99), "zero-filled"), (b"\7" * 99, "none of the formats")]
 )
 def test_a_file_that_nothing_recognises(tmp_path, content, cause):
     make(tmp_path, "m-1", kind="v1")
     state(tmp_path, "m-2")
     for path in put(tmp_path, "m-2", content), tmp_path:
         fails(path, f"m-2: this .*{cause}", ValueError)
+
+
+@pytest.mark.parametrize("name", ["notes.bin", "model.ckpt", "passages.index", "BZh.txt"])
+def test_an_unknown_file_is_not_called_damaged(tmp_path, name):
+    file = put(tmp_path, name, b"BZh is how this one starts. " * 9)
+    assert "damaged" not in fails(file, "none of the formats", ValueError).args[0]
+
+
+def test_an_index_with_data_beside_it_is_called_damaged(tmp_path):
+    make(tmp_path, "m")[-1].write_bytes(b"\7" * 99)
+    fails(tmp_path / "m", "m.index", tfckpt.CorruptCheckpointError)
+
+
+def test_an_emptied_saved_model(tmp_path):
+    model = tmp_path / "tfhub_modules" / "0a1b"
+    for name in "variables", "assets":
+        (model / name).mkdir(parents=True)
+    put(model.parent, "0a1b.descriptor.txt", "Module: https://example.com/m/1")
+    for path in model, model.parent, model / "saved_model.pb":
+        assert fails(path, "an emptied SavedModel", FileNotFoundError).file == str(model)
+    fails(model / "variables/variables", "this folder is empty", FileNotFoundError)

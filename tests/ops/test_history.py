@@ -1,10 +1,13 @@
 import os
+import pickle
 import shutil
 
 import pytest
 
 import tfckpt
 from tests.helpers.runs import every_kind, make, opens, put, state
+from tfckpt.errors import DeniedError, StorageError
+from tfckpt.storage.local import LocalFolder
 
 FIELD = "model_checkpoint_path"
 
@@ -47,6 +50,41 @@ def test_an_incomplete_checkpoint_is_marked_and_left_out_of_a_repair(tmp_path, k
     assert [entry.complete for entry in tfckpt.history(tmp_path)] == [True, *rest]
     assert "m-2" not in "".join(repaired(tmp_path))
     assert opens(tmp_path) == ("m-1", 0)
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda file: os.truncate(file, 5)])
+def test_incomplete_checkpoints_cost_no_listing_each(tmp_path, monkeypatch, harm):
+    for step in range(20):
+        harm(make(tmp_path, f"m-{step}", mark="m")[0])
+    listed, listing = [], LocalFolder.listing
+    monkeypatch.setattr(LocalFolder, "listing", lambda self: listed.append(1) or listing(self))
+    assert [entry.complete for entry in tfckpt.history(tmp_path)] == [False] * 20
+    assert len(listed) < 5
+
+
+@every_kind
+@pytest.mark.parametrize("which", [0, -1])
+@pytest.mark.parametrize("error", [StorageError, DeniedError])
+def test_an_outage_or_a_denial_is_not_incompleteness(tmp_path, monkeypatch, kind, which, error):
+    failing = make_at(tmp_path, {"m-1": 1000, "m-2": 2000}, kind)["m-2"][which].name
+    before, real = state(tmp_path, "m-2").read_bytes(), LocalFolder.file
+
+    def file(self, name):
+        if name == failing:
+            raise error("not now", name)
+        return real(self, name)
+
+    monkeypatch.setattr(LocalFolder, "file", file)
+    with pytest.raises(error, match="not now"):
+        tfckpt.history(tmp_path, repair=True)
+    assert (tmp_path / "checkpoint").read_bytes() == before
+
+
+def test_the_result_is_a_list_that_a_notebook_can_show(tmp_path):
+    make(tmp_path, "m-7")
+    entries = tfckpt.history(tmp_path)
+    assert repr(entries) == repr(list(entries)) and pickle.loads(pickle.dumps(entries)) == entries
+    assert "m-7" in entries._repr_html_()
 
 
 def test_ways_to_name_the_folder(tmp_path):

@@ -13,7 +13,10 @@ from tfckpt.formats.sniff import Sample
 
 
 def _is_table(file: Sample) -> bool:
-    """Either end will do, as the other may be damaged. The start is an empty key and a message."""
+    """A table starts with an empty key and a message, and ends with a magic number.
+
+    One of the two is enough, because the other end may be damaged.
+    """
     start = re.match(rb"\0\0[\x80-\xff]{0,4}[\x01-\x7f][\x08\x0a]", file.head)
     wraps_a_table = _is_npz(file) or _is_safetensors(file)
     return start is not None or (file.tail.endswith(sstable.MAGIC) and not wraps_a_table)
@@ -40,6 +43,9 @@ SAFETENSORS = Format(
     "safetensors", 2, ".safetensors", ".safetensors", _is_safetensors, (), (".safetensors",), True
 )
 TABLE = [V2, V1, NPZ, SAFETENSORS]
+
+# The parts of a save that TensorFlow did not finish. Users know them as V2, so they have no row.
+V2_PARTS = V2._replace(reader_module=".bundle.parts", writer_module=None)
 
 # A format of this rank or higher is tried only where a path would otherwise be an error.
 LAST_RESORT = 3

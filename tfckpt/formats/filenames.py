@@ -4,6 +4,12 @@ P.index  P.data-00000-of-00002 ...    V2
 P                                     V1, .npz or .safetensors
 P-00000-of-00002 ...                  sharded V1, known as P-?????-of-00002
 P.meta                                a graph, with no weights
+
+TensorFlow first writes V2 as one bundle per part, and then merges those. A failed save leaves:
+
+P_temp/part-00000-of-00002.index ...        TensorFlow 2
+P_temp_<32 hex digits>/part-00000-of-...    TensorFlow 1 and early 2
+P.part-00000-of-00002.index ...             TensorFlow 2 on S3
 """
 
 import re
@@ -19,6 +25,12 @@ MAX_SHARDS = 99_999
 DATA_SHARD = re.compile(r"(?P<prefix>.*)\.data-(?P<id>\d{5})-of-(?P<count>\d{5})", re.S | re.A)
 V1_SHARD = re.compile(r"(?P<prefix>.*)(?<!\.data)-(?P<id>\d{5})-of-(?P<count>\d{5})", re.S | re.A)
 V1_PATTERN = re.compile(r"(?P<prefix>.*)-\?{5}-of-(?P<count>\d{5})", re.S | re.A)
+TEMP_FOLDER = re.compile(r"(?P<prefix>.*)_temp(_[0-9a-f]{32})?", re.S)
+PART = re.compile(r"((?P<prefix>.*)\.)?part-(?P<id>\d{5}|\?{5})-of-(?P<count>\d{5})", re.S | re.A)
+PART_FILE = re.compile(
+    r"(?P<part>(.*\.)?part-\d{5}-of-\d{5})\.(index|data-\d{5}-of-\d{5})(\.tempstate\d+)?",
+    re.S | re.A,
+)
 _V1_GLOB = re.compile(r"(?P<prefix>.*?)-(\?{5}|\*)(-of-(\?{5}|\*|\d{5}))?", re.S | re.A)
 _INDEX_OR_META = re.compile(r"(?P<prefix>.*)\.(index|meta)", re.S)
 _STEP = re.compile(r"(.*)-(\d{1,30})", re.S | re.A)
@@ -37,15 +49,30 @@ def v1_pattern(prefix: str, count: int) -> str:
 
 
 def v1_files(name: str) -> list[str]:
-    """The files that a V1 file name or pattern stands for."""
+    """The names that a pattern such as `P-?????-of-00002` stands for, or else the name itself."""
     if not (match := V1_PATTERN.fullmatch(name)):
         return [name]
     count = int(match["count"])
     return [v1_shard(match["prefix"], shard, count) for shard in range(count)]
 
 
+def all_parts(part: str) -> str:
+    """The name of the set that a part belongs to: a pattern like V1's, or the only part itself."""
+    count = int(part[-5:])
+    return v1_shard(prefix_of(part), 0, 1) if count == 1 else v1_pattern(prefix_of(part), count)
+
+
+def where_a_merge_moves(part: str) -> str:
+    """Advice for a part whose index is there and whose data is not."""
+    return (
+        "If TensorFlow had begun to merge the parts, it has renamed the data to "
+        f"'PREFIX.data{part[-15:]}': move that back to '{data_shard(part, 0, 1)}', "
+        "and likewise for any other part."
+    )
+
+
 def v1_sets(names: Iterable[str]) -> dict[str, list[str]]:
-    """The V1 shards among `names`, by pattern. Beside a complete set, a partial one is stale."""
+    """The V1 shards among `names`, by pattern. A complete set hides partial ones of its prefix."""
     sets: dict[tuple[str, int], list[str]] = {}
     for name in sorted(names):
         if (match := V1_SHARD.fullmatch(name)) and match["id"] < match["count"]:
@@ -59,7 +86,7 @@ def v1_sets(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def prefix_of(name: str) -> str:
-    """The prefix that a member file or a V1 pattern belongs to. Any other name is its own."""
+    """The prefix of a checkpoint's file or of a V1 pattern. Any other name comes back as it is."""
     for pattern in DATA_SHARD, V1_SHARD, _V1_GLOB, _INDEX_OR_META:
         if match := pattern.fullmatch(name):
             return match["prefix"]

@@ -6,11 +6,15 @@ from typing import NamedTuple
 
 from tfckpt.storage.source import Source
 
+UNKNOWN = (
+    "this file is in none of the formats that tfckpt reads: TensorFlow checkpoints, frozen graphs, "
+    ".npz and .safetensors, also inside zip and tar archives."
+)
 _SAMPLE = 4096
 
 
 class Sample(NamedTuple):
-    """The name and both ends of a file: all that recognising it may use."""
+    """The name, the size and both ends of a file. Formats are recognised from these alone."""
 
     name: str
     size: int
@@ -41,7 +45,7 @@ def _keras(file: Sample) -> bool:
 
 
 def _link_text(file: Sample) -> bool:
-    """One line that is a path, with no line end."""
+    """Without symlink support, Git writes a link's target into a file, with no line end."""
     path = file.head.decode(errors="replace")
     looks_like_one = re.fullmatch(r"(\.\.?[/\\]|/|[\w.-]+/)[^\ufffd]*[^\s/]", path)
     ends_alike = len(file.name) > 3 and path.endswith(file.name[-6:])
@@ -49,7 +53,7 @@ def _link_text(file: Sample) -> bool:
 
 
 def _msgpack(file: Sample) -> bool:
-    """A map whose first key is a name of the stated length, and then a likely value."""
+    """A msgpack map whose first key is a plain name, followed by a plausible value."""
     start = re.match(rb"(?:[\x81-\x8f]|\xde..)(?:([\xa1-\xbf])|\xd9(.))", file.head, re.S)
     if not start:
         return False
@@ -59,8 +63,15 @@ def _msgpack(file: Sample) -> bool:
     return re.match(rb"(?s)[\w./~ -]{%d}%b" % (length, value), file.head[start.end() :]) is not None
 
 
+def _json_with(pattern: bytes) -> Callable[[Sample], object]:
+    is_json = _starts(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+    return lambda file: is_json(file) and re.search(pattern, file.head + file.tail)
+
+
 _VARINT = rb"[\x80-\xff]{0,4}[\x01-\x7f]"
 _TORCH = "Load it with torch.load."
+_TFJS = "Read the model's model.json with the tensorflowjs package."
+_UNPACK = "tfckpt looks inside zip and tar archives only. Unpack it first, with `{}`."
 
 # What a failed download or checkout leaves in place of any file.
 PLACEHOLDERS = (
@@ -88,7 +99,27 @@ PLACEHOLDERS = (
     ),
 )
 
-# The likelier weights come first: a folder is explained by the first row that a file matches.
+JSON_MODELS = (
+    LookAlike(
+        _json_with(
+            rb'"(modelTopology|weightsManifest)"\s*:|"(layers|graph)-model"|"group\d+-shard\d+of'
+        ),
+        "a TensorFlow.js model",
+        _TFJS,
+    ),
+    LookAlike(
+        _json_with(rb'"weight_map"\s*:\s*\{[^}]*\.safetensors"'),
+        "the index of a sharded safetensors model",
+        "Open each .safetensors file that it lists. In Python, `|` merges them into one.",
+    ),
+    LookAlike(
+        _json_with(rb'"weight_map"\s*:\s*\{[^}]*\.bin"'),
+        "the index of a sharded PyTorch model",
+        "Load each file that it lists with torch.load.",
+    ),
+)
+
+# The error for a folder names the file that matches the earliest row, so weights come first.
 OTHER_FORMATS = (
     LookAlike(  # by its first member: the pickle, or any with PyTorch's padding
         _starts(rb"PK\x03\x04.{26}[^/\0]+/(data\.pkl|[\w./]+FB.\0Z)"),
@@ -122,6 +153,29 @@ OTHER_FORMATS = (
         "Read it with flax.serialization.msgpack_restore.",
     ),
     LookAlike(_starts(rb"....TFL3"), "a TFLite model", "Read it with the LiteRT interpreter."),
+    LookAlike(  # the IR version, and then the producer's name or the graph
+        _starts(
+            rb"\x08[\x02-\x1f](\x12([\x02-\x7f][ -~]{2}|\0[\x1a\x22\x28\x32\x3a])|\x3a"
+            + _VARINT
+            + rb"[\x0a\x12])"
+        ),
+        "an ONNX model",
+        "Read it with onnx.load; its weights are the graph's initializers.",
+    ),
+    LookAlike(_starts(rb"GGUF.\0\0\0"), "a GGUF model", "Read it with the gguf package."),
+    *JSON_MODELS,
+    LookAlike(
+        lambda file: re.fullmatch(r"group\d+-shard\d+of\d+(\.bin)?", file.name),
+        "a shard of a TensorFlow.js model",
+        _TFJS,
+    ),
+    LookAlike(_starts(rb"7z\xbc\xaf\x27\x1c"), "a 7z archive", _UNPACK.format("7z x")),
+    LookAlike(_starts(rb"Rar!\x1a\x07"), "a RAR archive", _UNPACK.format("unrar x")),
+    LookAlike(  # pzstd starts with a skippable frame
+        _starts(rb"(\x50\x2a\x4d\x18\x04\0\0\0....)?\x28\xb5\x2f\xfd"),
+        "a file compressed with zstd",
+        _UNPACK.format("zstd -d"),
+    ),
     LookAlike(
         _starts(rb"\x08\x01\x12" + _VARINT + rb"[\x0a\x12]|saved_model_schema_version"),
         "a SavedModel's graph",

@@ -4,9 +4,10 @@
 it had to guess, and refuses when several guesses are equally good.
 
 resolve.py      the rules, in the order in which they are tried
-location.py     a checkpoint's place, and the exact names that lead to it
+location.py     where one checkpoint lies, and how to find it from an exact name
 listing.py      what a folder holds
 state_file.py   the text file `checkpoint`, which names a training folder's latest save
 state_path.py   where the path in a state file leads today
-not_found.py    the error, once nothing was found
+unfinished.py   saves that TensorFlow did not finish
+not_found.py    the errors for when nothing is found
 """

@@ -1,6 +1,5 @@
 """What one folder holds, and what lies below it."""
 
-import contextlib
 import re
 
 from tfckpt import formats
@@ -8,13 +7,14 @@ from tfckpt.errors import NotFoundError, StorageError
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
-from tfckpt.locate.location import Location, sample
+from tfckpt.locate import unfinished
+from tfckpt.locate.location import Location, is_part, sample
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.staging import TEMPORARY
 
 _TEMPORARY = re.compile(rf"(\._|{re.escape(TEMPORARY)}).*|.*\.tempstate\d+", re.S)
-# A V1 file can have any name, so files are opened and looked at. These never need to be; a copy of
-# an index, such as `.index.bak`, would even pass for one.
+# A V1 file can have any name, so we look inside files, except those with these names. That also
+# keeps a copy of an index, such as `m.index.bak`, from passing for a V1 file.
 _NEVER_V1 = re.compile(
     r".*\.(pyc?|ipynb|txt|md|json|ya?ml|csv|log|png|jpe?g|gif|wav|mp[34]|ldb|sst|meta"
     r"|index[^a-z].*)",
@@ -24,22 +24,26 @@ _LIKELY = re.compile(r"ckpt|checkpoint|\.index\Z|-\d+\Z", re.I)
 _MAX_UNLIKELY = 200
 
 _HIDDEN_FOLDER = re.compile(r"\..*|__MACOSX|__pycache__", re.S)
-_SAVE_IN_PROGRESS = re.compile(r"_temp(_[0-9a-f]{32})?[/\\]part-\d{5}(-of-\d{5})?\Z")
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 2000
 
 
 class FolderListing:
+    """The files of one folder, sorted into checkpoints, remains of checkpoints and the rest."""
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         entries = folder.listing() or {}
         self.subfolders = sorted(name for name, is_folder in entries.items() if is_folder)
         self.files = sorted(name for name, is_folder in entries.items() if not is_folder)
         self.data_files: dict[str, list[str]] = {}  # by prefix
-        self.unrecognised: list[Sample] = []  # looked at, and of no format of ours
+        self.unrecognised: list[Sample] = []  # files that we looked into, in none of our formats
+        self.unreadable: dict[str, StorageError] = {}  # files that we could not look into
+        self.unfinished = unfinished.among(folder, self.files)
 
         indexes, v1_shards, others = [], [], []
         for name in self.files:
-            if _TEMPORARY.fullmatch(name):
+            part = filenames.PART_FILE.fullmatch(name)
+            if _TEMPORARY.fullmatch(name) or (part and is_part(folder, part["part"])):
                 continue
             if name.endswith(filenames.INDEX):
                 indexes.append(name)
@@ -51,7 +55,7 @@ class FolderListing:
                 others.append(name)
 
         bundles = self._bundles(indexes)
-        taken = {each.prefix for each in bundles}  # V2 wins at a prefix
+        taken = {each.prefix for each in bundles}  # V2 hides other formats of its prefix
         rest = self._sharded_v1(v1_shards) + self._single_files(others)
         rest = [each for each in rest if each.prefix not in taken]
         self.checkpoints = bundles + [each for each in rest if each.format is V1]
@@ -66,7 +70,7 @@ class FolderListing:
         return [each for each in self.checkpoints if each.stem == stem and each.step is not None]
 
     def _bundles(self, indexes: list[str]) -> list[Location]:
-        """Other programs write `.index` files too, so one without data must be a table."""
+        """Other programs write `.index` files too, so look inside those that have no data file."""
         prefixes = {name: name.removesuffix(filenames.INDEX) for name in indexes}
         return [
             Location(self.folder, prefix, V2)
@@ -75,7 +79,7 @@ class FolderListing:
         ]
 
     def _sharded_v1(self, names: list[str]) -> list[Location]:
-        """Data sets are named like V1 shards, in their thousands, so a few stand for each set."""
+        """Data sets have thousands of files named like V1 shards, so look at three of each set."""
         return [
             Location(self.folder, pattern, V1)
             for pattern, shards in filenames.v1_sets(names).items()
@@ -88,13 +92,23 @@ class FolderListing:
         return [Location(self.folder, n, format) for n in names if (format := self._look_at(n))]
 
     def _look_at(self, name: str) -> Format | None:
-        with contextlib.suppress(StorageError, NotFoundError):  # not ours to read, or just deleted
+        try:
             if self.folder.has_file(name):
                 file = sample(self.folder, name)
                 if format := formats.by_content(file):
                     return format
                 self.unrecognised.append(file)
+        except NotFoundError:  # deleted since the listing
+            pass
+        except StorageError as error:
+            self.unreadable[name] = error
         return None
+
+    def require_readable(self) -> None:
+        """Raise if an outage or a denial may have hidden a checkpoint."""
+        for name, error in self.unreadable.items():
+            if is_likely(name) or not isinstance(error, PermissionError):
+                raise error
 
 
 def is_likely(name: str) -> bool:
@@ -103,7 +117,7 @@ def is_likely(name: str) -> bool:
 
 
 def newest(candidates: list[Location]) -> Location | None:
-    """The only candidate, or the highest step of a single series. Anything else is a guess."""
+    """The only candidate, or the highest step of a single series. Otherwise None."""
     steps = [each.step for each in candidates if each.step is not None]
     if len(steps) == len(candidates) and len({each.stem for each in candidates}) == 1:
         highest = max(steps)
@@ -128,20 +142,16 @@ def search(top: FolderListing) -> list[FolderListing]:
         level = [
             FolderListing(folder) for identity, folder in below.items() if identity not in seen
         ]
-        level = [listing for listing in level if not _is_unfinished(listing)]
         seen |= below.keys()
         found += level
     return found
 
 
 def _subfolders_to_search(listing: FolderListing) -> list[Folder]:
-    """None from a checkpoint's folder: what lies below that, such as an export, comes second."""
-    if listing.checkpoints or listing.data_files:
+    """Stop at a folder with checkpoints: they are preferred to an export below them."""
+    if listing.checkpoints:
         return []
-    return [listing.folder.child(n) for n in listing.subfolders if not _HIDDEN_FOLDER.fullmatch(n)]
-
-
-def _is_unfinished(listing: FolderListing) -> bool:
-    """TensorFlow's staging folder, in which each bundle may hold only some of the tensors."""
-    parts = listing.checkpoints + listing.without_index
-    return any(_SAVE_IN_PROGRESS.search(part.label) for part in parts)
+    names = [name for name in listing.subfolders if not _HIDDEN_FOLDER.fullmatch(name)]
+    if listing.data_files:  # a merge that failed halfway has left the indexes in its folder
+        names = [name for name in names if filenames.TEMP_FOLDER.fullmatch(name)]
+    return [listing.folder.child(name) for name in names]

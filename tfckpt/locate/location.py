@@ -1,10 +1,11 @@
-"""One checkpoint's place, and the names that mean exactly it."""
+"""Where one checkpoint lies, and how to find it from an exact name."""
 
+import os
 from typing import NamedTuple
 
 from tfckpt import formats
 from tfckpt.errors import CorruptCheckpointError, InvalidError
-from tfckpt.formats import V1, V2, filenames, sniff
+from tfckpt.formats import V1, V2, V2_PARTS, filenames, sniff
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.lazy.array import LazyArrays
@@ -27,11 +28,14 @@ class Location(NamedTuple):
 
     @property
     def handle(self) -> str:
-        """The name, unless that would mean a folder, as the prefixes "" and "." do."""
+        """The name that opens it. Prefixes such as "" would mean a folder, so they get `.index`."""
         return self.name + filenames.INDEX if self.name in ("", ".", "..") else self.name
 
     @property
     def prefix(self) -> str:
+        """The prefix that it was saved under or, for an unfinished save, was meant to get."""
+        if self.format is V2_PARTS:
+            return _meant_prefix(self.folder, self.name) or ""
         match = filenames.V1_PATTERN.fullmatch(self.name) if self.format is V1 else None
         return match["prefix"] if match else self.name
 
@@ -46,7 +50,10 @@ class Location(NamedTuple):
     @property
     def index_files(self) -> list[str]:
         """The files that list its tensors: all but V2's data files."""
-        return [self.name + filenames.INDEX] if self.format is V2 else filenames.v1_files(self.name)
+        if self.format is V2:
+            return [self.name + filenames.INDEX]
+        suffix = filenames.INDEX if self.format is V2_PARTS else ""
+        return [name + suffix for name in filenames.v1_files(self.name)]
 
     def read(self, opened: OpenOptions = OpenOptions()) -> LazyArrays:
         try:
@@ -55,7 +62,16 @@ class Location(NamedTuple):
             for name in self.index_files:
                 if self.folder.label(name) == error.file:
                     refuse_lookalike(self.folder, name)
+                    self._refuse_foreign_index(name)
             raise
+
+    def _refuse_foreign_index(self, name: str) -> None:
+        """Other programs write `.index` files too. Call one damaged only if it was ours."""
+        if self.format is not V2 or V1.recognises(file := sample(self.folder, name)):
+            return
+        listing = self.folder.listing() if any(file.head + file.tail) else None
+        if listing and not any(n != name and filenames.prefix_of(n) == self.name for n in listing):
+            raise InvalidError(sniff.UNKNOWN, self.folder.label(name)) from None
 
 
 def sample(folder: Folder, name: str) -> Sample:
@@ -63,19 +79,21 @@ def sample(folder: Folder, name: str) -> Sample:
 
 
 def refuse_lookalike(folder: Folder, name: str, table: sniff.Table = sniff.TABLE) -> None:
-    """Raise if the file is there and the table knows it as something else."""
+    """Raise if the file exists and the table recognises it as something that we can't read."""
     expected = "an index" if name.endswith(filenames.INDEX) else "a TensorFlow checkpoint"
     if folder.has_file(name) and (problem := sniff.identify(sample(folder, name), table, expected)):
         raise InvalidError(problem, folder.label(name)) from None
 
 
 def exactly(folder: Folder, name: str) -> Location | None:
-    """The checkpoint that a prefix, a pattern or one of its files stands for. Never a guess."""
+    """The checkpoint that has this prefix, pattern or file. It never guesses."""
     prefix = filenames.prefix_of(name)
     if found := bundle(folder, name):
         return found
     if name.endswith(filenames.INDEX) or filenames.DATA_SHARD.fullmatch(name):
         return bundle(folder, prefix)
+    if found := _set_of_parts(folder, name):
+        return found
     if match := filenames.V1_SHARD.fullmatch(name) or filenames.V1_PATTERN.fullmatch(name):
         return _v1_of_count(folder, prefix, int(match["count"]))
     if (found := by_content(folder, name)) and found.format.rank < formats.LAST_RESORT:
@@ -91,7 +109,31 @@ def by_content(folder: Folder, name: str) -> Location | None:
 
 
 def bundle(folder: Folder, prefix: str) -> Location | None:
-    return Location(folder, prefix, V2) if folder.has_file(prefix + filenames.INDEX) else None
+    if not folder.has_file(prefix + filenames.INDEX):
+        return None
+    return Location(folder, prefix, V2_PARTS if is_part(folder, prefix) else V2)
+
+
+def is_part(folder: Folder, prefix: str) -> bool:
+    """Whether a bundle belongs to an unfinished save. An only part that was moved out doesn't."""
+    match = filenames.PART.fullmatch(prefix)
+    if not match or not match["id"] < match["count"]:
+        return False
+    return int(match["count"]) > 1 or _meant_prefix(folder, prefix) is not None
+
+
+def _meant_prefix(folder: Folder, part: str) -> str | None:
+    if (match := filenames.PART.fullmatch(part)) and match["prefix"] is not None:
+        return match["prefix"]
+    match = filenames.TEMP_FOLDER.fullmatch(os.path.basename(os.path.abspath(folder.label())))
+    return match["prefix"] if match else None
+
+
+def _set_of_parts(folder: Folder, pattern: str) -> Location | None:
+    if not (match := filenames.PART.fullmatch(pattern)) or match["id"].isdigit():
+        return None
+    found = Location(folder, filenames.all_parts(pattern), V2_PARTS)
+    return found if _has_any(folder, found.index_files) else None
 
 
 def saved_model(folder: Folder) -> Location | None:
@@ -99,14 +141,15 @@ def saved_model(folder: Folder) -> Location | None:
 
 
 def _v1_of_count(folder: Folder, prefix: str, count: int) -> Location | None:
-    """One shard is enough here: reading names those that are missing."""
-    pattern = filenames.v1_pattern(prefix, count)
-    shards, listing = filenames.v1_files(pattern), folder.listing()
-    if listing is None:
-        is_there = any(map(folder.has_file, shards[:1] + shards[-1:]))
-    else:
-        is_there = any(shard in listing for shard in shards)
-    return Location(folder, pattern, V1) if is_there else None
+    """One shard is enough to find it. The reader reports those that are missing."""
+    found = Location(folder, filenames.v1_pattern(prefix, count), V1)
+    return found if _has_any(folder, found.index_files) else None
+
+
+def _has_any(folder: Folder, names: list[str]) -> bool:
+    if (listing := folder.listing()) is None:
+        return any(map(folder.has_file, names[:1] + names[-1:]))
+    return any(name in listing for name in names)
 
 
 def _v1_of_any_count(folder: Folder, prefix: str) -> Location | None:

@@ -1,17 +1,24 @@
 """Say why a path or a folder gave no checkpoint."""
 
+import contextlib
 import os
 from typing import NoReturn
 
-from tfckpt.errors import InvalidError, NotFoundError
+from tfckpt.errors import InvalidError, NotFoundError, StorageError
 from tfckpt.formats import filenames
-from tfckpt.formats.sniff import PLACEHOLDERS, TABLE, Sample, Table
+from tfckpt.formats.sniff import JSON_MODELS, PLACEHOLDERS, TABLE, UNKNOWN, Sample, Table
 from tfckpt.locate.listing import FolderListing, is_likely
 from tfckpt.locate.location import Location, refuse_lookalike, sample
 from tfckpt.locate.state_file import State
 from tfckpt.storage.archive import is_archive
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
+
+_EMPTIED = (
+    "Cleaners of temporary folders do that to TensorFlow Hub's cache. Delete the model's folder "
+    "and download it again, and set TFHUB_CACHE_DIR to a lasting place."
+)
+_MAX_JSON_FILES = 20
 
 
 def ambiguous(
@@ -38,7 +45,14 @@ def refuse_name(folder: Folder, name: str) -> NoReturn:
     if folder.has_file(name):
         _refuse_file(listing, name)
     refuse_incomplete(listing, filenames.prefix_of(name))
+    part = name.removesuffix(filenames.INDEX)  # a listing's `data_files` leave out those of parts
+    if (data := filenames.data_shard(part, 0, 1)) in listing.files:
+        _no_index(listing, part, data)
     _require_folder(folder)
+    if name in filenames.SAVED_MODEL:
+        _refuse_emptied_saved_model(listing)
+    if filenames.prefix_of(name) == filenames.VARIABLES and not listing.files:
+        raise NotFoundError(f"this folder is empty. {_EMPTIED}", folder.label())
     for listed in name, name + filenames.INDEX:
         if listed in listing.files:
             problem = "this is a broken link, or no regular file. Check what it points to."
@@ -56,8 +70,7 @@ def _refuse_file(listing: FolderListing, name: str) -> NoReturn:
     refuse_lookalike(folder, name)
     file = sample(folder, name)
     if any(file.head + file.tail):
-        problem = "this is not a checkpoint, or both its ends are damaged."
-        raise InvalidError(f"{problem} {_suggestion(listing, name)}", folder.label(name))
+        raise InvalidError(f"{UNKNOWN} {_suggestion(listing, name)}", folder.label(name))
     problem = (
         "this file is zero-filled, as after an unfinished download. Copy or download it again."
     )
@@ -65,7 +78,7 @@ def _refuse_file(listing: FolderListing, name: str) -> NoReturn:
 
 
 def refuse_incomplete(listing: FolderListing, prefix: str) -> None:
-    """Raise if only parts of the checkpoint with this prefix are there."""
+    """Raise if the checkpoint with this prefix has a data file or a .meta file, but no index."""
     folder, meta = listing.folder, prefix + filenames.META
     if any(each.prefix == prefix for each in listing.checkpoints):
         return
@@ -123,9 +136,11 @@ def refuse_leftovers(listings: list[FolderListing], state: State | None) -> None
 
 
 def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
-    """No checkpoint is in these folders, of which the user named the first."""
+    """Raise for folders that hold no checkpoint. The user named the first of them."""
     folder = listings[0].folder
     _require_folder(folder)
+    for listing in listings:
+        listing.require_readable()
     refuse_leftovers(listings, state)
     _refuse_unrecognised(listings, TABLE, likely_only=True)
     if archives := [file.name for file in listings[0].unrecognised if _is_packed(file)]:
@@ -133,7 +148,10 @@ def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
     elif folder.listing() is None:
         advice = "It can't be listed, so name the checkpoint's prefix or its .index file."
     else:
+        _refuse_json(listings)
         _refuse_unrecognised(listings, TABLE, likely_only=False)
+        for listing in listings:
+            _refuse_emptied_saved_model(listing)
         advice = "Check the path, and that the .index and .data-* files were copied."
     problem = "there is no checkpoint in this folder or a few levels below it."
     if state:
@@ -141,12 +159,33 @@ def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
     raise NotFoundError(f"{problem} {advice}", folder.label())
 
 
+def _refuse_json(listings: list[FolderListing]) -> None:
+    """A listing doesn't look into JSON files, but one may describe a model in another format."""
+    files = [
+        (each.folder, name) for each in listings for name in each.files if name.endswith(".json")
+    ]
+    for folder, name in files[:_MAX_JSON_FILES]:
+        with contextlib.suppress(StorageError):
+            refuse_lookalike(folder, name, JSON_MODELS)
+
+
+def _refuse_emptied_saved_model(listing: FolderListing) -> None:
+    if filenames.VARIABLES not in listing.subfolders or {*filenames.SAVED_MODEL} & {*listing.files}:
+        return
+    if listing.folder.child(filenames.VARIABLES).listing() == {}:
+        raise NotFoundError(
+            "this is an emptied SavedModel: its folders remain, but saved_model.pb and the "
+            f"files in variables/ are gone. {_EMPTIED}",
+            listing.folder.label(),
+        )
+
+
 def _is_packed(file: Sample) -> bool:
     return is_archive(file.head) and not any(row.matches(file) for row in TABLE)
 
 
 def _refuse_unrecognised(listings: list[FolderListing], table: Table, likely_only: bool) -> None:
-    """The table's order says which of several files best explains the lack of a checkpoint."""
+    """Raise for the file that matches the earliest row, since that best explains the folder."""
     for row in table:
         for listing in listings:
             for file in listing.unrecognised:

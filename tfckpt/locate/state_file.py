@@ -36,7 +36,7 @@ _ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|[abfnrtv\\"'?])""")
 
 class State(NamedTuple):
     latest: str
-    latest_as_typed: str  # for a Windows path whose backslashes are no escapes
+    latest_as_typed: str  # with its backslashes kept, in case it is a Windows path typed by hand
     paths: list[str]
     timestamps: list[float]
     last_preserved: float
@@ -90,7 +90,7 @@ def _quote(path: str) -> str:
 
 
 def check_replaceable(folder: Folder, name: str) -> None:
-    """Some people's weights are in a file or a folder named `checkpoint`."""
+    """Raise if writing the state file would destroy weights: some are saved as `checkpoint`."""
     stat = folder.stat(name)
     if stat and stat.is_folder:
         problem = "this is a folder, and the state file needs its name. Rename it first."
@@ -116,7 +116,8 @@ def write(
 ) -> None:
     """Replace the file in one durable step. The latest path comes last.
 
-    Writers that share a folder give different `owner`s, or each would sweep away the other's file.
+    Writers that share a folder must give different `owner`s, or each would delete the other's
+    temporary file as a leftover.
     """
     lines = [f"model_checkpoint_path: {_quote(paths[-1])}"]
     lines += [f"all_model_checkpoint_paths: {_quote(path)}" for path in paths]

@@ -21,7 +21,7 @@ _MAX_DEPTH = 4
 
 class StateTarget(NamedTuple):
     location: Location
-    as_written: bool  # else we overruled the state file, or completed its name
+    as_written: bool  # False if we found it elsewhere than the state file says, or had to choose
 
 
 def follow(folder: Folder, state: State) -> StateTarget | None:
@@ -32,12 +32,12 @@ def follow(folder: Folder, state: State) -> StateTarget | None:
 
 
 def last_name(path: str) -> str:
-    """A state file may come from any operating system."""
+    """Split at either kind of slash, because a state file may come from any operating system."""
     return re.split(r"[/\\]", path)[-1]
 
 
 def _inside(folder: Folder, path: str) -> StateTarget | None:
-    """The path as it is written; else its last name, its last two, and so on."""
+    """Look inside the folder: for the whole path, then its last name, its last two, and so on."""
     if not _LEADS_OUT.search(path) and (found := _below(folder, path.split("/"))):
         return found
     parts = re.split(r"[/\\]+", path)
@@ -56,14 +56,17 @@ def _is_unmoved(folder: Folder, path: str, found: Location) -> bool:
 
 
 def _outside(folder: Folder, path: str) -> StateTarget | None:
-    """The path as it is written, unless this folder is a partial copy of that one."""
+    """Follow the path out of the folder, unless the folder has checkpoints of the same series.
+
+    Such a folder is a copy, and a copy must not open its original.
+    """
     if not isinstance(folder, LocalFolder):  # no archive or server may lead to this machine's files
         return None
     directory, name = os.path.split(path)
     stem, here = filenames.stem_of(name), FolderListing(folder)
     if any(each.stem == stem for each in here.checkpoints + here.without_index):
         return None
-    with contextlib.suppress(DeniedError):  # someone else's home
+    with contextlib.suppress(DeniedError):  # the path may lead into another user's home
         return _named(folder.child(directory), name)
     return None
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+from typing import Any
 
 from tfckpt import storage
-from tfckpt.errors import CheckpointError, InvalidError, NotFoundError
-from tfckpt.formats import V2, filenames
-from tfckpt.locate import not_found, state_file
+from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError, warn
+from tfckpt.formats import V1, V2, V2_PARTS, filenames
+from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, newest
 from tfckpt.locate.location import Location
 from tfckpt.locate.state_file import State
@@ -33,6 +34,21 @@ class HistoryEntry:
         return f"HistoryEntry({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
 
+class _History(list[HistoryEntry]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        from tfckpt.display import html
+
+        hide = storage.without_credentials
+        return html.history(
+            [(e.step, e.nbytes, e.modified, e.complete, hide(e.path)) for e in self]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
 def history(
     directory: storage.Path, *, repair: bool = False, storage_options: storage.Options = None
 ) -> list[HistoryEntry]:
@@ -42,9 +58,9 @@ def history(
     TensorFlow finds them wherever the folder is.
     """
     listing = FolderListing(_folder(directory, storage_options))
-    entries = {
-        each: describe(each, listing) for each in listing.checkpoints + listing.without_index
-    }
+    listing.require_readable()
+    locations = listing.checkpoints + listing.without_index + listing.unfinished
+    entries = {each: describe(each, listing) for each in locations}
     by_time = sorted(entries, key=lambda each: entries[each].modified)
     # Copying a folder scrambles its times, so within each series the steps decide the order.
     series: dict[tuple[str, bool], list[Location]] = {}
@@ -52,8 +68,15 @@ def history(
         series.setdefault((each.stem, each.step is None), []).append(each)
     ordered = [series[each.stem, each.step is None].pop() for each in by_time]
     if repair:
-        _repair(listing.folder, [each for each in ordered if entries[each].complete])
-    return [entries[each] for each in ordered]
+        complete = [each for each in ordered if entries[each].complete]
+        # TensorFlow can't restore from several parts.
+        _repair(
+            listing.folder,
+            [c for c in complete if c.format is not V2_PARTS or len(c.index_files) == 1],
+        )
+    if doubt := unfinished.newer_than(ordered[-1] if ordered else None, listing.folder):
+        warn(doubt)
+    return _History(entries[each] for each in ordered)
 
 
 def last_of_series(directory: storage.Path, count: int, options: storage.Options) -> list[str]:
@@ -86,18 +109,34 @@ def _folder(path: storage.Path, options: storage.Options) -> Folder:
 
 
 def describe(location: Location, listing: FolderListing) -> HistoryEntry:
-    data_files = listing.data_files.get(location.name, []) if location.format is V2 else []
-    names = location.index_files + data_files
-    stats = [stat for name in names if (stat := location.folder.stat(name))]
+    """An outage or a denial is raised: it says nothing about whether the checkpoint is complete."""
+    folder, names = location.folder, location.index_files
+    if location.format is V2:
+        names += listing.data_files.get(location.name, [])
+    elif location.format is V2_PARTS:
+        names += [filenames.data_shard(part, 0, 1) for part in filenames.v1_files(location.name)]
+    stats = {name: stat for name in names if (stat := folder.stat(name))}
+    if folder.denial and not (set(names) - stats.keys()).isdisjoint(listing.files):
+        raise folder.denial
+    complete = len(stats) == len(names) and _is_complete(location, set(map(folder.label, stats)))
+    size = sum(stat.size for stat in stats.values())
+    modified = max((stat.modified for stat in stats.values()), default=0.0)
+    return HistoryEntry(location.path, location.step, size, modified, complete)
+
+
+def _is_complete(location: Location, labels: set[str]) -> bool:
     try:
         for array in location.read().values():
+            # `validate` would also work out why data is absent, which searches the whole folder.
+            for range in array.ranges() if location.format is not V1 else ():
+                file = range.source
+                if file.label not in labels or range.offset + range.size > file.size:
+                    return False
             if array.dtype.kind != "unknown":
                 array.validate()
-        complete = True
-    except CheckpointError:
-        complete = False
-    size, modified = sum(s.size for s in stats), max((s.modified for s in stats), default=0.0)
-    return HistoryEntry(location.path, location.step, size, modified, complete)
+    except (CorruptCheckpointError, InvalidError, NotFoundError):
+        return False
+    return True
 
 
 def _repair(folder: Folder, complete: list[Location]) -> None:
@@ -111,13 +150,13 @@ def _repair(folder: Folder, complete: list[Location]) -> None:
     if latest is None:
         advice = 'Put `model_checkpoint_path: "NAME"` in the file `checkpoint`, with one of'
         not_found.ambiguous(folder, complete, advice=advice)
-    # TensorFlow joins each name to the folder, which an empty one would leave out.
+    # TensorFlow ignores an empty name, so the empty prefix is written as "./".
     names = [each.name or "./" for each in sorted(complete, key=lambda each: each is latest)]
     state_file.write(folder, filenames.STATE_FILE, names, _times(state, names) if state else {})
 
 
 def _named_among(locations: list[Location], folder: Folder, state: State | None) -> Location | None:
-    with contextlib.suppress(InvalidError, NotFoundError):  # it names something else
+    with contextlib.suppress(InvalidError, NotFoundError):  # it names no checkpoint
         if state and (followed := follow(folder, state)):
             named = followed.location.folder.identity(), followed.location.name
             return next((c for c in locations if (c.folder.identity(), c.name) == named), None)
@@ -125,7 +164,7 @@ def _named_among(locations: list[Location], folder: Folder, state: State | None)
 
 
 def _times(state: State, names: list[str]) -> dict[str, list[float]]:
-    """A CheckpointManager adopts only checkpoints that have a timestamp, so keep those."""
+    """Keep the state file's timestamps: a CheckpointManager ignores checkpoints without one."""
     known = dict(zip(map(last_name, state.paths), state.timestamps, strict=False))
     if len(state.timestamps) != len(state.paths) or known.keys().isdisjoint(names):
         return {}

@@ -1,4 +1,4 @@
-"""A zip or tar file as a read-only folder. Member names are only ever keys of a dict."""
+"""A zip or tar file as a read-only folder. Member names never become paths on disk."""
 
 import functools
 import posixpath
@@ -7,7 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, NotFoundError
+from tfckpt.errors import (
+    CheckpointError,
+    CorruptCheckpointError,
+    InvalidError,
+    Malformed,
+    NotFoundError,
+)
 from tfckpt.storage import zips
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder, Stat
@@ -15,8 +21,9 @@ from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
 
 ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
-_COMPRESSED = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ\0")  # how gzip, bzip2 and xz files start
-_MAX_DEPTH, _MAX_LINKS = 64, 8
+# How gzip, bzip2 and xz files start.
+_COMPRESSED = (b"\x1f\x8b\x08", *(b"BZh%d1AY&SY" % level for level in range(1, 10)), b"\xfd7zXZ\0")
+_MAX_DEPTH, _MAX_LINKS, _MAX_ENTRIES = 64, 8, 400_000
 
 
 class _File(NamedTuple):
@@ -45,10 +52,12 @@ class Archive:
     def tree(self) -> _Tree:
         is_zip = self.source[:4] == zips.LOCAL_SIGNATURE
         root: _Tree = {}
+        count = 0
         for path, file in self._zip_members() if is_zip else self._tar_members():
             parts = [part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")]
             if 0 < len(parts) <= _MAX_DEPTH:
-                _insert(root, parts, file)
+                count += _insert(root, parts, file)
+                self._check_count(count)
         return root
 
     def _zip_members(self) -> Iterator[tuple[str, _File]]:
@@ -63,50 +72,53 @@ class Archive:
                 yield _zip_name(info), _File(stat, functools.partial(open_member, info))
 
     def _tar_members(self) -> Iterator[tuple[str, _File]]:
-        import tarfile
+        from tfckpt.storage import tars
 
         source = self.source
-        if source[:8].startswith(_COMPRESSED):
+        if source[:10].startswith(_COMPRESSED):
             source = Spooled(self.spool, source, _decompress)
         if not _is_tar(source[:512]):
             raise InvalidError(
                 "this is a compressed file, but no tar archive. Decompress it first.", source.label
             )
+        by_name = {}
         try:
-            with tarfile.open(fileobj=as_file(source, 4096), mode="r:", encoding="utf-8") as tar:
-                members, end = [], 0
-                for member in tar:
-                    if member.size < 0 or tar.offset <= end:  # tarfile may go round in circles
-                        raise tarfile.ReadError("a member's size is negative")
-                    members.append(member)
-                    end = tar.offset
-        except CheckpointError:
-            raise
-        except (tarfile.TarError, OSError, ValueError, OverflowError, MemoryError) as error:
-            raise _damaged(source, error) from error
-        # tarfile takes a bad header for the end, which would hide the members after it.
-        if source[end : end + 512] != bytes(512):
-            raise _damaged(source, "a member's header is unreadable")
-        if any(member.issparse() for member in members):
-            raise InvalidError("it has sparse members. Unpack it first.", source.label)
-        by_name = {posixpath.normpath(member.name): member for member in members}
-        for member in members:
+            for count, member in enumerate(tars.members(source), 1):
+                self._check_count(count)
+                by_name[posixpath.normpath(member.name)] = member
+        except Malformed as error:
+            raise _damaged(source, error) from None
+        for member in by_name.values():
             if data := _behind_links(member, by_name):
                 window = functools.partial(Window, source, data.offset_data, data.size)
                 yield member.name, _File(Stat(False, data.size, data.mtime), window)
+
+    def _check_count(self, count: int) -> None:
+        if count > _MAX_ENTRIES:
+            raise InvalidError(
+                f"it holds more files and folders than the limit of {_MAX_ENTRIES:,}. "
+                "Unpack the checkpoint first.",
+                self.source.label,
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "tree"} | {"opened": {}}
 
 
-def _insert(tree: _Tree, parts: list[str], file: _File) -> None:
-    """A later file replaces an earlier one. A folder wins: some tools list it as an empty file."""
+def _insert(tree: _Tree, parts: list[str], file: _File) -> int:
+    """Add a file and its folders, and return how many entries that made.
+
+    A later file replaces an earlier one, but not a folder: some tools list those as empty files.
+    """
+    made = 1
     for part in parts[:-1]:
         if not isinstance(inner := tree.get(part), dict):
             inner = tree[part] = {}
+            made += 1
         tree = inner
     if not isinstance(tree.get(parts[-1]), dict):
         tree[parts[-1]] = file
+    return made
 
 
 def _behind_links(member: Any, by_name: dict[str, Any]) -> Any:
@@ -120,7 +132,7 @@ def _behind_links(member: Any, by_name: dict[str, Any]) -> Any:
 
 
 def _zip_name(info: Any) -> str:
-    """Many zip tools write UTF-8 names without saying so."""
+    """Many zip tools write UTF-8 names without setting the flag for it."""
     try:
         plain = info.flag_bits & zips.UTF8_NAME
         return str(info.filename if plain else info.filename.encode("cp437").decode())
@@ -129,16 +141,16 @@ def _zip_name(info: Any) -> str:
 
 
 def _decompress(packed: Source) -> Iterator[bytes]:
-    """tarfile knows the decompressors, but lends one only with an open archive."""
+    """Let tarfile pick the decompressor, through a subclass that parses no member."""
     import tarfile
 
     class Unparsed(tarfile.TarFile):
         def next(self) -> None:
-            if self.fileobj is file:  # tarfile's last resort, once every decompressor has failed
+            if self.fileobj is file:  # no decompressor fits, so tarfile tries the bare file
                 raise tarfile.ReadError
             self.fileobj.read(1)
 
-    (file := as_file(packed, CHUNK)).peek()  # or tarfile would take a failed read for bad data
+    (file := as_file(packed, CHUNK)).peek()  # fail here: tarfile would call it bad data
     try:
         with Unparsed.open(fileobj=file) as tar:
             tar.fileobj.seek(0)

@@ -1,6 +1,7 @@
 """Work out why a data file doesn't match its index. Nothing here runs until a read has failed."""
 
 import bisect
+import contextlib
 import functools
 import itertools
 from typing import Any, NamedTuple
@@ -28,23 +29,41 @@ class _Range(NamedTuple):
     offset: int
     size: int
     crc: int
-    numeric: bool  # so that its CRC covers just the stored bytes
-    tensor: bytes  # the same for all slices of one
+    numeric: bool  # only then is `crc` that of the bytes as they are stored
+    tensor: bytes  # its name, which all slices of a tensor share
 
 
-def _ranges(index: Source, shard: int) -> list[_Range]:
+class _Sibling(NamedTuple):
+    """What another index in the folder expects of one shard."""
+
+    name: str
+    size: int
+    sample: list[_Range]  # of the ranges in which it differs from our index
+
+
+def _ranges_by_shard(index: Source) -> dict[int, list[_Range]]:
+    @functools.cache
     def is_numeric(layout: bytes) -> bool:
         return dtypes.by_number(parse(BundleEntryProto, layout).dtype).itemsize > 0
 
-    return [
-        _Range(offset, size, crc, is_numeric(layout), slice_key_start_of(key) or key)
-        for key, layout, number, offset, size, crc in Index(index).entries().rows
-        if number == shard and size > 0 and offset >= 0
-    ]
+    shards: dict[int, list[_Range]] = {}
+    for key, layout, number, offset, size, crc in Index(index).entries().rows:
+        if size > 0 and offset >= 0:
+            found = _Range(offset, size, crc, is_numeric(layout), slice_key_start_of(key) or key)
+            shards.setdefault(number, []).append(found)
+    return shards
+
+
+def _sample(ranges: list[_Range]) -> list[_Range]:
+    """A few numeric tensors from all over the file, of limited total size."""
+    numeric = [r for r in ranges if r.numeric]
+    spread = sorted(numeric[:: len(numeric) // _SAMPLE_TENSORS + 1], key=lambda r: r.size)
+    totals = itertools.accumulate((r.size for r in spread), initial=0)
+    return [r for r, before in zip(spread, totals, strict=False) if before < _SAMPLE_BYTES]
 
 
 class Bundle:
-    """The files of one V2 checkpoint."""
+    """The files of one V2 checkpoint. What concerns all shards is worked out once, on demand."""
 
     def __init__(self, folder: Folder, prefix: str, index: Source, count: int) -> None:
         self.folder, self.prefix, self.index, self.count = folder, prefix, index, count
@@ -65,8 +84,8 @@ class Bundle:
         return f" ({len(absent):,} of {self.count:,} are: {text.some(absent, 10)})"
 
     @functools.cached_property
-    def _misnamed(self) -> list[str]:
-        """Files that may be a shard under another name."""
+    def _misnamed(self) -> dict[int, str]:
+        """By size, the files that may be a shard under another name."""
 
         def is_misnamed(name: str) -> bool:
             if match := filenames.DATA_SHARD.fullmatch(name):
@@ -77,17 +96,37 @@ class Bundle:
 
         stem = self.prefix.removesuffix(".ckpt")
         names = [name for name, is_folder in sorted(self.listing.items()) if not is_folder]
-        return list(filter(is_misnamed, names))[:_MAX_SIBLINGS]
+        names = list(filter(is_misnamed, names))[:_MAX_SIBLINGS]
+        return {stat.size: name for name in reversed(names) if (stat := self.folder.stat(name))}
+
+    @functools.cached_property
+    def ranges(self) -> dict[int, list[_Range]]:
+        return _ranges_by_shard(self.index)
+
+    @functools.cached_property
+    def siblings(self) -> dict[int, list[_Sibling]]:
+        """By shard, the other indexes in the folder. Copies of ours come first."""
+        own = self.prefix + filenames.INDEX
+        others = [name for name in self.listing if filenames.INDEX in name and name != own]
+        others.sort(key=lambda name: (not name.startswith(own), name))
+        found: dict[int, list[_Sibling]] = {}
+        for name in others[:_MAX_SIBLINGS]:
+            with contextlib.suppress(CheckpointError):
+                for shard, ranges in _ranges_by_shard(self.folder.file(name)).items():
+                    if sample := _sample(sorted(set(ranges) - set(self.ranges.get(shard, ())))):
+                        size = ranges[-1].offset + ranges[-1].size
+                        found.setdefault(shard, []).append(_Sibling(name, size, sample))
+        return found
 
     def missing(self, shard: int, expected_size: int) -> str:
         problem = f"this data file is missing{self._absent}."
-        for name in self._misnamed:
-            stat = self.folder.stat(name)
-            if stat and stat.size == expected_size:
-                return (
-                    f"{problem} '{name}' lies beside the index and has the right size: "
-                    f"if it was renamed, rename it back to '{self.name(shard)}'."
-                )
+        if name := self._misnamed.get(expected_size):
+            return (
+                f"{problem} '{name}' lies beside the index and has the right size: "
+                f"if it was renamed, rename it back to '{self.name(shard)}'."
+            )
+        if filenames.PART.fullmatch(self.prefix):
+            return f"{problem} {filenames.where_a_merge_moves(self.prefix)}"
         return (
             f"{problem} The index holds only names and shapes: "
             "copy the data file beside it, under this name."
@@ -102,7 +141,7 @@ class ShardDiagnosis:
 
     def __init__(self, bundle: Bundle, shard: int, file: Source, expected_size: int) -> None:
         self._bundle, self._shard, self._file, self._expected = bundle, shard, file, expected_size
-        self._ranges = _ranges(bundle.index, shard)
+        self._ranges = bundle.ranges.get(shard, [])
 
     @functools.cached_property
     def truncation(self) -> str:
@@ -129,8 +168,8 @@ class ShardDiagnosis:
 
     @functools.cached_property
     def _other_save(self) -> str | None:
-        # Zeros are no evidence: they are either damage, or the slots of an early save.
-        tried = [r for r in self._sample(self._ranges) if self._is_nonzero(r)]
+        # Skip tensors of zeros: they may be zero-filled, or optimizer slots that every save shares.
+        tried = [r for r in _sample(self._ranges) if self._is_nonzero(r)]
         failed = [r for r in tried if not self._matches(r)]
         failed = [r for r in failed if not self._zero_fill(r.offset, r.size)]
         if len(failed) >= 2 and 2 * len(failed) > len(tried):
@@ -155,8 +194,8 @@ class ShardDiagnosis:
             return damage.added_carriage_returns(self._file)
         if 0 < -growth <= 16 + self._expected // 256:
             sample = self._file[: damage.LINE_END_SAMPLE]
-            # Dropped bytes shift the rest, so early tensors fail too, unlike after a cut.
-            spared = self._sample([r for r in self._ranges if self._fits(r)])
+            # Dropped CRs shift all later bytes, so tensors fail that a truncation would spare.
+            spared = _sample([r for r in self._ranges if self._fits(r)])
             if b"\r\n" not in sample and (
                 not all(map(self._matches, spared)) or _would_hold_crlf(sample)
             ):
@@ -164,31 +203,15 @@ class ShardDiagnosis:
         return None
 
     def _sibling(self) -> str | None:
-        """Another index in the folder that fits this data where ours doesn't."""
-        own = self._bundle.prefix + filenames.INDEX
-        others = [name for name in self._bundle.listing if filenames.INDEX in name and name != own]
-        others.sort(key=lambda name: (not name.startswith(own), name))
-        for name in others[:_MAX_SIBLINGS]:
-            try:
-                ranges = _ranges(self._bundle.folder.file(name), self._shard)
-            except CheckpointError:
-                continue
-            if not ranges or ranges[-1].offset + ranges[-1].size != self._file.size:
-                continue
-            tried = self._sample(sorted(set(ranges) - set(self._ranges)))
-            if tried and all(map(self._matches, tried)):
+        """Look for another index in the folder that fits this data where ours doesn't."""
+        for name, size, sample in self._bundle.siblings.get(self._shard, ()):
+            if size == self._file.size and all(map(self._matches, sample)):
                 return (
                     f"The index and the data come from different saves: the data matches '{name}'. "
-                    f"Copy that over '{own}', or find this index's own data."
+                    f"Copy that over '{self._bundle.prefix}{filenames.INDEX}', "
+                    "or find this index's own data."
                 )
         return None
-
-    @staticmethod
-    def _sample(ranges: list[_Range]) -> list[_Range]:
-        numeric = [r for r in ranges if r.numeric]
-        spread = sorted(numeric[:: len(numeric) // _SAMPLE_TENSORS + 1], key=lambda r: r.size)
-        totals = itertools.accumulate((r.size for r in spread), initial=0)
-        return [r for r, before in zip(spread, totals, strict=False) if before < _SAMPLE_BYTES]
 
     def _fits(self, r: _Range) -> bool:
         return r.offset + r.size <= self._file.size
