@@ -1,168 +1,211 @@
 """Requests to any fsspec file system. They are retried, and their errors hold no secrets."""
 
 import contextlib
-import datetime
-import errno
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
-from tfckpt.errors import DeniedError, InvalidError, NotFoundError, StorageError
+from tfckpt.errors import InvalidError, NotFoundError, StorageError
 from tfckpt.storage.folder import Stat
+from tfckpt.storage.remote.entry import Entry, Version, from_info
+from tfckpt.storage.remote.failures import WAIT_LIMIT, Failure, classify
+from tfckpt.storage.remote.pool import Pool, pool_for
 from tfckpt.storage.remote.url import Url, scrub
 
 T = TypeVar("T")
 
 ATTEMPTS = 3
-_TIME_KEYS = ("LastModified", "last_modified", "mtime", "created")
-
-
-class Version(NamedTuple):
-    """What a server says of a file. Another file under the same name compares unequal."""
-
-    size: int | None
-    tag: str  # an ETag, or else a time
-
-
-class Entry(NamedTuple):
-    stat: Stat
-    version: Version
+PATIENCE = 60  # seconds of silence after which an attempt ends, where we can set that
+_MAX_WAITS = 10  # for Retry-After; these don't count as attempts
 
 
 class Client:
+    """Each public method is one request. Threads and forked children can share a client."""
+
+    connect_action = "connect"  # completes "cannot ..."
+
     def __init__(self, root: Url, options: Mapping[str, Any]) -> None:
         self._root, self._options = root, dict(options)
-        self._systems: dict[int, Any] = {}  # by process: a connection doesn't survive a fork
+        self._by_process: dict[int, Any] = {}  # a connection doesn't survive a fork
+        self.has_connected = False
 
     def look(self, url: Url) -> Entry | None:
-        def ask(system: Any) -> Entry:
-            system.invalidate_cache(path := _path(system, url))
-            return _entry(system.info(path))
-
-        with contextlib.suppress(NotFoundError):
-            return self._request(url, "look at it", ask)
-        return None
+        """What is at the URL now, or None if nothing is."""
+        return self._call(url, "look at it", _none_if_absent(self._look))
 
     def list(self, url: Url) -> dict[str, Stat] | None:
-        """None where the protocol has no listings."""
+        """What a folder holds now; nothing if it is absent. None if the protocol can't list."""
 
-        def ask(system: Any) -> dict[str, Stat]:
-            system.invalidate_cache(path := _path(system, url))
-            # A name can be a folder and a file at once. The file comes last, and wins as in `look`.
-            infos = sorted(system.ls(path, detail=True), key=lambda i: i["type"] != "directory")
+        def ask(system: Any, path: str) -> dict[str, Stat]:
+            # An object store can have a folder and a file of one name. As in `look`, the file wins.
+            infos = sorted(self._list(system, path), key=lambda info: info["type"] != "directory")
             return {
-                info["name"].rstrip("/").rpartition("/")[2]: _entry(info).stat
+                info["name"].rstrip("/").rpartition("/")[2]: from_info(info).stat
                 for info in infos
                 if info["name"].strip("/") != path.strip("/")
             }
 
-        with contextlib.suppress(NotFoundError):
-            return self._request(url, "list it", ask)
-        return {}
+        return self._call(url, "list it", _none_if_absent(ask)) or {}
 
     def read(self, url: Url, start: int, stop: int) -> tuple[bytes, Version | None]:
-        """A range or its beginning, and the version that it came from if the answer tells.
+        """The bytes of a range, or the first of them, and their version if the answer gives it.
 
-        No bytes mean that the server sends only whole files.
+        The bytes are empty if the server can send only whole files. Use `download` then.
         """
 
-        def get(system: Any) -> bytes:
-            if not (data := system.cat_file(_path(system, url), start=start, end=stop)):
+        def get(system: Any, path: str) -> tuple[bytes, Version | None]:
+            data, version = self._read(system, path, start, stop)
+            if data is None or len(data) > stop - start:
+                return b"", None
+            if not data:
                 raise OSError("the server sent no data")
-            return bytes(data) if len(data) <= stop - start else b""
+            return bytes(data), version
 
-        return self._request(url, "read it", get), None
+        return self._call(url, "read it", get)
 
     def download(self, url: Url) -> Iterator[bytes]:
-        yield self._request(url, "read it", lambda system: system.cat_file(_path(system, url)))
+        yield self._call(url, "read it", self._read_all)
 
     def upload(self, staged: str, url: Url) -> None:
-        def put(system: Any) -> None:
-            path = _path(system, url)
+        def put(system: Any, path: str) -> None:
+            self._forget_listings(system, path)
             try:
                 system.put_file(staged, path)
             except FileNotFoundError:
-                if system.async_impl:  # an object store, where this would make a bucket
+                if system.async_impl:  # an object store, where `makedirs` would make a bucket
                     raise
                 system.makedirs(path.rpartition("/")[0], exist_ok=True)
                 system.put_file(staged, path)
 
-        self._request(url, "upload it", put)
+        self._call(url, "upload it", put)
 
     def delete(self, url: Url) -> None:
-        with contextlib.suppress(NotFoundError):
-            self._request(url, "delete it", lambda system: system.rm_file(_path(system, url)))
+        self._call(url, "delete it", _none_if_absent(lambda system, path: system.rm_file(path)))
 
-    def _request(
-        self, url: Url, action: str, call: Callable[[Any], T], attempts: int = ATTEMPTS
-    ) -> T:
-        """Run `call(file system)`, and again after a fault that may pass."""
-        system = self._connect(url)
-        for attempt in range(attempts):
-            time.sleep(0.1 * attempt)
+    # One attempt at each request. Subclasses replace those that their back end does badly.
+
+    def _connect(self, **options: Any) -> Any:
+        import fsspec
+
+        return fsspec.core.url_to_fs(self._address(self._root / ""), **options)[0]
+
+    @staticmethod
+    def _disconnect(system: Any) -> None:
+        """Most file systems have nothing to close."""
+
+    def _forget_listings(self, system: Any, path: str) -> None:
+        """A back end answers from its cached listing of a path or of the parent, however old."""
+        bare = path.rstrip("/") or path
+        for cached in {path, bare, system._parent(bare)}:
+            system.invalidate_cache(cached)
+
+    def _look(self, system: Any, path: str) -> Entry:
+        self._forget_listings(system, path)
+        return from_info(system.info(path))
+
+    def _list(self, system: Any, path: str) -> Iterable[Any]:
+        self._forget_listings(system, path)
+        return iter(system.ls(path, detail=True))
+
+    def _read(
+        self, system: Any, path: str, start: int, stop: int
+    ) -> tuple[bytes | None, Version | None]:
+        """None in place of the bytes if the server refuses ranges."""
+        from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+
+        if system.async_impl or type(system).cat_file is not AbstractFileSystem.cat_file:
+            return system.cat_file(path, start=start, end=stop), None
+        # The default `cat_file` goes through a buffered file, which reads megabytes ahead.
+        with system.open(path, "rb") as file:
+            if isinstance(file, AbstractBufferedFile):
+                return file._fetch_range(start, stop), None
+            file.seek(start)
+            return file.read(stop - start), None
+
+    def _read_all(self, system: Any, path: str) -> bytes:
+        return bytes(system.cat_file(path))
+
+    # Connecting and retrying
+
+    def _call(self, url: Url, action: str, call: Callable[[Any, str], T]) -> T:
+        """Request `call(file system, path)`, with the back end's own spelling of the path."""
+        # `_strip_protocol` is private by name, but fsspec asks every back end to implement it.
+        address = self._address(url)
+        return self._request(url, action, lambda fs: call(fs, str(fs._strip_protocol(address))))
+
+    def _address(self, url: Url) -> str:
+        return url.full
+
+    def _request(self, url: Url, action: str, call: Callable[[Any], T]) -> T:
+        """Run `call(file system)`, and again after a failure that may pass."""
+        _require_fsspec(url)
+        failures, waited = 0, 0.0
+        for tries in itertools.count(1):
+            connecting = True
             try:
-                return call(system)
-            except Exception as error:  # each backend has its own
-                kind, reason, advice = _classify(error)
-            if kind is not StorageError:
+                with self._borrow() as system:
+                    connecting, self.has_connected = False, True
+                    return call(system)
+            except Exception as error:  # each back end has its own
+                failure = classify(error, connecting)
+            if failure.retry_after is None:
+                failures += 1
+                if failure.kind is not StorageError or failures == ATTEMPTS:
+                    break
+            elif (waited := waited + failure.retry_after) > WAIT_LIMIT or tries > _MAX_WAITS:
+                failure = failure.too_busy()
                 break
-        # Raised out here, so that the original, which may quote the URL, is not chained.
-        failure = kind(f"cannot {action}: {self._scrub(reason)}. {advice}", url.label)
-        failure.errno = {NotFoundError: errno.ENOENT, DeniedError: errno.EACCES}.get(kind)
-        raise failure
+            time.sleep(max(failure.retry_after or 0, 0.1 * tries))
+        # Raised outside `except`, so that the original, which may quote a secret, is not chained.
+        raise self._error(failure, self.connect_action if connecting else action, url)
 
-    def _connect(self, url: Url) -> Any:
-        if (system := self._systems.get(os.getpid())) is not None:
-            return system
-        try:
-            import fsspec
-        except ImportError:
-            raise InvalidError(
-                "URLs need fsspec. Install tfckpt with its extra `remote`, or run "
-                "`pip install 'fsspec[http]'`; add s3fs for S3 or gcsfs for Google Cloud.",
-                url.label,
-            ) from None
-        try:
-            system, _ = fsspec.core.url_to_fs((self._root / "").full, **self._options)
-            return self._systems.setdefault(os.getpid(), system)
-        except Exception as error:  # an unknown scheme, a missing backend, a wrong option
-            reason = self._scrub(str(error))
-        raise InvalidError(
-            f"cannot connect: {reason}. Check the URL and storage_options.", url.label
-        )
+    def _error(self, failure: Failure, action: str, url: Url) -> Exception:
+        reason = scrub(failure.reason, self._root, self._options).rstrip(". ")
+        return failure._replace(reason=reason).error(action, url.label)
 
-    def _scrub(self, message: str) -> str:
-        return scrub(message, self._root, self._options).rstrip(". ")
+    def _borrow(self) -> contextlib.AbstractContextManager[Any]:
+        """A file system that this thread may use."""
+        if (held := self._by_process.get(os.getpid())) is None:
+            held = self._by_process.setdefault(os.getpid(), self._system_or_pool())
+        if isinstance(held, Pool):
+            # Not from fsspec's cache, which would hand the same connection to others.
+            options = self._options | {"skip_instance_cache": True}
+            return held.borrow(lambda: self._connect(**options))
+        return contextlib.nullcontext(held)
+
+    def _system_or_pool(self) -> Any:
+        import fsspec
+
+        backend = fsspec.get_filesystem_class(self._root.scheme)
+        if backend.async_impl or self._root.scheme == "memory":  # threads can share these
+            return self._connect(**self._options)
+        server = backend, self._root, fsspec.utils.tokenize(self._options)
+        return pool_for(server, self._disconnect)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._root, self._options)
 
 
-def _path(system: Any, url: Url) -> str:
-    # Private by name, but part of what fsspec asks every backend to implement.
-    return str(system._strip_protocol(url.full))
+def _none_if_absent(call: Callable[[Any, str], T]) -> Callable[[Any, str], T | None]:
+    def wrapped(system: Any, path: str) -> T | None:
+        try:
+            return call(system, path)
+        except Exception as error:
+            if classify(error).kind is NotFoundError:
+                return None
+            raise
+
+    return wrapped
 
 
-def _entry(info: Mapping[str, Any]) -> Entry:
-    when = next((info[key] for key in _TIME_KEYS if info.get(key)), None)
-    when = when.timestamp() if isinstance(when, datetime.datetime) else when
-    size, modified = info.get("size"), when if isinstance(when, int | float) else 0.0
-    tag = info.get("ETag") or info.get("etag") or when or info.get("modify")
-    return Entry(Stat(info["type"] == "directory", size or 0, modified), Version(size, str(tag)))
-
-
-def _classify(error: Exception) -> tuple[type[NotFoundError | StorageError], str, str]:
-    """Our kind of error, what happened, and the next step."""
-    check = "Check the credentials in storage_options"
-    status = getattr(error, "status", None)
-    status = status if isinstance(status, int) and status >= 400 else None
-    if isinstance(error, FileNotFoundError | NotADirectoryError) or status in (404, 410):
-        return NotFoundError, "the server has no such file or bucket", "Check the URL."
-    if isinstance(error, PermissionError) or status in (401, 403):
-        reason = f"access was denied ({f'HTTP {status}' if status else error})"
-        return DeniedError, reason, f"{check}, and the URL: some servers deny what is absent."
-    if type(error).__name__ == "NoCredentialsError":
-        return DeniedError, "no credentials were found", f"{check}; anon=True needs none."
-    reason = f"HTTP {status}" if status else f"{type(error).__name__}: {error}".rstrip(": ")
-    return StorageError, reason, "Check the connection and try again."
+def _require_fsspec(url: Url) -> None:
+    try:
+        import fsspec  # noqa: F401
+    except ImportError:
+        raise InvalidError(
+            "URLs need fsspec. Install tfckpt with its extra `remote`, or run "
+            "`pip install 'fsspec[http]'`; add s3fs for S3 or gcsfs for Google Cloud.",
+            url.label,
+        ) from None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tfckpt.errors import DeniedError, InvalidError, NotFoundError, os_errors
+from tfckpt.errors import CheckpointError, DeniedError, InvalidError, NotFoundError, os_errors
 from tfckpt.storage.folder import Folder, Stat
-from tfckpt.storage.remote.client import Client, Entry
+from tfckpt.storage.remote.client import Client
+from tfckpt.storage.remote.entry import Entry
 from tfckpt.storage.remote.file import RemoteFile
 from tfckpt.storage.remote.url import Url
 from tfckpt.storage.source import Source
@@ -18,12 +20,13 @@ T = TypeVar("T")
 
 
 class RemoteFolder(Folder):
-    """Remembers the server's answers until it is written to or closed."""
+    """Caches the server's answers until the folder is written to or closed."""
 
     has_real_folders = installs_by_rename = False
 
-    def __init__(self, client: Client, url: Url) -> None:
+    def __init__(self, client: Client, url: Url, parent: RemoteFolder | None = None) -> None:
         self._client, self._url = client, url
+        self._parent = parent and weakref.ref(parent)
         self._forget()
 
     def _forget(self) -> None:
@@ -43,7 +46,7 @@ class RemoteFolder(Folder):
         return self.label()
 
     def child(self, name: str) -> RemoteFolder:
-        return self._children.setdefault(name, RemoteFolder(self._client, self._url / name))
+        return self._children.setdefault(name, RemoteFolder(self._client, self._url / name, self))
 
     def stat(self, name: str) -> Stat | None:
         if not name:
@@ -63,11 +66,21 @@ class RemoteFolder(Folder):
         return {name: stat.is_folder for name, stat in self._listing.items()}
 
     def _unless_denied(self, ask: Callable[[Url], T], name: str) -> T | None:
+        """None after a denial or a web page, which is how some servers say "absent"."""
         try:
             return ask(self._url / name)
-        except DeniedError as error:
-            self.denial = self.denial or error
+        except (DeniedError, NotFoundError) as error:
+            if not self._client.has_connected:  # a failed login, which must not be repeated
+                raise
+            self._note_denial(error)
             return None
+
+    def _note_denial(self, error: CheckpointError) -> None:
+        """The folders above hear of it too, since a search that finds nothing began in one."""
+        if not isinstance(self.denial, DeniedError):  # which says more than a page does
+            self.denial = error if isinstance(error, DeniedError) else self.denial or error
+        if parent := self._parent and self._parent():
+            parent._note_denial(error)  # noqa: SLF001
 
     def file(self, name: str) -> Source:
         if name not in self._files:

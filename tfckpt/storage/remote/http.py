@@ -1,125 +1,151 @@
-"""Plain HTTP, on the session of fsspec's file system but with requests of our own.
+"""Plain HTTP, with requests of our own, since fsspec's hide too much.
 
-fsspec's `info` calls every failure a missing file. Its `cat_file` hides the status and the headers,
-which say what range of what version came, and it holds all of a file whose server ignores Range.
+Its `info` reports every failure as a missing file. Its `cat_file` drops the status and the headers,
+which say what range of what version came, and holds a whole file in memory if Range is ignored.
 """
 
-import contextlib
-import email.utils
+import dataclasses
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from tfckpt.errors import NotFoundError
 from tfckpt.storage.folder import Stat
-from tfckpt.storage.remote.client import Client, Entry, Version
+from tfckpt.storage.remote import http_messages as messages
+from tfckpt.storage.remote.client import Client
+from tfckpt.storage.remote.entry import Entry, Version
+from tfckpt.storage.remote.failures import CutShortError, classify
+from tfckpt.storage.remote.http_messages import PARTIAL, PAST_THE_END, send
 from tfckpt.storage.remote.url import Url
 from tfckpt.storage.source import CHUNK
 
 T = TypeVar("T")
 
-_PARTIAL, _PAST_THE_END = 206, 416
-_PATIENCE = 60  # seconds of silence; aiohttp's own limit is on the total, which a download may pass
-_CONTENT_RANGE = re.compile(r"bytes[ =](?:(?P<start>\d+)-\d+|\*)/(?:(?P<size>\d+)|\*)")
+_ABSENT = 404, 410
+_PROGRESS = 1 << 20  # a range that breaks off after this many bytes is resumed, however often
+_PAGE_TYPE = re.compile(r"text/|application/(json|xml|xhtml)")
+_MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z].*>", re.S)
+_PAGE_SAMPLE = 1024
+_DECOY = "tfckpt-no-such-file-"  # put before a name, to see how the server treats absent files
 
 
 class HttpClient(Client):
-    def __init__(self, root: Url, options: Mapping[str, Any]) -> None:
-        # Our URLs are quoted already; quoting again would break a signature.
-        super().__init__(root, {**options, "encoded": True})
-
     def look(self, url: Url) -> Entry | None:
-        async def ask(system: Any) -> Entry:
-            async with await _send(system, "HEAD", url) as response:
-                if response.status in (404, 410):
-                    response.raise_for_status()
-                if response.ok and _version(response).size:
-                    return _entry(response, url)
-            # Some servers give no size for a HEAD, and a signed URL may be good for GET alone.
-            async with await _send(system, "GET", url, "0-0") as response:
-                if response.status == _PAST_THE_END:
-                    return Entry(Stat(False), Version(0, _version(response).tag))
-                response.raise_for_status()
-                return _entry(response, url)
-
-        with contextlib.suppress(NotFoundError):
-            return self._request(url, "look at it", lambda system: _run(system, ask, system))
-        return None
+        """Raises NotFoundError for the page that some hosts send in place of any absent file."""
+        entry, may_be_page = self._request(url, "look at it", lambda fs: _run(_look, fs, url))
+        if may_be_page and self._request(url, "look at it", lambda fs: _run(_is_soft_404, fs, url)):
+            raise NotFoundError(
+                "the server sent a web page, as it does for files that don't exist. Check the URL, "
+                "that it is the raw or direct link, and that it needs no login.",
+                url.label.removesuffix(".index"),
+            )
+        return entry
 
     def list(self, url: Url) -> None:
         return None
 
     def read(self, url: Url, start: int, stop: int) -> tuple[bytes, Version | None]:
-        async def get(system: Any) -> tuple[bytes, Version | None]:
-            async with await _send(system, "GET", url, f"{start}-{stop - 1}") as response:
-                response.raise_for_status()
-                version = _version(response)
-                if response.status == _PARTIAL and not _is_encoded(response):
-                    sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-                    if not sent or sent["start"] != str(start):
-                        raise OSError("the server sent another range than was asked for")
-                elif (start, stop) != (0, version.size):
-                    return b"", None
-                if not (data := await response.read()):
-                    raise OSError("the server sent no data")
-                return data[: stop - start], version if version.size else None
-
-        return self._request(url, "read it", lambda system: _run(system, get, system))
+        return self._request(url, "read it", lambda system: _run(_read, system, url, start, stop))
 
     def download(self, url: Url) -> Iterator[bytes]:
-        async def begin(system: Any) -> Any:
-            response = await _send(system, "GET", url)
+        from fsspec.asyn import sync
+
+        async def begin(system: Any) -> tuple[Any, Any]:
+            response = await send(system, "GET", url)
             response.raise_for_status()
-            return response
+            return system.loop, response
 
-        def more(system: Any) -> bytes:
-            return bytes(_run(system, response.content.read, CHUNK))
-
-        response = self._request(url, "read it", lambda system: _run(system, begin, system))
+        loop, response = self._request(url, "read it", lambda system: _run(begin, system))
         try:
-            while chunk := self._request(url, "read it", more, attempts=1):
+            while chunk := sync(loop, response.content.read, CHUNK):
                 yield chunk
+            return
+        except Exception as error:
+            failure = classify(error)._replace(kind=CutShortError)
         finally:
-            self._connect(url).loop.call_soon_threadsafe(response.release)
+            loop.call_soon_threadsafe(response.release)
+        raise self._error(failure, "read it", url)
+
+    def _connect(self, **options: Any) -> Any:
+        # A signature covers a URL's exact bytes, so neither ours nor a redirect's is quoted again.
+        session = {"requote_redirect_url": False, "request_class": messages.verbatim_request}
+        session |= options.get("client_kwargs") or {}
+        return super()._connect(**options | {"encoded": True, "client_kwargs": session})
 
 
-def _run(system: Any, coroutine: Callable[[Any], Awaitable[T]], argument: Any) -> T:
+def _run(coroutine: Callable[..., Awaitable[T]], system: Any, *arguments: Any) -> T:
     from fsspec.asyn import sync
 
-    return cast(T, sync(system.loop, coroutine, argument))
+    return cast(T, sync(system.loop, coroutine, system, *arguments))
 
 
-async def _send(system: Any, method: str, url: Url, span: str = "") -> Any:
+async def _look(system: Any, url: Url) -> tuple[Entry | None, bool]:
+    """The entry, and whether its content type is one that a web page could have."""
+
+    def found(response: Any) -> tuple[Entry, bool]:
+        entry = messages.entry_of(response, url)
+        return entry, not entry.stat.is_folder and bool(_PAGE_TYPE.match(response.content_type))
+
+    async with await send(system, "HEAD", url) as response:
+        if response.status in _ABSENT:
+            return None, False
+        if response.status == 429 or "Retry-After" in response.headers:
+            response.raise_for_status()
+        if response.ok and messages.version_of(response).size:
+            return found(response)
+    # Some servers give no size for a HEAD, and a signed URL may be good for GET alone.
+    async with await send(system, "GET", url, "0-0") as response:
+        if response.status in _ABSENT:
+            return None, False
+        if response.status == PAST_THE_END:  # an empty file
+            return Entry(Stat(False), Version(0, messages.version_of(response).tag)), False
+        response.raise_for_status()
+        return found(response)
+
+
+async def _is_soft_404(system: Any, url: Url) -> bool:
+    """Whether the answer is a page like the one for a name that can't exist.
+
+    The content type alone proves nothing: some servers call every unknown file text/html.
+    """
+    page = await _beginning(system, url)
+    if not page or b"\0" in page:
+        return False
+    decoy = dataclasses.replace(url, names=(*url.names[:-1], _DECOY + url.names[-1]))
+    other = (await _beginning(system, decoy)).replace(_DECOY.encode(), b"")
+    return other == page or bool(_MARKUP.match(page) and _MARKUP.match(other))
+
+
+async def _beginning(system: Any, url: Url) -> bytes:
+    """The first bytes of the answer, or none if it is a refusal."""
+    async with await send(system, "GET", url, f"0-{_PAGE_SAMPLE - 1}") as response:
+        if response.status == 429 or response.status >= 500:
+            response.raise_for_status()
+        data = b""
+        while response.ok and (more := await response.content.read(_PAGE_SAMPLE - len(data))):
+            data += more
+        return data
+
+
+async def _read(system: Any, url: Url, start: int, stop: int) -> tuple[bytes, Version | None]:
     import aiohttp
 
-    options = dict(system.kwargs)
-    options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
-    if span:
-        options["headers"]["Range"] = f"bytes={span}"
-    if "timeout" not in system.client_kwargs:
-        timeout = aiohttp.ClientTimeout(sock_connect=_PATIENCE, sock_read=_PATIENCE)
-        options.setdefault("timeout", timeout)
-    session = await system.set_session()
-    return await session.request(method, system.encode_url(url.full), **options)
-
-
-def _is_encoded(response: Any) -> bool:
-    """Compressed on the way, so that lengths and ranges are not the file's."""
-    return response.headers.get("Content-Encoding", "") not in ("", "identity")
-
-
-def _version(response: Any) -> Version:
-    headers, size = response.headers, response.content_length
-    if response.status == _PARTIAL:
-        sent = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
-        size = int(sent["size"]) if sent and sent["size"] else None
-    tag = headers.get("ETag", "").removeprefix("W/")
-    return Version(None if _is_encoded(response) else size, tag or headers.get("Last-Modified", ""))
-
-
-def _entry(response: Any, url: Url) -> Entry:
-    version = _version(response)
-    when = email.utils.parsedate_tz(response.headers.get("Last-Modified", ""))
-    is_folder = response.url.path.endswith(f"/{url.names[-1]}/")  # where a redirect led
-    stat = Stat(is_folder, version.size or 0, email.utils.mktime_tz(when) if when else 0.0)
-    return Entry(stat, version)
+    async with await send(system, "GET", url, f"{start}-{stop - 1}") as response:
+        response.raise_for_status()
+        version = messages.version_of(response)
+        is_range = response.status == PARTIAL and not messages.is_encoded(response)
+        if is_range and messages.range_start(response) != start:
+            raise OSError("the server sent another range than was asked for")
+        if not is_range and (start, stop) != (0, version.size):
+            return b"", None
+        parts, size = [], 0
+        try:
+            while size < stop - start and (part := await response.content.readany()):
+                parts.append(part)
+                size += len(part)
+        except aiohttp.ClientError:
+            if size < _PROGRESS:
+                raise
+        if not size:
+            raise OSError("the server sent no data")
+        return b"".join(parts)[: stop - start], version if version.size else None

@@ -1,4 +1,4 @@
-"""A URL in parts, so that the secret ones can be kept out of sight."""
+"""A URL split into parts, so that messages can leave out the secret ones."""
 
 from __future__ import annotations
 
@@ -10,19 +10,25 @@ from urllib.parse import quote, unquote
 
 _HTTP = ("http", "https")
 _RESERVED = "!$&'()*+,;=:@"
-# A pasted password may hold a slash. It is told from a port by not being all digits.
+# `user:password@` or `token@`. A pasted password may hold a slash, so `host:80/a@b` is ambiguous:
+# digits alone between the colon and the slash are taken for a port.
 _LOGIN = re.compile(r"[^/:\[]*:(?!\d*/)[^@]*@(?:[^/]*@)?|[^/]*@")
-_WILDCARDS = "-?????"  # of a V1 pattern; they start no query
-_PUBLIC_OPTION = re.compile(r"endpoint_url|region_name|host")
+_WILDCARDS = "-?????"  # in a V1 pattern, where a question mark doesn't start a query
+# A Hugging Face repository: `org/repo`, perhaps with its type before it and a revision after it.
+_REPOSITORY = re.compile(
+    r"((models|datasets|spaces|kernels|buckets)/)?[^/@]+/[^/@]+"
+    r"(@(refs/(pr|convert)/)?[^/]+)?(?=/|\Z)"
+)
+_PUBLIC_OPTION = re.compile(r"endpoint(_url)?|region_name|host")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Url:
     scheme: str
     login: str  # with its @
-    host: str
-    query: str  # with its ?; often a token, so it goes with every file
-    unescaped: str  # the reserved characters that were typed plain: signatures depend on it
+    host: str  # or the bucket, or for hf:// the repository
+    query: str  # with its ?; often a token, so it is sent with the request for every file
+    unescaped: str  # the reserved characters that the user did not escape; a signature covers that
     names: tuple[str, ...] = ()
 
     @property
@@ -34,6 +40,7 @@ class Url:
 
     @property
     def full(self) -> str:
+        """With the login and the query: for requests, never for messages."""
         names = self.names
         if self.is_http:
             names = tuple(quote(name, self.unescaped, errors="surrogateescape") for name in names)
@@ -41,6 +48,7 @@ class Url:
 
     @property
     def label(self) -> str:
+        """Without the login and the query."""
         return f"{self.scheme}://{self._below(self.names)}"
 
     def _below(self, names: tuple[str, ...]) -> str:
@@ -53,14 +61,17 @@ def parse(text: str) -> tuple[Url, list[str]]:
     scheme, login, query = scheme.lower(), "", ""
     is_http = scheme in _HTTP
     masked = rest.replace(_WILDCARDS, "-" * len(_WILDCARDS))
-    # Elsewhere than over HTTP, a plain ? is part of a name, and `container@account` is no secret.
+    # In other schemes than HTTP, a ? is part of a name unless `key=` follows it.
     if match := re.search(r"\?(?![^/=]*@)" if is_http else r"\?[\w-]+=", masked):
         rest, query = rest[: match.start()], rest[match.start() :]
     if scheme == "memory":  # has no hosts or buckets
         rest = "/" + rest.lstrip("/")
     elif (match := _LOGIN.match(rest)) and (is_http or ":" in match[0]):
+        # Without a colon it may be Azure's `container@account`, which is no login.
         login, rest = match[0], rest[match.end() :]
     host, _, path = rest.partition("/")
+    if scheme == "hf" and (match := _REPOSITORY.match(rest)):  # nothing above it can be listed
+        host, path = match[0], rest[match.end() + 1 :]
     names = path.split("/")
     if is_http:
         names = [unquote(name, errors="surrogateescape") for name in names]
@@ -70,8 +81,8 @@ def parse(text: str) -> tuple[Url, list[str]]:
 
 
 def scrub(message: str, url: Url, options: Mapping[str, object]) -> str:
-    """Another library's message, less any credentials that it may quote."""
-    # Any URL in it, as a redirect brings secrets that we have never seen.
+    """Remove from another library's message any credentials that it may quote."""
+    # Strip every URL in it, since a redirect can lead to one with secrets that we don't know.
     message = re.sub(r"(?<=://)[^\s/]*@|\?[^\s'\"]*=[^\s'\"]*", "", message)
     typed = [url.login, *re.findall(r"=([^&]*)", url.query), *_strings(options)]
     wholes = {form for secret in typed for form in (secret, unquote(secret))}
@@ -83,6 +94,7 @@ def scrub(message: str, url: Url, options: Mapping[str, object]) -> str:
 
 
 def _strings(value: object) -> Iterator[str]:
+    """Every string in nested options, except those that are known to be public."""
     if isinstance(value, Mapping):
         value = [inner for key, inner in value.items() if not _PUBLIC_OPTION.fullmatch(str(key))]
     if isinstance(value, list | tuple):

@@ -1,0 +1,109 @@
+"""FTP and SFTP, where a file system is one connection with a login."""
+
+import calendar
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import unquote
+
+from tfckpt.storage.folder import Stat
+from tfckpt.storage.remote.client import PATIENCE, Client
+from tfckpt.storage.remote.entry import Entry, Version, from_info
+from tfckpt.storage.remote.url import Url
+
+_UNSUPPORTED = ("500", "501", "502", "504")  # FTP's replies to a command that the server lacks
+
+
+class _LoginClient(Client):
+    """Passes a URL's login as options, since fsspec would not decode a percent-encoded one."""
+
+    def _connect(self, **options: Any) -> Any:
+        if self._root.login:
+            user, _, password = self._root.login.removesuffix("@").partition(":")
+            options = {"username": unquote(user), "password": unquote(password)} | options
+        return super()._connect(**options)
+
+    def _address(self, url: Url) -> str:
+        return dataclasses.replace(url, login="").full
+
+
+class FtpClient(_LoginClient):
+    """Uses the file system's `ftplib.FTP` directly wherever fsspec would hide an error."""
+
+    def _connect(self, **options: Any) -> Any:
+        return super()._connect(**options | {"use_listings_cache": True})  # see `_list`
+
+    @staticmethod
+    def _disconnect(system: Any) -> None:
+        system.ftp.close()
+
+    def _look(self, system: Any, path: str) -> Entry:
+        """fsspec's `info` lists the whole parent, in which a time may be only to the minute."""
+        from ftplib import error_perm
+
+        system.ftp.voidcmd("TYPE I")
+        try:
+            size = system.ftp.size(path)
+            stamp = system.ftp.voidcmd(f"MDTM {path}")[4:].strip()
+        except error_perm:  # a folder, an absent or forbidden file, or a server that lacks these
+            self._list(system, path.rpartition("/")[0] or "/")  # raises what `info` would hide
+            return from_info(system.info(path))
+        modified = 0
+        with contextlib.suppress(ValueError):
+            modified = calendar.timegm(time.strptime(stamp[:14], "%Y%m%d%H%M%S"))
+        return Entry(Stat(False, size, modified), Version(size, stamp))
+
+    def _list(self, system: Any, path: str) -> Iterable[Any]:
+        """After any error, fsspec's `ls` gives an empty folder or none, but caches nothing."""
+        with contextlib.suppress(FileNotFoundError):
+            infos = super()._list(system, path)
+            if path in system.dircache:
+                return infos
+        system.ftp.dir(path, lambda line: None)  # to hear the error
+        raise OSError("the server failed to list the folder")
+
+    def _read(self, system: Any, path: str, start: int, stop: int) -> tuple[bytes | None, None]:
+        """Ends the transfer by closing its socket.
+
+        fsspec sends ABOR and waits for two replies, but gets one if the transfer had finished.
+        """
+        from ftplib import error_perm, error_temp
+
+        system.ftp.voidcmd("TYPE I")
+        try:
+            transfer = system.ftp.transfercmd(f"RETR {path}", rest=start or None)
+        except error_perm as error:
+            if start and str(error).startswith(_UNSUPPORTED):
+                return None, None
+            raise
+        with transfer, transfer.makefile("rb") as stream:
+            data = stream.read(stop - start)
+        with contextlib.suppress(error_temp, error_perm):  # "transfer aborted"
+            system.ftp.voidresp()
+        return data, None
+
+    def _read_all(self, system: Any, path: str) -> bytes:
+        blocks: list[bytes] = []
+        system.ftp.retrbinary(f"RETR {path}", blocks.append, system.blocksize)
+        return b"".join(blocks)
+
+
+class SftpClient(_LoginClient):
+    """The back end is fsspec's own, on paramiko, or the asynchronous sshfs if that is installed."""
+
+    def _connect(self, **options: Any) -> Any:
+        system = super()._connect(**options)
+        if not system.async_impl:  # paramiko would wait for ever
+            system.ftp.get_channel().settimeout(PATIENCE)
+        return system
+
+    @staticmethod
+    def _disconnect(system: Any) -> None:
+        system.client.close()
+
+    def _read(self, system: Any, path: str, start: int, stop: int) -> tuple[bytes, None]:
+        with system.open(path, "rb") as file:  # sshfs's `cat_file` ignores the range
+            file.seek(start)
+            return file.read(stop - start), None
