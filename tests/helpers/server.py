@@ -6,8 +6,11 @@ import http.server
 import re
 import threading
 import zlib
+from types import SimpleNamespace
 from typing import NamedTuple
 from urllib.parse import unquote
+
+from tfckpt.storage.remote import client
 
 
 class Request(NamedTuple):
@@ -24,8 +27,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server, habits = self.server, self.server.habits
         path, _, query = self.path.partition("?")
         file = server.root / unquote(path[1:])
-        if status := server.gate(self):
-            return self.reply(status)
+        if answer := server.gate(self):
+            return self.reply(*answer) if isinstance(answer, tuple) else self.reply(answer)
         if "redirects" in habits and not query:
             return self.reply(302, headers={"Location": f"{path}?signature=redirect-secret"})
         if "no HEAD" in habits and self.command == "HEAD":
@@ -34,11 +37,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
             if path.endswith("/"):
                 return self.reply(200, b"<!DOCTYPE html><html>Index</html>")
             return self.reply(301, headers={"Location": path + "/"})
+        if not file.is_file() and server.page:
+            content_type, page = server.page
+            page = page.replace("PATH", path).encode()
+            return self.reply(200, page, {"Content-Type": content_type})
         if not file.is_file():
             return self.reply(403 if "denies absent files" in habits else 404)
 
         data = file.read_bytes()
         headers = {} if "no ETag" in habits else {"ETag": f'"{zlib.crc32(data)}"'}
+        if "calls all HTML" in habits:
+            headers["Content-Type"] = "text/html"
         if "compresses" in habits:
             data, headers["Content-Encoding"] = gzip.compress(data, 1, mtime=0), "gzip"
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
@@ -67,8 +76,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif server.drops and len(body) > 1:
             server.drops -= 1
             body, self.close_connection = body[: len(body) // 2], True
+        elif server.cut_after and len(body) > server.cut_after:
+            body, self.close_connection = body[: server.cut_after], True
         server.log.append(Request(self.command, self.path, len(body)))
-        self.send_response(status)
+        self.send_response_only(status)
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
@@ -90,7 +101,9 @@ class Server(http.server.ThreadingHTTPServer):
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.log, self.habits = [], set()
         self.drops = 0  # how many more bodies to cut off
-        self.gate = lambda request: None  # or a status with which to refuse it
+        self.cut_after = 0  # if set, every body is cut off after this many bytes
+        self.page = None  # the content type and text to send with status 200 for an absent file
+        self.gate = lambda request: None  # or the answer: a status, or (status, body, headers)
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 
     def take(self):
@@ -101,3 +114,10 @@ class Server(http.server.ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def skip_waits(monkeypatch):
+    """Make the client retry at once. Returns the list of the seconds that it would have slept."""
+    waits = []
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=waits.append))
+    return waits

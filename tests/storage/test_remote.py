@@ -6,7 +6,6 @@ import threading
 import traceback
 import uuid
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.parse import quote
 
 import fsspec
@@ -15,10 +14,9 @@ import pytest
 
 import tfckpt
 from tests.helpers.packing import pack
-from tests.helpers.server import Server
+from tests.helpers.server import Server, skip_waits
 from tests.helpers.support import corpus, digest, fingerprints, flip
 from tfckpt import CheckpointError, CheckpointWarning, CorruptCheckpointError, storage
-from tfckpt.storage.remote import client
 
 TENSORS = {
     "a": np.arange(50_000, dtype=np.float32).reshape(500, 100),
@@ -34,7 +32,7 @@ every_format = pytest.mark.parametrize("format", FORMATS)
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=lambda seconds: None))
+    skip_waits(monkeypatch)
 
 
 @pytest.fixture
@@ -135,7 +133,8 @@ def site(server):
     (root / "run/checkpoint").write_text('model_checkpoint_path: "m-2"\n')
     tfckpt.save(root / "saved/variables/variables", TENSORS)
     (root / "saved/saved_model.pb").write_bytes(b"\x08\x01")
-    tfckpt.save(root / "old.ckpt", TENSORS, format="v1")
+    for name, format in ("old.ckpt", "v1"), ("m.npz", "npz"), ("m.safetensors", "safetensors"):
+        tfckpt.save(root / name, TENSORS, format=format)
     assert tfckpt.save(root / "v1", TENSORS, format="v1", max_shard_size=450_000).endswith("00002")
     files = {f"run/{path.name}": path.read_bytes() for path in sorted((root / "run").iterdir())}
     for name, kind in ("all.zip", "zip"), ("all.tar", "tar"), ("all.tar.gz", "tar.gz"):
@@ -146,12 +145,21 @@ def site(server):
 
 NAMES = """run/m-2 run/m-2.index run/m-2.data-00000-of-00001 run/checkpoint run/ run saved saved/
 saved/saved_model.pb old.ckpt v1-?????-of-00002 v1-00001-of-00002 all.zip all.tar all.tar.gz
-all.zip/run/m-2 download"""
+all.zip/run/m-2 download m.npz m.safetensors"""
+
+# What some hosts send, with status 200, for any file that they don't have.
+PAGES = {
+    "page": ("text/html; charset=utf-8", "<!DOCTYPE html><html>app</html>"),
+    "page, calls all HTML": ("text/html", "\n<h1>PATH is not here</h1>" + "<p>Sorry" * 500),
+    "page, no HEAD, folder pages": ("text/html", "<html>PATH</html>"),
+    "text": ("text/plain", "No such file: PATH"),
+    "JSON": ("application/json", '{"error": "not found"}'),
+}
 
 
-@pytest.mark.parametrize("habit", ["", "denies absent files", "folder pages", "signed"])
+@pytest.mark.parametrize("habit", ["", "denies absent files", "folder pages", "signed", *PAGES])
 def test_every_way_to_name_a_checkpoint_opens_and_reopens(site, habit):
-    site.habits, query = {habit}, ""
+    site.habits, site.page, query = set(habit.split(", ")), PAGES.get(habit), ""
     if habit == "signed":
         query = "?sig=a%2Fb%3D+c&from=https://x@y/z"
         site.gate = lambda request: None if request.path.endswith(query) else 403
@@ -159,6 +167,25 @@ def test_every_way_to_name_a_checkpoint_opens_and_reopens(site, habit):
         ckpt = tfckpt.open(f"{site.url}/{name}{query}")
         assert holds(ckpt), name
         assert holds(ckpt.path), name
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_in_place_of_an_absent_file_means_absent(site, page):
+    site.habits, site.page = set(page.split(", ")), PAGES[page]
+    for name in "absent", "absent.npz", "run/m-3", "run/m-3.index", "absent/":
+        with pytest.raises(FileNotFoundError, match=r"web page.*Check the URL") as caught:
+            tfckpt.open(f"{site.url}/{name}")
+        assert not isinstance(caught.value, CorruptCheckpointError)
+    (site.root / "run/m-2.data-00000-of-00001").unlink()
+    with pytest.raises(CorruptCheckpointError, match="missing"):
+        tfckpt.load(f"{site.url}/run/")
+
+
+def test_a_page_that_is_really_there_is_named(server):
+    server.habits = {"calls all HTML"}
+    (server.root / "m.index").write_bytes(b"<!DOCTYPE html><html>The file m.index</html>")
+    with pytest.raises(ValueError, match=r"m\.index.*saved web page"):
+        tfckpt.open(f"{server.url}/m")
 
 
 @pytest.mark.parametrize("name", ["all.zip", "all.tar"])
@@ -215,6 +242,7 @@ def test_a_path_is_requested_as_it_was_typed(server, typed):
         ("s3://bucket/why?/m", "s3://bucket/why?/m"),
         ("abfs://box@account/m?sig=1", "abfs://box@account/m"),
         ("https://me:p@ss@host/m", "https://host/m"),
+        ("hf://datasets/org/repo@refs/pr/1", "hf://datasets/org/repo@refs/pr/1/"),
     ],
 )
 def test_what_is_shown_of_a_url(url, shown):
@@ -268,6 +296,7 @@ HABITS = [
     "no ETag",
     "compresses",
     "redirects",
+    "calls all HTML",
 ]
 
 
@@ -401,7 +430,7 @@ def guarded(request, server):
     return pattern.format, options
 
 
-def assert_discreet(*texts):
+def assert_no_secret(*texts):
     for text in texts:
         assert SECRET not in text
         assert BASIC[6:] not in text
@@ -422,8 +451,8 @@ def test_credentials_are_in_no_repr_html_or_warning(site, guarded):
     assert holds(ckpt.path, storage_options=options)
     packed = tfckpt.open(url("all.zip"), storage_options=options)
     shown = [ckpt, packed, ckpt.tensors["a"], tfckpt.verify(ckpt), tfckpt.diff(ckpt, packed)]
-    assert_discreet(*map(repr, shown), *(each._repr_html_() for each in shown))
-    assert_discreet(repr(ckpt.tensors), *(str(each.message) for each in warnings))
+    assert_no_secret(*map(repr, shown), *(each._repr_html_() for each in shown))
+    assert_no_secret(repr(ckpt.tensors), *(str(each.message) for each in warnings))
 
 
 @pytest.mark.parametrize("fault", ["absent", "denied", "failing", "dropped", "loop", "garbage"])
@@ -445,7 +474,7 @@ def test_credentials_are_in_no_error(server, guarded, fault):
     for call in tfckpt.load, tfckpt.history, lambda path, **o: tfckpt.save(path, TENSORS, **o):
         with pytest.raises(CheckpointError, match=r"127\.0\.0\.1") as caught:
             call(url("m"), storage_options=options)
-        assert_discreet(whole_story(caught.value))
+        assert_no_secret(whole_story(caught.value))
 
 
 @pytest.mark.parametrize("guarded", ["login", "query"], indirect=True)
@@ -468,7 +497,7 @@ def test_credentials_are_in_no_output_of_the_command(site, guarded, cli, tmp_pat
         for flags in [], ["--json"]:
             result = cli(*command, *flags)
             assert result.status == status, result
-            assert_discreet(result.out, result.err)
+            assert_no_secret(result.out, result.err)
 
 
 # Writing

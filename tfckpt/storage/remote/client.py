@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from tfckpt.errors import InvalidError, NotFoundError, StorageError
@@ -105,9 +105,9 @@ class Client:
         self._forget_listings(system, path)
         return from_info(system.info(path))
 
-    def _list(self, system: Any, path: str) -> Iterable[Any]:
+    def _list(self, system: Any, path: str) -> Any:
         self._forget_listings(system, path)
-        return iter(system.ls(path, detail=True))
+        return system.ls(path, detail=True)
 
     def _read(
         self, system: Any, path: str, start: int, stop: int

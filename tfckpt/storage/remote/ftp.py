@@ -4,7 +4,6 @@ import calendar
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
@@ -55,7 +54,7 @@ class FtpClient(_LoginClient):
             modified = calendar.timegm(time.strptime(stamp[:14], "%Y%m%d%H%M%S"))
         return Entry(Stat(False, size, modified), Version(size, stamp))
 
-    def _list(self, system: Any, path: str) -> Iterable[Any]:
+    def _list(self, system: Any, path: str) -> Any:
         """After any error, fsspec's `ls` gives an empty folder or none, but caches nothing."""
         with contextlib.suppress(FileNotFoundError):
             infos = super()._list(system, path)
