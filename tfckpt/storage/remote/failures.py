@@ -27,7 +27,7 @@ _DENIALS = {
 # While connecting, these mean an unknown scheme, a missing package or a wrong option.
 _WRONG_SETUP = (ImportError, ValueError, TypeError, LookupError, RuntimeError, FileNotFoundError)
 # FTP's reply 550 stands for both "absent" and "forbidden", so only its text can tell.
-_FTP_DENIAL = re.compile(r"53[02]|55[03][^/]*(denied|permission|privilege|not permitted)", re.I)
+_FTP_DENIAL = re.compile(r"53[02]|55[03].*( denied| privilege|not permitted)", re.I | re.S)
 
 
 class BusyError(StorageError):

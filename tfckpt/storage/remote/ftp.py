@@ -7,6 +7,7 @@ import time
 from typing import Any
 from urllib.parse import unquote
 
+from tfckpt.errors import DeniedError
 from tfckpt.storage.folder import Stat
 from tfckpt.storage.remote.client import PATIENCE, Client
 from tfckpt.storage.remote.entry import Entry, Version, from_info
@@ -30,6 +31,11 @@ class _LoginClient(Client):
 
 class FtpClient(_LoginClient):
     """Uses the file system's `ftplib.FTP` directly wherever fsspec would hide an error."""
+
+    def delete(self, url: Url) -> None:
+        super().delete(url)
+        if self.look(url):  # a refusal can be worded like "no such file"
+            raise DeniedError("the server refused to delete it. Check its permissions.", url.label)
 
     def _connect(self, **options: Any) -> Any:
         return super()._connect(**options | {"use_listings_cache": True})  # see `_list`
