@@ -8,6 +8,7 @@ import pytest
 import tfckpt
 from tests.helpers.samples import reads
 from tests.helpers.support import fingerprints, flip
+from tests.helpers.trees import V, objects, opened
 
 TENSORS = {
     "dense/kernel": np.arange(6, dtype=np.float32).reshape(2, 3),
@@ -138,3 +139,15 @@ def test_it_pickles(path, clone):
 def test_threads_must_be_positive(path):
     with pytest.raises(ValueError, match="threads"):
         tfckpt.load(path, threads=0)
+
+
+def test_a_variables_own_name_leads_to_its_key(tmp_path):
+    names = {"a": "dense/kernel", "b": "twin", "c": "twin"}
+    checkpoint = opened(tmp_path, objects({"a": 1, "b": 2, "c": 3}, names=names))
+    lookups = checkpoint.__getitem__, checkpoint.tensors.__getitem__
+    for look_up in *lookups, lambda name: checkpoint.rename({name: "new"}):
+        for name in "dense/kernel", "dense/kernel:0":
+            with pytest.raises(KeyError, match=rf"key is 'a{V}'.*with_variable_names\(\)"):
+                look_up(name)
+        with pytest.raises(KeyError, match=f"keys are 'b{V}', 'c{V}'"):
+            look_up("twin")

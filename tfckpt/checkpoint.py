@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfckpt import storage
-from tfckpt.edit import names, roles, values
-from tfckpt.errors import InvalidError
+from tfckpt.edit import names, values
+from tfckpt.edit.roles import Origin, Roles, classify
+from tfckpt.edit.transpose import transpose
+from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolve import resolve
+from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.storage.folder import Folder
 from tfckpt.tensor import Tensor, array_of, read
 from tfckpt.util import text
@@ -27,22 +32,51 @@ class Contents(NamedTuple):
     label: str  # the path for messages
     format: str
     folders: tuple[Folder, ...]  # of every checkpoint that the arrays come from
+    origins: tuple[Origin, ...] = ()  # the same checkpoints, for what they say of roles
 
     @classmethod
     def at(cls, location: Location, arrays: LazyArrays) -> Contents:
-        return cls(arrays, location.path, location.label, location.format.name, (location.folder,))
+        origin = Origin.of(
+            arrays,
+            functools.partial(_graph_roles, location.folder, location.name, location.format.name),
+        )
+        return cls(
+            arrays,
+            location.path,
+            location.label,
+            location.format.name,
+            (location.folder,),
+            origins=(origin,),
+        )
 
     def view(self, arrays: LazyArrays, *also_from: Contents) -> Checkpoint:
         """A checkpoint of the same origin with other arrays."""
         folders = tuple(folder for each in (self, *also_from) for folder in each.folders)
-        return Checkpoint(self._replace(arrays=arrays, folders=folders))
+        origins = tuple(origin for each in (self, *also_from) for origin in each.origins)
+        return Checkpoint(self._replace(arrays=arrays, folders=folders, origins=origins))
 
-    def renamed(self, name_map: names.NameMap) -> Checkpoint:
-        return self.view(names.apply(self.arrays, name_map))
+    def renamed(self, name_map: Mapping[str, str | None], arrays: LazyArrays) -> Checkpoint:
+        """A view of `arrays`, which are ours under the new names that the map gives them."""
+        origins = tuple(origin.renamed(name_map) for origin in self.origins)
+        return self._replace(origins=origins).view(arrays)
+
+    def apply(self, name_map: names.NameMap) -> Checkpoint:
+        """A view with tensors renamed or dropped, and with the object graph changed to match."""
+        return self.renamed(name_map, names.apply(self.arrays, name_map))
+
+    def roles(self) -> Roles:
+        """What each tensor is for. This may parse a graph, and never raises."""
+        return classify(self.arrays, self.origins)
+
+    def variable_names(self) -> dict[str, str]:
+        """A readable name for each key; empty if there is no object graph that can be read."""
+        with contextlib.suppress(CheckpointError):
+            return names.variable_names(self.arrays) if GRAPH in self.arrays else {}
+        return {}
 
     def array(self, name: str) -> LazyArray:
         if (array := self.arrays.get(name)) is None:
-            raise names.missing(name, self.arrays, self.label)
+            raise names.missing_in(self.arrays, name, self.label)
         return array
 
     def summary(self) -> str:
@@ -68,10 +102,10 @@ class Checkpoint(Mapping[str, Array]):
 
     @property
     def format(self) -> str:
-        """One of "v1", "v2", "npz" and "safetensors"."""
+        """One of "v1", "v2", "npz", "safetensors" and "graphdef"."""
         return self._contents.format
 
-    @property
+    @functools.cached_property  # IPython evaluates no `property` to complete `ckpt.tensors["`
     def tensors(self) -> Mapping[str, Tensor]:
         """The same names with lazy tensors: shapes, dtypes and slices without reading it all."""
         return _Tensors(self._contents)
@@ -101,7 +135,7 @@ class Checkpoint(Mapping[str, Array]):
         wanted -= names.matching(every, [exclude] if isinstance(exclude, str) else exclude, file)
         if every and not wanted:
             raise InvalidError("no tensor is left. Exclude less.", file)
-        return contents_of(self).renamed(names.keep(self._arrays, wanted.__contains__))
+        return contents_of(self).apply(names.keep(self._arrays, wanted.__contains__))
 
     def rename(self, new_names: Mapping[str, str] | Callable[[str], str], /) -> Checkpoint:
         """Rename by a mapping from old names to new ones, or by a function of the old name."""
@@ -109,11 +143,13 @@ class Checkpoint(Mapping[str, Array]):
         if not isinstance(new_names, Mapping):
             new_names = {name: new_names(name) for name in every}
         for old, new in new_names.items():
-            if old not in every:
+            if old == GRAPH:
                 raise names.missing(old, every, self._contents.label)
+            if old not in every:
+                raise names.missing_in(self._arrays, old, self._contents.label)
             if not isinstance(new, str) or not new:
                 raise InvalidError(f"its new name must be a string, not {new!r}.", tensor=old)
-        return contents_of(self).renamed({name: new_names.get(name, name) for name in every})
+        return contents_of(self).apply({name: new_names.get(name, name) for name in every})
 
     def cast(self, dtype: Any) -> Checkpoint:
         """Floats in another float dtype. Reading a value that overflows it is an error."""
@@ -122,20 +158,32 @@ class Checkpoint(Mapping[str, Array]):
             {name: values.cast(p, target) for name, p in self._arrays.items()}
         )
 
+    def transpose(self, axes: Mapping[str, Sequence[int]], /) -> Checkpoint:
+        """With the axes of some tensors reordered: `{"conv*/kernel": (3, 2, 0, 1)}`.
+
+        Each key is a glob, as in `select`, and each value is what `np.transpose` takes. A glob that
+        matches nothing, axes that don't fit and two globs on one tensor are errors.
+        """
+        return contents_of(self).view(transpose(self._arrays, axes, self._contents.label))
+
     def without_optimizer(self) -> Checkpoint:
         """Without the optimizer's slots, counters and settings. What is in doubt stays."""
-        state = roles.classify(self._arrays).optimizer
-        return contents_of(self).renamed(names.keep(self._arrays, lambda name: name not in state))
+        state = contents_of(self).roles().certain().optimizer
+        return contents_of(self).apply(names.keep(self._arrays, lambda name: name not in state))
 
     def with_ema(self) -> Checkpoint:
         """Each moving average in its variable's place. Having none is an error."""
-        arrays, name_map = values.use_averages(self._arrays, self._contents.label)
-        return contents_of(self).view(names.apply(arrays, name_map))
+        contents = contents_of(self)
+        averages = contents.roles().certain().averages
+        arrays, name_map = values.use_averages(self._arrays, averages, contents.label)
+        return contents._replace(arrays=arrays).apply(name_map)
 
     def with_variable_names(self) -> Checkpoint:
         """Name-based: `dense/kernel` for `layer_with_weights-0/kernel/.ATTRIBUTES/...`."""
         chosen = names.variable_names(self._arrays)
-        return contents_of(self).view({new: self._arrays[old] for old, new in chosen.items()})
+        return contents_of(self).renamed(
+            chosen, {new: self._arrays[old] for old, new in chosen.items()}
+        )
 
     def __or__(self, other: Mapping[str, Any]) -> Checkpoint:
         """With the other's tensors added, or put in place of those with the same name."""
@@ -208,6 +256,10 @@ class _Tensors(Mapping[str, Tensor]):
 
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
+
+
+def _graph_roles(folder: Folder, name: str, format: str, arrays: LazyArrays) -> Roles:
+    return Roles(set(), {})
 
 
 def open(

@@ -86,7 +86,7 @@ def test_a_nan_hides_no_overflow(tmp_path):
         opened(tmp_path, {"w": [np.nan, 7e4]}).cast("float16")["w"]
 
 
-@pytest.mark.parametrize("target", ["int8", "complex64", "fp16", "", ",", None, 3, int])
+@pytest.mark.parametrize("target", ["int8", "complex64", "fp17", "", ",", None, 3, int])
 def test_cast_takes_only_floats(tmp_path, target):
     with pytest.raises(CheckpointError, match="Choose one of: float32"):
         opened(tmp_path, {"w": 1.0}).cast(target)
@@ -152,3 +152,8 @@ def test_a_damaged_input_is_not_taken_for_another_model(tmp_path, spoiled):
     flip(tmp_path / spoiled, (tmp_path / spoiled).read_bytes().index(b"NUMPY"))
     with pytest.raises(tfckpt.CorruptCheckpointError, match=f"{spoiled}: tensor 'w'"):
         tfckpt.average(paths)
+
+
+@pytest.mark.parametrize(("short", "full"), [("fp16", "float16"), ("bf16", "bfloat16")])
+def test_short_spellings(tmp_path, short, full):
+    assert opened(tmp_path, {"w": 1.0}).cast(short).tensors["w"].tf_dtype == full

@@ -1,6 +1,7 @@
 """Select, rename and merge. The object graph comes along by itself."""
 
 import collections
+import contextlib
 import fnmatch
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -32,6 +33,26 @@ def missing(name: object, names: Collection[str], file: str | None) -> Checkpoin
         near = [plain[match] for match in difflib.get_close_matches(keys.plain(wanted), plain)]
     advice = f"Did you mean {text.quoted(near)}?" if near else "`tfckpt ls` lists the names."
     return MissingTensorError(f"there is no such tensor. {advice}", file, str(name))
+
+
+def missing_in(arrays: LazyArrays, name: object, file: str | None) -> CheckpointError:
+    """Like `missing`, but it recognises a variable's own name in an object-based checkpoint."""
+    own: dict[str, list[str]] = {}
+    with contextlib.suppress(CheckpointError):  # only the index may be there
+        own = keys_by_variable_name(arrays)
+    if not (found := own.get(str(name).removesuffix(":0"))):
+        return missing(name, arrays, file)
+    if len(found) == 1:
+        problem = (
+            f"that is a variable's own name, and its key is '{found[0]}'. Use the key, or call "
+            "with_variable_names() first."
+        )
+    else:
+        problem = (
+            f"that is the own name of {len(found):,} variables, whose keys are "
+            f"{text.quoted(found, 5)}. Use a key: with_variable_names() applies only unique names."
+        )
+    return MissingTensorError(problem, file, str(name))
 
 
 def matching(names: Collection[str], globs: Iterable[str], file: str | None) -> set[str]:
@@ -163,15 +184,27 @@ def variable_names(arrays: LazyArrays) -> dict[str, str]:
     """A plain, unique name for each tensor: the variable's own where that will do."""
     fallback = {name: keys.plain(name) for name in editable(arrays)}
     chosen = dict(fallback)
-    if GRAPH in arrays:
-        for _, attribute, names in Graph.of(arrays).owners(fallback):
-            if attribute.name == keys.VALUE and attribute.full_name and len(names) == 1:
-                chosen[names[0]] = attribute.full_name
+    for own_name, found in keys_by_variable_name(arrays).items():
+        chosen.update(dict.fromkeys(found, own_name))
     # Falling back can itself collide with a variable's name, so go on until nothing does.
     for alternatives in fallback, {name: name for name in fallback}:
         while clashing := _clashing(chosen, alternatives):
             chosen.update({name: alternatives[name] for name in clashing})
     return chosen
+
+
+def keys_by_variable_name(arrays: LazyArrays) -> dict[str, list[str]]:
+    """The names that the object graph records for variables, such as `dense/kernel`."""
+    found: dict[str, list[str]] = {}
+    for _, attribute, names in Graph.of(arrays).owners(editable(arrays)) if GRAPH in arrays else ():
+        if attribute.name == keys.VALUE and attribute.full_name and len(names) == 1:
+            found.setdefault(attribute.full_name, []).extend(names)
+    return found
+
+
+def twins(arrays: LazyArrays) -> dict[str, list[str]]:
+    """The variable names that several keys share, and that `variable_names` therefore can't use."""
+    return {name: found for name, found in keys_by_variable_name(arrays).items() if len(found) > 1}
 
 
 def _clashing(chosen: Mapping[str, str], alternatives: Mapping[str, str]) -> list[str]:

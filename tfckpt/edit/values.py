@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfckpt.edit import names, roles
+from tfckpt.edit import names
 from tfckpt.edit.roles.named import average_stem
+from tfckpt.edit.transpose import axes_of
 from tfckpt.errors import InvalidError, tensor_errors
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays
@@ -20,10 +21,16 @@ from tfckpt.lazy.dtypes import Array, DType
 from tfckpt.lazy.stats import blocks
 from tfckpt.util import text
 
+_SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
-def use_averages(arrays: LazyArrays, file: str) -> tuple[LazyArrays, names.NameMap]:
-    """The arrays with each variable's value replaced, and the fates that drop the averages."""
-    averages = roles.classify(arrays).averages
+
+def use_averages(
+    arrays: LazyArrays, averages: Mapping[str, str | None], file: str
+) -> tuple[LazyArrays, names.NameMap]:
+    """The arrays with each variable's value replaced, and the name map that drops the averages."""
+    if averages and any(map(axes_of, arrays.values())):
+        # A transposed variable would get values that are not, or no longer be matched at all.
+        raise InvalidError("call with_ema() first and transpose() after it.", file)
     paired = {average: variable for average, variable in averages.items() if variable}
     name_map = names.keep(arrays, lambda name: name not in paired)
     if not paired:
@@ -54,7 +61,8 @@ def _lone_averages(arrays: LazyArrays, file: str) -> dict[str, str]:
 
 
 def float_dtype(dtype: Any) -> DType:
-    found = dtypes.BY_NAME.get(str(getattr(dtype, "name", dtype)))
+    name = str(getattr(dtype, "name", dtype))
+    found = dtypes.BY_NAME.get(_SHORT_NAMES.get(name, name))
     if found is None and dtype is not None:  # NumPy takes None for float64
         with contextlib.suppress(TypeError, ValueError, SyntaxError):
             found = dtypes.from_numpy(np.dtype(dtype))

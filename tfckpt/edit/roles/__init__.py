@@ -1,34 +1,43 @@
-"""Tell weights from optimizer state and moving averages, by structure. When unsure: a weight."""
+"""Tell weights from optimizer state and moving averages. A tensor in doubt counts as a weight.
 
-from collections.abc import Mapping
-from typing import NamedTuple
+There are three kinds of evidence: TensorFlow 2's object graph (objects.py), TensorFlow 1's naming
+habits (named.py), and the file that a tensor came from, with any graph beside it (origin.py).
+"""
+
+from collections.abc import Iterable, Mapping
 
 from tfckpt.edit.roles import named, objects
+from tfckpt.edit.roles.base import Roles
+from tfckpt.edit.roles.origin import Origin
+from tfckpt.errors import CheckpointError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.dtypes import Shape
-from tfckpt.objectgraph.graph import Graph
 from tfckpt.objectgraph.keys import GRAPH
 
-
-class Roles(NamedTuple):
-    optimizer: set[str]
-    averages: dict[str, str | None]  # each average's variable, if that is there
-
-    def of(self, name: str) -> str:
-        if name in self.optimizer:
-            return "optimizer"
-        if name in self.averages:
-            return "moving averages"
-        return "object graph" if name == GRAPH else "model"
+__all__ = ["Origin", "Roles", "by_names", "classify"]
 
 
-def classify(arrays: LazyArrays) -> Roles:
+def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
+    """The role of each tensor. If the object graph can't be read, `unread` says why."""
     shapes = {name: array.shape for name, array in arrays.items()}
-    if GRAPH not in arrays:
-        return by_names(shapes)
-    return Roles(*objects.state_and_averages(Graph.of(arrays), shapes))
+    if GRAPH in arrays:
+        try:
+            return objects.classify(arrays)
+        except CheckpointError as error:
+            return by_names(shapes)._replace(unread=error)
+    found = by_names(shapes)
+    known = [origin.roles(arrays) for origin in origins]
+    weights = {name for roles in known for name in roles.weights}
+    averages = found.averages | {a: v for roles in known for a, v in roles.averages.items()}
+    state = found.optimizer.union(*(roles.optimizer for roles in known))
+    return Roles(
+        state - weights - averages.keys(),
+        {name: variable for name, variable in averages.items() if name not in weights},
+        weights,
+        {name for roles in known for name in roles.constants},
+    )
 
 
 def by_names(shapes: Mapping[str, Shape]) -> Roles:
-    """For a checkpoint without a graph."""
+    """The roles as far as names and shapes tell them."""
     return Roles(named.state(shapes), named.averages(shapes))

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from tfckpt.edit.roles.named import Shapes, average_stem
+from tfckpt.edit.roles.base import Roles
+from tfckpt.edit.roles.named import average_stem
+from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.graph import Graph, Node, Owner
 
@@ -13,10 +15,11 @@ _SETTINGS = {"learning_rate", "momentum", "beta_1", "rho"}
 Pair = tuple[Node, Node | None]  # an average and its variable
 
 
-def state_and_averages(graph: Graph, shapes: Shapes) -> tuple[set[str], dict[str, str | None]]:
-    variables = [owner for owner in graph.owners(shapes) if owner.attribute.name == keys.VALUE]
+def classify(arrays: LazyArrays) -> Roles:
+    graph = Graph.of(arrays)
+    variables = [owner for owner in graph.owners(arrays) if owner.attribute.name == keys.VALUE]
     names = {owner.node: owner.names[0] for owner in variables}
-    scalars = {node for node, name in names.items() if not shapes[name]}
+    scalars = {node for node, name in names.items() if not arrays[name].shape}
     optimizers = set(filter(_is_optimizer, graph.nodes))
 
     averages = dict(_named_averages(variables))
@@ -29,7 +32,7 @@ def state_and_averages(graph: Graph, shapes: Shapes) -> tuple[set[str], dict[str
         model |= {slot.variable for slot in optimizer.slots}
         model |= set(_listed(optimizer, _WEIGHTS).values())
     model |= {v.node for v in variables if v.attribute.full_name.split("/")[-1] == "global_step"}
-    return (
+    return Roles(
         {
             name
             for node, name in names.items()
