@@ -16,6 +16,7 @@ from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.lazy.ranges import OpenOptions
+from tfckpt.locate import training_graph
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolve import resolve
 from tfckpt.objectgraph.keys import GRAPH
@@ -36,10 +37,8 @@ class Contents(NamedTuple):
 
     @classmethod
     def at(cls, location: Location, arrays: LazyArrays) -> Contents:
-        origin = Origin.of(
-            arrays,
-            functools.partial(_graph_roles, location.folder, location.name, location.format.name),
-        )
+        where = location.folder, location.name, location.format.name
+        origin = Origin.of(arrays, functools.partial(training_graph.find, *where))
         return cls(
             arrays,
             location.path,
@@ -256,10 +255,6 @@ class _Tensors(Mapping[str, Tensor]):
 
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
-
-
-def _graph_roles(folder: Folder, name: str, format: str, arrays: LazyArrays) -> Roles:
-    return Roles(set(), {})
 
 
 def open(

@@ -9,30 +9,38 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
-from tfckpt.edit.roles import objects
+from tfckpt.edit.roles import objects, updates
 from tfckpt.edit.roles.base import Roles
 from tfckpt.errors import CheckpointError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph.keys import GRAPH
+from tfckpt.storage.source import Source
 
-GraphRoles = Callable[[LazyArrays], Roles]  # reads the graph beside a checkpoint; picklable
+FindGraph = Callable[[], Source | None]  # gives the graph beside a checkpoint; it must pickle
 
 
 class _Stored:
     """A checkpoint as it was opened. All of its views share it, so a graph is parsed only once."""
 
-    def __init__(self, arrays: LazyArrays, graph_roles: GraphRoles) -> None:
-        self.arrays, self._graph_roles = arrays, graph_roles
+    def __init__(self, arrays: LazyArrays, find_graph: FindGraph) -> None:
+        self.arrays, self._find_graph = arrays, find_graph
         self._roles: Roles | None = None
 
     def roles(self) -> Roles:
         if self._roles is None:
-            read = objects.classify if GRAPH in self.arrays else self._graph_roles
             try:
-                self._roles = read(self.arrays)
-            except CheckpointError:  # the names still tell most roles
+                self._roles = self._classify()
+            except (CheckpointError, MemoryError):  # the names still tell most roles
                 return Roles(set(), {})
         return self._roles
+
+    def _classify(self) -> Roles:
+        if GRAPH in self.arrays:
+            return objects.classify(self.arrays)
+        if (source := self._find_graph()) is not None:
+            return updates.classify(source, self.arrays)
+        constants = {name for name, array in self.arrays.items() if not array.is_weight}
+        return Roles(set(), {}, constants=constants)
 
 
 class Origin(NamedTuple):
@@ -42,8 +50,8 @@ class Origin(NamedTuple):
     names: Mapping[str, str] | None = None  # each remaining tensor's current name; None if unedited
 
     @classmethod
-    def of(cls, arrays: LazyArrays, graph_roles: GraphRoles) -> Origin:
-        return cls(_Stored(arrays, graph_roles))
+    def of(cls, arrays: LazyArrays, find_graph: FindGraph) -> Origin:
+        return cls(_Stored(arrays, find_graph))
 
     def renamed(self, name_map: Mapping[str, str | None]) -> Origin:
         moved = ((stored, name_map.get(name)) for stored, name in self._current().items())
