@@ -57,13 +57,22 @@ FILES = [
     ("7z", b"7z\xbc\xaf\x27\x1c\0\4"),
     ("RAR", b"Rar!\x1a\x07\x01\0"),
     ("zstd", b"\x28\xb5\x2f\xfd\x04\x58"),
-    ("SavedModel's graph", b"\x08\x01\x12\xd2\x83\x01" + META),
-    ("frozen graph", b"\x0a\x36\x0a\x01x\x12\x0bPlaceholder"),
-    ("frozen graph", b'node {\n  name: "x"'),
     ("event file", b">\0\0\0\0\0\0\0\xd9\xd2@\xe7\t\0\0@ \x97\xcb\xdaA\x1a\rbrain.Event:2"),
     ("macOS", b"\0\5\x16\7\0\2\0\0Mac OS X"),
 ]
-every_file = pytest.mark.parametrize(("cause", "content"), FILES, ids=[cause for cause, _ in FILES])
+# These open when they are named, so they are mistakes only in the place of another file.
+GRAPHS = [
+    ("SavedModel's graph", b"\x08\x01\x12\xd2\x83\x01" + META),
+    ("GraphDef", b"\x0a\x36\x0a\x01x\x12\x0bPlaceholder"),
+    ("GraphDef", b'node {\n  name: "x"\n  op: "NoOp"'),
+]
+
+
+def each_of(files):
+    return pytest.mark.parametrize(("cause", "content"), files, ids=[cause for cause, _ in files])
+
+
+every_file = each_of(FILES + GRAPHS)
 
 
 def sample(content, name="model.ckpt"):
@@ -71,12 +80,12 @@ def sample(content, name="model.ckpt"):
 
 
 def test_every_row_has_an_example():
-    samples = [sample(content) for _, content in FILES] + [sample(META, "m.meta")]
+    samples = [sample(content) for _, content in FILES + GRAPHS] + [sample(META, "m.meta")]
     samples.append(sample(b"\1", "group1-shard1of1.bin"))
     assert [row.what for row in sniff.TABLE if not any(map(row.matches, samples))] == []
 
 
-@every_file
+@each_of(FILES)
 @pytest.mark.parametrize("name", ["model.ckpt", "checkpoint", "m-00000-of-00001"])
 def test_by_file_and_by_folder(tmp_path, cause, content, name):
     file = put(tmp_path / "run", name, content)

@@ -9,7 +9,7 @@ import re
 
 from tfckpt.formats import sstable
 from tfckpt.formats.base import Format
-from tfckpt.formats.sniff import Sample
+from tfckpt.formats.sniff import Sample, is_graph_def, is_saved_model
 
 
 def _is_table(file: Sample) -> bool:
@@ -33,6 +33,13 @@ def _is_safetensors(file: Sample) -> bool:
     return re.match(rb'(?s)....\x00{4}\s*\{\s*["}]', file.head) is not None
 
 
+def _is_graph(file: Sample) -> bool:
+    return is_graph_def(file) or is_saved_model(file)
+
+
+# A format of this rank or higher is tried only where a path would otherwise be an error.
+LAST_RESORT = 3
+
 _SHARDED = ("max_shard_size",)
 
 # V2 is found by the names of its files, not by their contents.
@@ -42,13 +49,12 @@ NPZ = Format("npz", 2, ".npz.reader", ".npz.writer", _is_npz, ("compress",), (".
 SAFETENSORS = Format(
     "safetensors", 2, ".safetensors", ".safetensors", _is_safetensors, (), (".safetensors",), True
 )
-TABLE = [V2, V1, NPZ, SAFETENSORS]
+# It has no suffix, because `save("x.pb")` writes V2 under that prefix.
+GRAPHDEF = Format("graphdef", LAST_RESORT, ".frozen", None, _is_graph)
+TABLE = [V2, V1, NPZ, SAFETENSORS, GRAPHDEF]
 
 # The parts of a save that TensorFlow did not finish. Users know them as V2, so they have no row.
 V2_PARTS = V2._replace(reader_module=".bundle.parts", writer_module=None)
-
-# A format of this rank or higher is tried only where a path would otherwise be an error.
-LAST_RESORT = 3
 
 
 def by_content(file: Sample) -> Format | None:

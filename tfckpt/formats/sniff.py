@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfckpt.storage.source import Source
+from tfckpt.util import text
 
 UNKNOWN = (
     "this file is in none of the formats that tfckpt reads: TensorFlow checkpoints, frozen graphs, "
     ".npz and .safetensors, also inside zip and tar archives."
 )
 _SAMPLE = 4096
+_VARINT = rb"[\x80-\xff]{0,4}[\x01-\x7f]"
 
 
 class Sample(NamedTuple):
@@ -68,7 +70,32 @@ def _json_with(pattern: bytes) -> Callable[[Sample], object]:
     return lambda file: is_json(file) and re.search(pattern, file.head + file.tail)
 
 
-_VARINT = rb"[\x80-\xff]{0,4}[\x01-\x7f]"
+def is_saved_model(file: Sample) -> bool:
+    binary = re.match(rb"\x08\x01\x12" + _VARINT + rb"[\x0a\x12]", file.head)
+    return bool(
+        binary or re.match(r"saved_model_schema_version\s*:|meta_graphs\s*[:{<]", _text(file))
+    )
+
+
+def is_graph_def(file: Sample) -> bool:
+    """It starts with a node that has a name and an op. Other programs' nodes have no op."""
+    if re.match(rb"(\x0a" + _VARINT + rb"){2}[\w./>-]+\x12[\x01-\x7f][A-Za-z_]", file.head):
+        return True
+    if not (start := _text(file)):  # a long licence may fill the sample
+        return file.name.endswith(".pbtxt") and file.size > len(file.head)
+    return bool(
+        re.match(
+            r"(?s)node\s*[:{<].*\bop\s*:|library\s*[:{<]\s*\{?\s*function|versions\s*[:{<]\s*\{?\s*producer",
+            start,
+        )
+    )
+
+
+def _text(file: Sample) -> str:
+    """The start of a file in protobuf's text format, without comments."""
+    return re.sub("#.*", "", text.decode_file(file.head)).lstrip()
+
+
 _TORCH = "Load it with torch.load."
 _TFJS = "Read the model's model.json with the tensorflowjs package."
 _UNPACK = "tfckpt looks inside zip and tar archives only. Unpack it first, with `{}`."
@@ -177,19 +204,19 @@ OTHER_FORMATS = (
         _UNPACK.format("zstd -d"),
     ),
     LookAlike(
-        _starts(rb"\x08\x01\x12" + _VARINT + rb"[\x0a\x12]|saved_model_schema_version"),
+        is_saved_model,
         "a SavedModel's graph",
-        "Its weights belong in the folder `variables` beside it; a frozen model has none there.",
+        "Name it saved_model.pb, with the folder `variables` beside it, and open that.",
     ),
     LookAlike(
         lambda file: file.name.endswith(".meta") and file.head[:1] in (b"\x0a", b"\x12"),
         "a .meta file, which holds a graph and no weights",
         "Look for the .index and .data-* files that were saved with it.",
     ),
-    LookAlike(  # a node, its name and its operation
-        _starts(rb"(\x0a" + _VARINT + rb"){2}[\w./>-]+\x12[\x01-\x7f][A-Z_]|node \{"),
-        "a frozen graph (GraphDef)",
-        "Any weights are constants inside it: read them with TensorFlow's GraphDef.",
+    LookAlike(
+        is_graph_def,
+        "a graph (GraphDef)",
+        "If it is frozen, give it a name that ends in .pb and open that, to read its constants.",
     ),
     LookAlike(
         _starts(rb".{12}\x09.{10}brain\.Event:"),

@@ -4,7 +4,7 @@ import re
 
 from tfckpt import formats
 from tfckpt.errors import NotFoundError, StorageError
-from tfckpt.formats import V1, V2, filenames
+from tfckpt.formats import GRAPHDEF, V1, V2, filenames
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.locate import unfinished
@@ -61,6 +61,8 @@ class FolderListing:
         self.checkpoints = bundles + [each for each in rest if each.format is V1]
         self.checkpoints.sort(key=lambda each: (each.stem, each.step or 0))
         rest = [each for each in rest if each.format is not V1]
+        self.graphs = [each for each in rest if each.format is GRAPHDEF]
+        self.graphs = [g for g in self.graphs if g.name in filenames.SAVED_MODEL][:1] or self.graphs
         best = min((each.format.rank for each in rest), default=0)
         self.array_files = [each for each in rest if each.format.rank == best]  # such as .npz
         self.without_index = [Location(folder, p, V2) for p in self.data_files if p not in taken]

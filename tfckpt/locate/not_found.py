@@ -7,6 +7,7 @@ from typing import NoReturn
 from tfckpt.errors import InvalidError, NotFoundError, StorageError
 from tfckpt.formats import filenames
 from tfckpt.formats.sniff import JSON_MODELS, PLACEHOLDERS, TABLE, UNKNOWN, Sample, Table
+from tfckpt.locate.graph_file import TRAINING_GRAPH
 from tfckpt.locate.listing import FolderListing, is_likely
 from tfckpt.locate.location import Location, refuse_lookalike, sample
 from tfckpt.locate.state_file import State
@@ -145,6 +146,8 @@ def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
     _refuse_unrecognised(listings, TABLE, likely_only=True)
     if archives := [file.name for file in listings[0].unrecognised if _is_packed(file)]:
         advice = f"Try the archive '{archives[0]}'."
+    elif graphs := [g.name for g in listings[0].graphs if g.name != TRAINING_GRAPH]:
+        advice = f"If the graph '{graphs[0]}' is frozen, open it by name."
     elif folder.listing() is None:
         advice = "It can't be listed, so name the checkpoint's prefix or its .index file."
     else:

@@ -1,0 +1,132 @@
+"""Choose one checkpoint in a folder: by its state file, by step, or as the only one."""
+
+from typing import NamedTuple
+
+from tfckpt.formats import GRAPHDEF, V2_PARTS, filenames
+from tfckpt.locate import not_found, state_file, unfinished
+from tfckpt.locate.listing import FolderListing, newest, search
+from tfckpt.locate.location import (
+    Location,
+    by_content,
+    exactly,
+    saved_model,
+)
+from tfckpt.locate.state_file import State
+from tfckpt.locate.state_path import follow, last_name
+from tfckpt.storage.folder import Folder
+from tfckpt.util import text
+
+_MAX_GRAPHS = 8  # if a folder has more, they are listed without being read
+
+
+class Choice(NamedTuple):
+    location: Location
+    doubt: str = ""  # the warning, if the choice was a guess
+    chosen_in: Folder | None = None  # set if we took the latest, and the user named no step
+
+
+def in_folder(folder: Folder, step: int | None, state_name: str = filenames.STATE_FILE) -> Choice:
+    state, state_label = state_file.read(folder, state_name), folder.label(state_name)
+    if step is not None:
+        return _in_folder_at_step(folder, state, step)
+    if state:
+        names = f"{state_label} names {text.shorten(state.latest)}"
+        if followed := follow(folder, state):
+            return Choice(followed.location, "" if followed.as_written else names, folder)
+        location = _without_state_file(folder, state).location
+        return Choice(location, f"{names}, which is not there", folder)
+    location, doubt, _ = _without_state_file(folder, None)
+    if folder.has_file(state_name) and location.name != state_name:
+        doubt = f"{state_label} is not a readable state file"
+    return Choice(location, doubt, folder)
+
+
+def _in_folder_at_step(folder: Folder, state: State | None, step: int) -> Choice:
+    """Look for the step in the series that the state file names, and then in any series."""
+    if state and (found := exactly(folder, f"{filenames.stem_of(last_name(state.latest))}-{step}")):
+        return Choice(found)
+    listings = search(FolderListing(folder))
+    candidates = [
+        each
+        for listing in listings
+        for each in listing.checkpoints + listing.without_index + listing.unfinished
+    ]
+    return at_step(folder, candidates or not_found.empty(listings, state), step)
+
+
+def at_step(folder: Folder, candidates: list[Location], step: int | None) -> Choice:
+    matches = [each for each in candidates if each.step == step]
+    if not matches:
+        not_found.no_such_step(folder, step, candidates)
+    saves = [each for each in matches if each.format is V2_PARTS]
+    finished = [each for each in matches if each.format is not V2_PARTS]
+    if saves and not any(each.folder.has_file(each.index_files[0]) for each in finished):
+        return Choice(latest_unfinished(folder, saves).location)
+    if len(matches := finished) > 1:
+        not_found.ambiguous(folder, matches, f"at step {step}, ")
+    not_found.refuse_incomplete(FolderListing(matches[0].folder), matches[0].prefix)
+    return Choice(matches[0])
+
+
+def _without_state_file(folder: Folder, state: State | None) -> Choice:
+    """Choose in a folder whose state file is absent, unreadable or names nothing that exists."""
+    if folder.listing() is None:  # without a listing, only fixed names can be tried
+        found = (
+            saved_model(folder)
+            or exactly(folder, "")
+            or by_content(folder, filenames.SAVED_MODEL[0])
+        )
+        return Choice(found or not_found.empty([FolderListing(folder)], state))
+    top = FolderListing(folder)
+    if any(name in top.files for name in filenames.SAVED_MODEL) and (found := saved_model(folder)):
+        return Choice(found)
+    if top.checkpoints:
+        return _highest(top)
+
+    listings = search(top)
+    holders = [listing for listing in listings if listing.checkpoints]
+    if len(holders) > 1:
+        not_found.ambiguous(folder, [each for listing in holders for each in listing.checkpoints])
+    if holders:
+        return in_folder(holders[0].folder, None)
+    saves = [save for listing in listings for save in listing.unfinished]
+    if saves and (state or top.unfinished or not top.array_files):
+        return latest_unfinished(folder, saves)
+    # Report an incomplete checkpoint first: a .npz beside it is probably training data.
+    not_found.refuse_leftovers(listings, state)
+    files = top.array_files
+    if all(file.format is GRAPHDEF for file in files) and not state:
+        files = _frozen_graphs(listings)
+    if state or not files:
+        not_found.empty(listings, state)
+    if len(files) > 1:
+        not_found.ambiguous(folder, files)
+    return Choice(files[0])
+
+
+def _highest(listing: FolderListing) -> Choice:
+    found = newest(listing.checkpoints) or not_found.ambiguous(listing.folder, listing.checkpoints)
+    label = listing.folder.label()
+    for name in listing.files:
+        stem, step = filenames.split_step(filenames.prefix_of(name))
+        if stem == found.stem and (step or 0) > (found.step or 0):
+            problem = "can't be read now" if name in listing.unreadable else "is incomplete"
+            return Choice(found, f"step {step} in {label} {problem}")
+    several = f"{label} has several steps, and no state file to name one"
+    return Choice(found, several if len(listing.checkpoints) > 1 else "")
+
+
+def latest_unfinished(folder: Folder, saves: list[Location]) -> Choice:
+    """Prefer a save that has all its parts. Reading another says which are missing."""
+    saves = unfinished.complete(saves) or saves
+    return Choice(newest(saves) or not_found.ambiguous(folder, saves), "", folder)
+
+
+def _frozen_graphs(listings: list[FolderListing]) -> list[Location]:
+    """The graphs in the top folder, or else those below it, as in a published archive."""
+    graphs = listings[0].graphs or [graph for listing in listings for graph in listing.graphs]
+    if not 1 < len(graphs) <= _MAX_GRAPHS:
+        return graphs  # reading an only graph tells whether it is frozen
+    from tfckpt.formats import frozen
+
+    return [g for g in graphs if not frozen.has_variables(g.folder.file(g.name))] or graphs[:1]
