@@ -1,4 +1,4 @@
-"""Frozen graphs as their constants. tests/fixtures/make_frozen.py has TensorFlow write the files."""
+"""Frozen graphs as their constants. tests/fixtures/make_frozen.py writes the files."""
 
 import json
 import os
@@ -32,8 +32,8 @@ def facts(checkpoint):
     }
 
 
-def const(name, shape, values):
-    tensor = field(1, 1) + field(2, forge.shape(shape)) + values
+def const(name, shape, values, dtype=1):
+    tensor = field(1, dtype) + field(2, forge.shape(shape)) + values
     value = field(5, field(1, b"value") + field(2, field(8, tensor)))
     return field(1, field(1, name.encode()) + field(2, b"Const") + value)
 
@@ -128,7 +128,21 @@ def test_a_tiny_constant_that_claims_a_huge_shape(tmp_path):
     checkpoint = tfckpt.open(put(tmp_path, "g.pb", const("w", [1 << 25, 1 << 25], values)))
     assert checkpoint.tensors["w"][0, :3].tolist() == [1, 2, 2]
     assert checkpoint.tensors["w"][-1, -1] == 2
-    assert tfckpt.verify(checkpoint).ok
+    with pytest.raises(ValueError, match="limit for such constants is 4 GB"):
+        tfckpt.convert(checkpoint.cast("float16"), tmp_path / "out.npz")
+
+
+def test_filled_constants_share_their_limit(tmp_path):
+    nodes = const("a", [9 * 10**8], b"") + const("b", [2 * 10**8], b"") + const("c", [2], b"")
+    checkpoint = tfckpt.open(put(tmp_path, "g.pb", nodes))
+    assert checkpoint["c"].tolist() == [0, 0]
+    fails(checkpoint.path, "'a': it repeats a value", ValueError)
+
+
+def test_a_huge_constant_of_strings(tmp_path):
+    file = put(tmp_path, "g.pb", const("w", [1 << 20, 1 << 20], field(8, b"ab"), dtype=7))
+    assert tfckpt.open(file).tensors["w"][5, :2].tolist() == [b"ab", b"ab"]
+    assert "limit" in tfckpt.verify(file).problems[0].message
 
 
 def test_a_bad_constant_spoils_only_itself(tmp_path):

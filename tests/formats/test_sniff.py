@@ -152,7 +152,9 @@ def test_a_checkpoint_may_hold_any_of_them(tmp_path, format):
 
 
 def test_real_files_match_no_row():
-    files = [file for file in FIXTURES.glob("*/*") if file.is_file() and file.suffix != ".meta"]
+    files = [
+        file for file in FIXTURES.glob("[0-9]*/*") if file.is_file() and file.suffix != ".meta"
+    ]
     samples = [sample(file.read_bytes(), file.name) for file in files if file.stat().st_size]
     assert len(samples) > 20
     assert [s.name for s in samples if sniff.identify(s, sniff.TABLE, "")] == []

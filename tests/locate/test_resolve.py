@@ -7,6 +7,8 @@ import pytest
 
 import tfckpt
 from tests.helpers.runs import every_kind, fails, make, opens, put, state
+from tfckpt.errors import DeniedError, StorageError
+from tfckpt.storage.local import LocalFolder
 
 GRAPH = b"\x0a\x04\x12\x02\x0a\x00"
 SAVED_MODEL = b"\x08\x01\x12\x06" + GRAPH
@@ -219,6 +221,22 @@ def test_an_unfinished_later_step_is_passed_over_aloud(tmp_path):
         assert tfckpt.open(tmp_path)["mark"] == b"m-1"
     for path in tmp_path, tmp_path / "m":
         fails(path, "m-2.index: this index is missing", step=2)
+
+
+@pytest.mark.parametrize("error", [StorageError, DeniedError])
+@pytest.mark.parametrize("steps", [["m-2"], ["m-1", "m-2"]])
+def test_a_step_that_cannot_be_read_is_not_passed_over(tmp_path, monkeypatch, error, steps):
+    make(tmp_path, *steps, kind="v1")
+    real = LocalFolder.file
+
+    def file(self, name):
+        if name == "m-2":
+            raise error("not now", name)
+        return real(self, name)
+
+    monkeypatch.setattr(LocalFolder, "file", file)
+    for path in tmp_path, tmp_path / "m":
+        fails(path, "not now", error)
 
 
 # Folders as they are published.

@@ -3,15 +3,22 @@
 A constant has its node's name, or `function/node` inside a function. There are no checksums.
 """
 
+import itertools
+import math
+import operator
 import re
 from collections.abc import Iterable
 
-from tfckpt.errors import CorruptCheckpointError, NotFoundError
+from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.load import HEAD_SIZE, GraphFile, identify, load
 from tfckpt.graphdef.nodes import VARIABLES
 from tfckpt.graphdef.weights import weights
+from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.dtypes import Array, Shape
 from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.lazy.stored import StoredArray
 from tfckpt.messages.graph import NodeDef
@@ -20,12 +27,34 @@ from tfckpt.storage.source import Source
 from tfckpt.util import text
 
 _IN_PLACE_FROM = 256  # bytes; copying a smaller constant is quicker than finding its place
+_MAX_FILLED = 4_000_000_000  # bytes
+_STRING_COST = 200  # a string counts as this many bytes more than its length
 _VARIABLE_IN_TEXT = re.compile(rf"""#.*|op\s*:\s*["'](?P<op>{"|".join(VARIABLES)})["']""")
 
 
 class _StoredNonWeight(StoredArray):
     __slots__ = ()
     is_weight = False
+
+
+class _OversizedArray(constants.FilledArray):
+    """A constant past the limit on filling. Slices of it can be read, but not all of it."""
+
+    def __init__(self, array: constants.FilledArray, label: str) -> None:
+        super().__init__(array.dtype, array.shape, array.values)
+        self.is_weight, self._label = array.is_weight, label
+
+    def validate(self) -> None:
+        raise InvalidError(
+            f"it repeats a value to fill the shape {list(self.shape)}, and the limit for such "
+            f"constants is {text.size(_MAX_FILLED)} in one graph. Leave it out, or read slices.",
+            self._label,
+        )
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        if box is None or _cost(self, boxes.shape_of(box)) > _MAX_FILLED:
+            self.validate()
+        return super().read(box, context)
 
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
@@ -43,7 +72,7 @@ def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
                 raise CorruptCheckpointError(problem, source.label, key)
             array = constants.array(node.attr["value"].tensor, source, opened)
             arrays[key] = array if node.name in are_weights else _as_non_weight(array)
-    return arrays
+    return arrays | _oversized(arrays, source.label)
 
 
 def has_variables(source: Source) -> bool:
@@ -81,6 +110,26 @@ def _scopes(graph: GraphFile) -> list[tuple[str, Iterable[NodeDef]]]:
     """The nodes of the graph and of each function, with the start of their constants' names."""
     main = graph.meta.graph_def
     return [("", main.node), *((f"{f.signature.name}/", f.node_def) for f in main.library.function)]
+
+
+def _oversized(arrays: LazyArrays, label: str) -> dict[str, LazyArray]:
+    """A few bytes can claim petabytes, which `convert` or `verify` would never finish."""
+    filled = [
+        (_cost(array, array.shape), name, array)
+        for name, array in arrays.items()
+        if isinstance(array, constants.FilledArray) and len(array.values) < math.prod(array.shape)
+    ]
+    filled.sort(key=operator.itemgetter(0))
+    totals = itertools.accumulate(cost for cost, _, _ in filled)
+    return {
+        name: _OversizedArray(array, label)
+        for (_, name, array), total in zip(filled, totals, strict=True)
+        if total > _MAX_FILLED
+    }
+
+
+def _cost(array: constants.FilledArray, shape: Shape) -> int:
+    return math.prod(shape) * (array.dtype.itemsize or _STRING_COST + len(array.values[-1]))
 
 
 def _as_non_weight(array: LazyArray) -> LazyArray:

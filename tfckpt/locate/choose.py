@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tfckpt.formats import GRAPHDEF, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
-from tfckpt.locate.listing import FolderListing, newest, search
+from tfckpt.locate.listing import FolderListing, is_later, newest, search
 from tfckpt.locate.location import (
     Location,
     by_content,
@@ -83,6 +83,7 @@ def _without_state_file(folder: Folder, state: State | None) -> Choice:
     if top.checkpoints:
         return _highest(top)
 
+    top.require_readable()
     listings = search(top)
     holders = [listing for listing in listings if listing.checkpoints]
     if len(holders) > 1:
@@ -107,11 +108,10 @@ def _without_state_file(folder: Folder, state: State | None) -> Choice:
 def _highest(listing: FolderListing) -> Choice:
     found = newest(listing.checkpoints) or not_found.ambiguous(listing.folder, listing.checkpoints)
     label = listing.folder.label()
-    for name in listing.files:
-        stem, step = filenames.split_step(filenames.prefix_of(name))
-        if stem == found.stem and (step or 0) > (found.step or 0):
-            problem = "can't be read now" if name in listing.unreadable else "is incomplete"
-            return Choice(found, f"step {step} in {label} {problem}")
+    listing.require_later_steps_readable(found)
+    if later := next((name for name in listing.files if is_later(name, found)), None):
+        step = filenames.split_step(filenames.prefix_of(later))[1]
+        return Choice(found, f"step {step} in {label} is incomplete")
     several = f"{label} has several steps, and no state file to name one"
     return Choice(found, several if len(listing.checkpoints) > 1 else "")
 

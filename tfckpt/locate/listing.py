@@ -3,7 +3,7 @@
 import re
 
 from tfckpt import formats
-from tfckpt.errors import NotFoundError, StorageError
+from tfckpt.errors import DeniedError, NotFoundError
 from tfckpt.formats import GRAPHDEF, V1, V2, filenames
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
@@ -37,7 +37,7 @@ class FolderListing:
         self.files = sorted(name for name, is_folder in entries.items() if not is_folder)
         self.data_files: dict[str, list[str]] = {}  # by prefix
         self.unrecognised: list[Sample] = []  # files that we looked into, in none of our formats
-        self.unreadable: dict[str, StorageError] = {}  # files that we could not look into
+        self.denied: dict[str, DeniedError] = {}  # files that we may not look into
         self.unfinished = unfinished.among(folder, self.files)
 
         indexes, v1_shards, others = [], [], []
@@ -100,17 +100,30 @@ class FolderListing:
                 if format := formats.by_content(file):
                     return format
                 self.unrecognised.append(file)
+            elif isinstance(self.folder.denial, DeniedError):  # it is listed, so it is not absent
+                raise self.folder.denial
         except NotFoundError:  # deleted since the listing
             pass
-        except StorageError as error:
-            self.unreadable[name] = error
+        except DeniedError as error:
+            self.denied[name] = error
         return None
 
     def require_readable(self) -> None:
-        """Raise if an outage or a denial may have hidden a checkpoint."""
-        for name, error in self.unreadable.items():
-            if is_likely(name) or not isinstance(error, PermissionError):
+        """Raise if a denial may have hidden a checkpoint."""
+        for name, error in self.denied.items():
+            if is_likely(name) or formats.by_suffix(name):
                 raise error
+
+    def require_later_steps_readable(self, chosen: Location) -> None:
+        for name, error in self.denied.items():
+            if is_later(name, chosen):
+                raise error
+
+
+def is_later(name: str, chosen: Location) -> bool:
+    """Whether a file belongs to a later step of the same series."""
+    stem, step = filenames.split_step(filenames.prefix_of(name))
+    return stem == chosen.stem and (step or 0) > (chosen.step or 0)
 
 
 def is_likely(name: str) -> bool:

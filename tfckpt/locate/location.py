@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tfckpt import formats
 from tfckpt.errors import CorruptCheckpointError, InvalidError
-from tfckpt.formats import V1, V2, V2_PARTS, filenames, sniff
+from tfckpt.formats import GRAPHDEF, V1, V2, V2_PARTS, filenames, sniff
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.lazy.array import LazyArrays
@@ -60,7 +60,7 @@ class Location(NamedTuple):
             return self.format.reader.read(self.folder, self.name, opened)
         except CorruptCheckpointError as error:
             for name in self.index_files:
-                if self.folder.label(name) == error.file:
+                if self.folder.label(name) == error.file and self.format is not GRAPHDEF:
                     refuse_lookalike(self.folder, name)
                     self._refuse_foreign_index(name)
             raise

@@ -4,8 +4,8 @@ import contextlib
 import os
 from typing import NoReturn
 
-from tfckpt.errors import InvalidError, NotFoundError, StorageError
-from tfckpt.formats import filenames
+from tfckpt.errors import DeniedError, InvalidError, NotFoundError
+from tfckpt.formats import V1, filenames
 from tfckpt.formats.sniff import JSON_MODELS, PLACEHOLDERS, TABLE, UNKNOWN, Sample, Table
 from tfckpt.locate.graph_file import TRAINING_GRAPH
 from tfckpt.locate.listing import FolderListing, is_likely
@@ -50,6 +50,7 @@ def refuse_name(folder: Folder, name: str) -> NoReturn:
     if (data := filenames.data_shard(part, 0, 1)) in listing.files:
         _no_index(listing, part, data)
     _require_folder(folder)
+    listing.require_later_steps_readable(Location(folder, name, V1))
     if name in filenames.SAVED_MODEL:
         _refuse_emptied_saved_model(listing)
     if filenames.prefix_of(name) == filenames.VARIABLES and not listing.files:
@@ -168,7 +169,7 @@ def _refuse_json(listings: list[FolderListing]) -> None:
         (each.folder, name) for each in listings for name in each.files if name.endswith(".json")
     ]
     for folder, name in files[:_MAX_JSON_FILES]:
-        with contextlib.suppress(StorageError):
+        with contextlib.suppress(DeniedError):
             refuse_lookalike(folder, name, JSON_MODELS)
 
 

@@ -96,6 +96,7 @@ def _completed(folder: Folder, name: str, step: int | None) -> Choice:
     if not candidates or prefix in listing.data_files:
         not_found.refuse_name(folder, name)
     found = newest(candidates) or not_found.ambiguous(folder, candidates)
+    listing.require_later_steps_readable(found)
     return Choice(found, f"{folder.label(name)} is not a whole name", folder)
 
 

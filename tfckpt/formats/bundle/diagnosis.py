@@ -6,7 +6,7 @@ import functools
 import itertools
 from typing import Any, NamedTuple
 
-from tfckpt.errors import CheckpointError
+from tfckpt.errors import CorruptCheckpointError, DeniedError, InvalidError, NotFoundError
 from tfckpt.formats import filenames
 from tfckpt.formats.bundle.index import Index
 from tfckpt.formats.slices import slice_key_start_of
@@ -111,7 +111,9 @@ class Bundle:
         others.sort(key=lambda name: (not name.startswith(own), name))
         found: dict[int, list[_Sibling]] = {}
         for name in others[:_MAX_SIBLINGS]:
-            with contextlib.suppress(CheckpointError):
+            with contextlib.suppress(
+                CorruptCheckpointError, InvalidError, NotFoundError, DeniedError
+            ):
                 for shard, ranges in _ranges_by_shard(self.folder.file(name)).items():
                     if sample := _sample(sorted(set(ranges) - set(self.ranges.get(shard, ())))):
                         size = ranges[-1].offset + ranges[-1].size
