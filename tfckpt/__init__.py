@@ -15,8 +15,10 @@ _NAMES = {
     "ops.average": ["average"],
     "ops.convert": ["convert"],
     "ops.diff": ["Diff", "diff"],
+    "ops.freeze": ["freeze"],
     "ops.history": ["history"],
     "ops.load": ["load"],
+    "ops.read_graph": ["Graph", "read_graph"],
     "ops.save": ["save"],
     "ops.saver": ["Saver"],
     "ops.verify": ["Report", "verify"],
@@ -34,8 +36,11 @@ if TYPE_CHECKING:
     from tfckpt.ops.convert import convert as convert
     from tfckpt.ops.diff import Diff as Diff
     from tfckpt.ops.diff import diff as diff
+    from tfckpt.ops.freeze import freeze as freeze
     from tfckpt.ops.history import history as history
     from tfckpt.ops.load import load as load
+    from tfckpt.ops.read_graph import Graph as Graph
+    from tfckpt.ops.read_graph import read_graph as read_graph
     from tfckpt.ops.save import save as save
     from tfckpt.ops.saver import Saver as Saver
     from tfckpt.ops.verify import Report as Report

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tfckpt.errors import InvalidError
@@ -68,3 +70,22 @@ class Flow:
         if node.op in EXITS and place.depth:
             return Place(place.guards, place.depth - 1, place.loop if place.depth > 1 else b"")
         return place
+
+
+def spread(
+    bits: Mapping[str, int], users: Mapping[str, list[str]], order: Iterable[str]
+) -> dict[str, int]:
+    """For each node, the union of the bits of all nodes upstream of it, loops included."""
+    earlier = dict.fromkeys(order, 0)
+    todo, waiting = collections.deque(earlier), set(earlier)
+    while todo:
+        waiting.remove(name := todo.popleft())
+        passed = earlier[name] | bits[name] if name in bits else earlier[name]
+        for user in users[name] if passed else ():
+            if passed & ~earlier[user]:
+                # A chain of nodes shares one number, which may be long.
+                earlier[user] = passed | earlier[user] if earlier[user] else passed
+                if user not in waiting:
+                    waiting.add(user)
+                    todo.append(user)
+    return earlier

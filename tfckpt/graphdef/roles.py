@@ -33,19 +33,21 @@ class TrainingState(NamedTuple):
 
     optimizer: set[str]
     averages: dict[str, str]
+    weights: set[str]  # those that an optimizer trains
 
 
 def training_state(graph: GraphFile, keys: Container[str]) -> TrainingState:
     """Among a checkpoint's keys, the optimizer's, and each moving average with its variable."""
     with graph.errors():
         found = updates(graph)
-        if not (found.slots or found.settings or found.averages):
-            return TrainingState(set(), {})
+        if not (found.trained or found.averages):
+            return TrainingState(set(), {}, set())
         every = Variables(graph, keys).all()
     key = {v.name: v.stored.key for v in every if v.stored and v.stored.key in keys}
-    averages = {key[a]: key[v] for a, v in found.averages.items() if a in key and v in key}
     return TrainingState(
-        {key[name] for name in found.slots | found.settings if name in key}, averages
+        optimizer={key[name] for name in (found.slots | found.settings) & key.keys()},
+        averages={key[a]: key[v] for a, v in found.averages.items() if a in key and v in key},
+        weights={key[name] for name in found.trained & key.keys()},
     )
 
 

@@ -1,0 +1,124 @@
+"""What TensorFlow does between loading a model and running it, besides restoring variables.
+
+It feeds in the paths of asset files, restores mutable tables, and runs the model's init op, which
+fills the other tables. None of that is upstream of an output, so pruning alone would lose it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+from tfckpt import storage
+from tfckpt.errors import Malformed
+from tfckpt.graphdef import constants, signatures
+from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.nodes import (
+    VARIABLES,
+    Node,
+    Nodes,
+    Origins,
+    Ref,
+    consumers,
+    from_proto,
+    inconsistent,
+    reachable,
+    upstream,
+)
+from tfckpt.graphdef.ops import RESOURCE, STRING
+from tfckpt.graphdef.restores import ASSIGNS, RESTORES, TABLE_IMPORTS, shared_name
+from tfckpt.messages.graph import AssetFileDef
+from tfckpt.messages.parsing import parse
+from tfckpt.util import text
+
+FROM_FILE = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
+_FILLS_TABLE = TABLE_IMPORTS | FROM_FILE
+_FILLS_TABLE |= {"InitializeTable", "InitializeTableV2", "InitializeTableFromDataset"}
+_INIT_COLLECTIONS = "saved_model_main_op", "legacy_init_op", "serving_init_op"
+_ASSET_COLLECTIONS = "saved_model_assets", "serving_assets"
+# Resources that hold no part of a model, and ops that only pass a resource on.
+_NOT_MODEL_STATE = re.compile(
+    r"TensorArray|Stack|Queue|Iterator|Reader|Mutex|Dummy|Seed|Cache|SummaryWriter|^(If|While|Case)$"
+    r"|Call$"
+)
+
+
+def init_ops(graph: GraphFile) -> list[str]:
+    meta, names = graph.meta, list[str]()
+    for name in _INIT_COLLECTIONS:
+        names += meta.collection_def[name].node_list.value if name in meta.collection_def else ()
+    if signatures.INIT_OP in meta.signature_def:
+        names += [info.name for info in meta.signature_def[signatures.INIT_OP].outputs.values()]
+    return [node for name in names if (node := Ref.parse(name).node) in graph.nodes]
+
+
+def table_fillers(graph: GraphFile, nodes: Nodes) -> list[str]:
+    """The nodes and calls that fill a table from anything but a checkpoint."""
+    if not (fillers := graph.library.callers_of(nodes, _FILLS_TABLE)):
+        return []
+    restoring = reachable(consumers(nodes), graph.library.callers_of(nodes, RESTORES))
+    return [name for name in fillers if name not in restoring]
+
+
+def assets(graph: GraphFile) -> Nodes:
+    """A Const of each asset file's path, in the place of the node that it would be fed to."""
+    meta, found = graph.meta, list(graph.meta.asset_file_def)
+    for name in _ASSET_COLLECTIONS:
+        for item in meta.collection_def[name].any_list.value if name in meta.collection_def else ():
+            try:
+                found.append(parse(AssetFileDef, item.value) if item.value else item.asset)
+            except Malformed:
+                raise inconsistent(f"the collection '{name}' doesn't hold assets") from None
+    folder = os.path.dirname(graph.label)
+    if not storage.URL.match(folder):
+        folder = os.path.abspath(folder)
+    nodes = {}
+    for asset in found:
+        name = Ref.parse(asset.tensor_info.name).node
+        path = f"{folder}/assets/{os.path.basename(asset.filename)}"
+        if name in graph.nodes:
+            nodes[name] = constants.scalar(name, STRING, text.encode_name(path))
+    return nodes
+
+
+def assignments(nodes: Nodes, init: Iterable[str]) -> dict[str, tuple[Node, Node]]:
+    """For each variable that the init op sets: the assignment, and the node that it assigns."""
+    origin = Origins(nodes)
+    return {
+        origin(node.input(0)).node: (node, origin.node(node.input(1)))
+        for node in upstream(nodes, init).values()
+        if node.op in ASSIGNS and origin.node(node.input(0)).op in VARIABLES
+    }
+
+
+def resources(graph: GraphFile, needed: Nodes) -> list[Node]:
+    """The tables that these nodes use, and whatever else a model keeps outside its variables."""
+    functions = [graph.library.protos[name] for name in graph.library.reached(needed.values())]
+    inner = (from_proto(proto) for function in functions for proto in function.node_def)
+    shared = [node for node in inner if node.attr("shared_name").s]
+    return [node for node in (*needed.values(), *shared) if _is_resource(graph, node)]
+
+
+def _is_resource(graph: GraphFile, node: Node) -> bool:
+    if node.op in VARIABLES or not graph.ops.is_stateful(node) or _NOT_MODEL_STATE.search(node.op):
+        return False
+    if (outputs := graph.ops.outputs(node)) is None:
+        return "shared_name" in node.attrs
+    return any(o.dtypes == [RESOURCE] or (o.is_ref and o.dtypes == [STRING]) for o in outputs)
+
+
+def initializers(graph: GraphFile, nodes: Nodes, init: list[str]) -> dict[str, list[str]]:
+    """By a resource's shared name, the nodes that fill it: those of the init op, if it has any."""
+    origin, in_init = Origins(nodes), upstream(nodes, init)
+    fillers = set(table_fillers(graph, nodes))
+    official: dict[str, list[str]] = {}
+    others: dict[str, list[str]] = {}
+    for node in nodes.values():
+        is_official = node.name in in_init and graph.ops.is_stateful(node)
+        for source in map(origin.node, node.inputs if is_official or node.name in fillers else ()):
+            if _is_resource(graph, source):
+                (official if is_official else others).setdefault(shared_name(source), []).append(
+                    node.name
+                )
+    return others | official

@@ -1,0 +1,94 @@
+"""From what the user names, find both halves of a model: its graph and its weights."""
+
+from __future__ import annotations
+
+import os
+
+from tfckpt import storage
+from tfckpt.checkpoint import Checkpoint, Contents, contents_of
+from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
+from tfckpt.formats import filenames, sniff
+from tfckpt.graphdef import load
+from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.values import Weights
+from tfckpt.locate import graph_file
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.source import Source
+
+_FROZEN = "graphdef"
+
+
+def graph_and_weights(
+    path: storage.Path | Checkpoint,
+    graph: storage.Path | None,
+    step: int | None,
+    options: storage.Options,
+) -> tuple[GraphFile, Weights]:
+    """A graph can do without weights, so the lack of them is an error only when one is needed."""
+    if graph is not None or step is not None or isinstance(path, Checkpoint):
+        contents = contents_of(path, options, step)
+        source = _graph_of(contents, options) if graph is None else _graph_at(graph, options)
+        return _load(source), Weights(contents.arrays, contents.label)
+
+    folder, name = storage.split(path, options)
+    named = _graph_file(folder, name)
+    if named and name == graph_file.TRAINING_GRAPH:
+        path = folder.typed_path("", folder.label())
+    elif named and not name.endswith(filenames.META) and name not in filenames.SAVED_MODEL:
+        return _alone(named)
+    try:
+        contents = contents_of(path, options)
+    except (CorruptCheckpointError, InvalidError, NotFoundError) as error:
+        found = named or graph_file.alone(folder, name)
+        if found is None or not _is_graph(found):
+            raise
+        return _load(found), Weights({}, found.label, error)
+    source = named or _graph_of(contents, options)
+    if contents.format == _FROZEN:
+        return _alone(source)
+    return _load(source), Weights(contents.arrays, contents.label)
+
+
+def _alone(source: Source) -> tuple[GraphFile, Weights]:
+    problem = "its variables need a checkpoint. Pass that, and this file as the graph (--graph)."
+    return _load(source), Weights({}, source.label, InvalidError(problem, source.label))
+
+
+def _load(source: Source) -> GraphFile:
+    if not _is_graph(source):
+        sample = sniff.sample(source, os.path.basename(source.label))
+        if problem := sniff.identify(sample, sniff.PLACEHOLDERS + sniff.OTHER_FORMATS, "a graph"):
+            raise InvalidError(problem, source.label)
+    return load.load(source)
+
+
+def _is_graph(source: Source) -> bool:
+    return load.identify(source[: load.HEAD_SIZE]) is not None
+
+
+def _graph_file(folder: Folder, name: str) -> Source | None:
+    return folder.file(name) if folder.has_file(name) and _is_graph(folder.file(name)) else None
+
+
+def _graph_at(path: storage.Path, options: storage.Options) -> Source:
+    folder, name = storage.split(path, options)
+    if found := folder.file(name) if folder.has_file(name) else graph_file.alone(folder, name):
+        return found
+    raise NotFoundError(
+        "there is no graph here. Name a .meta file, a saved_model.pb or a graph.pbtxt.",
+        folder.label(name),
+    )
+
+
+def _graph_of(contents: Contents, options: storage.Options) -> Source:
+    if contents.format == _FROZEN:
+        return _graph_at(contents.path, options)
+    found = graph_file.of_saved_model(contents.path, options)
+    if found := found or graph_file.beside(contents.folders[0], contents.label):
+        return found
+    raise NotFoundError(
+        "no graph lies beside this checkpoint: no .meta file, saved_model.pb or graph.pbtxt. If it "
+        "is elsewhere, name that file (to freeze, with --graph). TF2's checkpoints have no graph: "
+        "export a SavedModel from the model's code.",
+        contents.label,
+    )
