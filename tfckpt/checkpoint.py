@@ -12,6 +12,7 @@ from tfckpt.edit import names, values
 from tfckpt.edit.roles import Origin, Roles, classify
 from tfckpt.edit.transpose import transpose
 from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.formats.base import WithMetadata
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import as_lazy_array
@@ -34,6 +35,7 @@ class Contents(NamedTuple):
     format: str
     folders: tuple[Folder, ...]  # of every checkpoint that the arrays come from
     origins: tuple[Origin, ...] = ()  # the same checkpoints, for what they say of roles
+    metadata: Mapping[str, str] = {}  # of a safetensors file
 
     @classmethod
     def at(cls, location: Location, arrays: LazyArrays) -> Contents:
@@ -46,13 +48,16 @@ class Contents(NamedTuple):
             location.format.name,
             (location.folder,),
             origins=(origin,),
+            metadata=arrays.metadata if isinstance(arrays, WithMetadata) else {},
         )
 
     def view(self, arrays: LazyArrays, *also_from: Contents) -> Checkpoint:
         """A checkpoint of the same origin with other arrays."""
         folders = tuple(folder for each in (self, *also_from) for folder in each.folders)
         origins = tuple(origin for each in (self, *also_from) for origin in each.origins)
-        return Checkpoint(self._replace(arrays=arrays, folders=folders, origins=origins))
+        metadata = {k: v for each in (*also_from, self) for k, v in each.metadata.items()}
+        inherited = self._replace(folders=folders, origins=origins, metadata=metadata)
+        return Checkpoint(inherited._replace(arrays=arrays))
 
     def renamed(self, name_map: Mapping[str, str | None], arrays: LazyArrays) -> Checkpoint:
         """A view of `arrays`, which are ours under the new names that the map gives them."""

@@ -65,12 +65,29 @@ class DeniedError(StorageError, PermissionError):
     """The disk or the server refused."""
 
 
+class ReplacedError(CheckpointError):
+    """A file was replaced, overwritten or deleted after it was opened."""
+
+
+class NoRoomError(StorageError, InvalidError):
+    """The job needs more memory or temporary space than it may have."""
+
+
 class CheckpointWarning(UserWarning):
     """tfckpt made a guess for you, or left something out."""
 
 
-def with_tensor_name(tensor: str, error: CheckpointError) -> CheckpointError:
+def is_about_the_data(error: CheckpointError) -> bool:
+    """Whether trying again can't help, unlike after an outage, a denial or a replaced file."""
+    is_final = isinstance(error, CorruptCheckpointError | InvalidError)
+    return is_final and not isinstance(error, StorageError)
+
+
+def with_tensor_name(tensor: str, error: CheckpointError | MemoryError) -> CheckpointError:
     """A copy of `error` that names the tensor, which the layers that raise it don't know."""
+    if isinstance(error, MemoryError):
+        problem = "there is not enough memory for it. Leave it out, or read it in slices."
+        return NoRoomError(problem, tensor=tensor)
     named = copy.copy(error).with_traceback(error.__traceback__)
     if named.tensor is None:
         named.tensor = tensor
@@ -81,7 +98,7 @@ def with_tensor_name(tensor: str, error: CheckpointError) -> CheckpointError:
 def tensor_errors(tensor: str) -> Iterator[None]:
     try:
         yield
-    except CheckpointError as error:
+    except (CheckpointError, MemoryError) as error:
         raise with_tensor_name(tensor, error) from None
 
 

@@ -84,8 +84,8 @@ class Tensor:
         return True
 
     def __repr__(self) -> str:
-        name = text.printable(text.shorten(self._name))
-        return f"<Tensor '{name}': {self.tf_dtype} {list(self.shape)}, {text.size(self.nbytes)}>"
+        name, dtype = (text.printable(text.shorten(each)) for each in (self._name, self.tf_dtype))
+        return f"<Tensor '{name}': {dtype} {list(self.shape)}, {text.size(self.nbytes)}>"
 
     def _repr_html_(self) -> str:
         from tfckpt.display import html

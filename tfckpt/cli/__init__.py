@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from tfckpt.cli.output import FAILED, FOUND, note, redact
 from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
+from tfckpt.util import signals
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
 
@@ -22,6 +23,11 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
 def main(argv: Sequence[str] | None = None) -> int:
     _prepare_streams()
     words = sys.argv[1:] if argv is None else argv
+    if any("://" in word for word in words):
+        import logging
+
+        # Cloud libraries log whole tracebacks, which Python prints if there is no handler.
+        logging.getLogger().addHandler(logging.NullHandler())
     try:
         return _run(words)
     except KeyboardInterrupt:
@@ -35,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
         note(f"cannot go on: {error}")
+        return FAILED
+    except MemoryError:
+        note("there is not enough memory. Select fewer tensors, or use a larger machine.")
         return FAILED
     except Exception as error:
         if sys.flags.dev_mode:
@@ -56,7 +65,7 @@ def _run(words: Sequence[str]) -> int:
 
     try:
         args = parse(words)
-        with warnings.catch_warnings(), _cleaning_up_when_terminated():
+        with warnings.catch_warnings(), _cleaning_up_when_stopped():
             warnings.simplefilter("always", CheckpointWarning)
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             return int(importlib.import_module(f"tfckpt.cli.{args.command}").run(args))
@@ -65,10 +74,18 @@ def _run(words: Sequence[str]) -> int:
 
 
 @contextlib.contextmanager
-def _cleaning_up_when_terminated() -> Iterator[None]:
-    """Make `kill` unwind the stack as Ctrl-C does, so that staged files are deleted."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(ValueError):  # not on the main thread
-            previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+def _cleaning_up_when_stopped() -> Iterator[None]:
+    """Make `kill` and a closed terminal unwind the stack as Ctrl-C does, to delete staged files."""
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        if number == signal.SIGINT:
+            raise KeyboardInterrupt
+        if len(received) == 1:  # a terminal sends several, which must not interrupt the clean-up
+            sys.exit(128 + number)
+
+    with signals.handled_by(stop):
         yield
+    if received:  # Python drops an exception that is raised inside a `__del__`
+        sys.exit(128 + received[0])

@@ -47,7 +47,14 @@ V2 = Format("v2", 0, ".bundle.reader", ".bundle.writer", lambda _: False, (*_SHA
 V1 = Format("v1", 1, ".v1.reader", ".v1.writer", _is_table, _SHARDED)
 NPZ = Format("npz", 2, ".npz.reader", ".npz.writer", _is_npz, ("compress",), (".npz",))
 SAFETENSORS = Format(
-    "safetensors", 2, ".safetensors", ".safetensors", _is_safetensors, (), (".safetensors",), True
+    "safetensors",
+    2,
+    ".safetensors",
+    ".safetensors",
+    _is_safetensors,
+    ("metadata",),
+    (".safetensors",),
+    True,
 )
 # It has no suffix, because `save("x.pb")` writes V2 under that prefix.
 GRAPHDEF = Format("graphdef", LAST_RESORT, ".frozen", None, _is_graph)

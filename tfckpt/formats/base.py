@@ -11,13 +11,13 @@ touches the destination: ops/commit.py puts the files in place.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar, cast
 
 from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.formats import filenames
 from tfckpt.formats.sniff import Sample
-from tfckpt.lazy.array import LazyArrays
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import DType
 from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.lazy.stream import Job
@@ -32,6 +32,12 @@ class Reader(Protocol):
 
     def read(self, folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
         """The tensors, in the order of their data. `opened` goes into each `ByteRange`."""
+
+
+class WithMetadata(dict[str, LazyArray]):
+    """What a reader returns if its file has text about itself, which a copy should keep."""
+
+    metadata: Mapping[str, str] = {}
 
 
 class Writer(Protocol):
@@ -73,6 +79,7 @@ class Target(NamedTuple):
     max_shard_size: int | None = None
     alignment: int = 1
     compress: bool = False
+    metadata: Mapping[str, str] = {}
 
 
 class Written(NamedTuple):

@@ -10,8 +10,8 @@ import json
 import math
 from typing import Any
 
-from tfckpt.errors import CorruptCheckpointError
-from tfckpt.formats.base import Target, Written, one_file
+from tfckpt.errors import CorruptCheckpointError, InvalidError
+from tfckpt.formats.base import Target, WithMetadata, Written, one_file
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, unknown_dtype
 from tfckpt.lazy.ranges import ByteRange, OpenOptions
@@ -56,7 +56,10 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     # Widest first, which leaves every tensor aligned.
     items = sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize)
     quantized = {name: p.dtype.name for name, p in items if p.dtype.is_quantized}
-    header: dict[str, Any] = {_METADATA: {_TRUE_DTYPES: json.dumps(quantized)}} if quantized else {}
+    metadata = {key: value for key, value in target.metadata.items() if key != _TRUE_DTYPES}
+    if quantized:
+        metadata[_TRUE_DTYPES] = json.dumps(quantized)
+    header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
     offset = 0
     for name, array in items:
         span = offset, offset + array.nbytes
@@ -64,6 +67,12 @@ def write(arrays: LazyArrays, target: Target) -> Written:
         offset += array.nbytes
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
+    if len(encoded) > _MAX_HEADER:
+        raise InvalidError(
+            f"its header would take {text.size(len(encoded))}, and readers of safetensors accept "
+            f"{text.size(_MAX_HEADER)}. Use shorter names or fewer tensors, or another format.",
+            target.staging.label,
+        )
 
     out = target.staging.create()
     out.write(len(encoded).to_bytes(8, "little") + encoded)
@@ -95,8 +104,9 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _arrays(header: dict[str, Any], source: Source, base: int, opened: OpenOptions) -> LazyArrays:
-    true_dtypes = json.loads((header.pop(_METADATA, None) or {}).get(_TRUE_DTYPES, "{}"))
-    arrays: dict[str, LazyArray] = {}
+    metadata, arrays = header.pop(_METADATA, None) or {}, WithMetadata()
+    true_dtypes = json.loads(metadata.pop(_TRUE_DTYPES, "{}"))
+    arrays.metadata = {k: v for k, v in metadata.items() if type(v) is str and text.is_utf8(k + v)}
     position = 0
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         shape, (start, stop) = tuple(entry["shape"]), entry["data_offsets"]

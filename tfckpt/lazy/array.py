@@ -78,17 +78,18 @@ class LazyArray(abc.ABC):
 
     def lengths(self, context: ReadContext) -> Iterator[Array]:
         """The length of each string, in C order, as uint64."""
-        for run in self._runs(context):
+        for run in self.string_runs(context):
             yield np.fromiter(map(len, run), np.uint64, len(run))
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
         """The strings end to end, or a variant as V2 stores it. Checked by the time it ends."""
-        for run in self._runs(context):
+        for run in self.string_runs(context):
             step = max(CHUNK // max(*map(len, run), 1), 1)
             for start in range(0, len(run), step):
                 yield b"".join(run[start : start + step])
 
-    def _runs(self, context: ReadContext) -> Iterator[list[bytes]]:
+    def string_runs(self, context: ReadContext) -> Iterator[list[bytes]]:
+        """The strings in C order, some at a time."""
         strings = self.read(None, context).reshape(-1)
         context.verify_pending()
         for start in range(0, len(strings), STRINGS_AT_ONCE):

@@ -112,8 +112,13 @@ class ReadContext:
     def must_verify(self, range: ByteRange) -> bool:
         if not self._depth:
             raise RuntimeError("read inside `with ReadContext(...)`, which verifies when it ends")
-        if range.crc is None or self.options.verify is Verify.ALWAYS:
-            return range.crc is not None
+        always = self.options.verify is Verify.ALWAYS
+        if range.crc is None:
+            if always or range.opened.verify:
+                range.source.verify_container()
+            return False
+        if always:
+            return True
         if range.verified and (self.options.verify is Verify.ONCE or self.maps(range)):
             range.source.ensure_current()
             return False

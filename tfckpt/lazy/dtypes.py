@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfckpt.util.locks import cached_property
+
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
 
@@ -34,7 +36,7 @@ class DType:
         """Integers that only TensorFlow tells from plain ones."""
         return self.kind == "int" and self.name.startswith("q")
 
-    @functools.cached_property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.is_extension:
             import ml_dtypes

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfckpt.errors import CheckpointError, tensor_errors
+from tfckpt.errors import NoRoomError, tensor_errors
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
@@ -78,7 +78,7 @@ def _load(copy: bool, array: LazyArray, box: Box | None, context: ReadContext) -
             values = np.empty(array.shape, array.dtype.numpy)
             load_into(array, values, context)
     except MemoryError:
-        raise CheckpointError(
+        raise NoRoomError(
             f"there is not enough memory for its {text.size(array.nbytes)}. "
             "Read it in slices, through ckpt.tensors[name][start:stop]."
         ) from None

@@ -1,6 +1,7 @@
 """Arrays made from the user's values."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -51,16 +52,17 @@ class ExternalArray(LazyArray):
     def read(self, box: Box | None, context: ReadContext) -> Array:
         with os_errors(None, "read its values"):
             if box and self._chunked:
-                values = np.asarray(self._values[boxes.index(box)[:-1]])
+                values = np.asanyarray(self._values[boxes.index(box)[:-1]])
                 box, expected = boxes.inside(box, box), boxes.shape_of(box)
             else:
-                values, expected = np.asarray(self._values), self.shape
+                values, expected = np.asanyarray(self._values), self.shape
+        _refuse_masks(values)
         if values.shape != expected or dtypes.from_numpy(values.dtype) is not self.dtype:
             raise InvalidError(
                 f"it gave {values.dtype} {list(values.shape)} where it promised "
                 f"{self.dtype.name} {list(expected)}. Pass np.asarray(value) instead."
             )
-        return MemoryArray(values).read(box, context)
+        return MemoryArray(np.asarray(values)).read(box, context)
 
     def chunk_bytes(self) -> int:
         if not self._chunked or not self.nbytes or not self.shape:
@@ -78,8 +80,9 @@ def as_lazy_array(value: Any) -> LazyArray:
         return MemoryArray(value)
     if isinstance(value, bytearray):
         value = bytes(value)
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
-        raise InvalidError("it has masked values, and no format holds a mask: use .filled()")
+    if (torch := sys.modules.get("torch")) and isinstance(value, getattr(torch, "Tensor", ())):
+        return MemoryArray(_from_torch(value, torch))
+    _refuse_masks(value)
     dtype = getattr(value, "dtype", None)
     is_lazy = not isinstance(value, np.ndarray | np.generic) and hasattr(value, "shape")
     try:
@@ -92,6 +95,40 @@ def as_lazy_array(value: Any) -> LazyArray:
     if values.dtype.kind in "SU" and isinstance(value, list | tuple):
         values = np.array(value, object)  # or numbers among strings would become text
     return MemoryArray(values)
+
+
+def _refuse_masks(value: object) -> None:
+    """np.asarray would drop a mask and keep the values under it, even inside nested lists."""
+    level, seen = [value], set[int]()
+    while level and "numpy.ma" in sys.modules:
+        if any(isinstance(item, np.ma.MaskedArray) and _is_masked(item) for item in level):
+            raise InvalidError("it has masked values, and no format holds a mask: use .filled()")
+        lists = [item for item in level if isinstance(item, list | tuple) and id(item) not in seen]
+        seen.update(map(id, lists))
+        level = [item for inner in lists for item in inner]
+
+
+def _is_masked(values: Any) -> bool:
+    return any(np.asarray(values.mask).tobytes())  # a record array's mask has fields
+
+
+def _from_torch(tensor: Any, torch: Any) -> Array:
+    """A view of a tensor on the processor, and a copy of any other."""
+    dtype = dtypes.BY_NAME.get(str(tensor.dtype).removeprefix("torch."))
+    if dtype is None or tensor.is_quantized or tensor.is_meta or tensor.layout != torch.strided:
+        kind = (
+            "meta"
+            if tensor.is_meta
+            else tensor.dtype
+            if tensor.layout == torch.strided
+            else "sparse"
+        )
+        raise InvalidError(f"it is a {kind} torch tensor: make it dense and of a plain dtype")
+    if dtype.is_extension:  # torch gives NumPy only the dtypes that NumPy itself has
+        integers = torch.int16 if dtype.itemsize == 2 else torch.uint8
+        tensor = tensor.detach().resolve_neg().view(integers)
+    values: Array = tensor.numpy(force=True).view(dtype.numpy)
+    return values
 
 
 def _starts_with_string(value: object) -> bool:

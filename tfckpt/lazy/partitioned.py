@@ -1,6 +1,5 @@
 """A partitioned variable: an array that is put together from boxes."""
 
-import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,6 +13,7 @@ from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.lazy.ranges import ByteRange
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import Bytes
+from tfckpt.util.locks import cached_property
 
 
 class PartitionedArray(LazyArray):
@@ -21,16 +21,16 @@ class PartitionedArray(LazyArray):
         super().__init__(dtype, shape, sum(part.array.nbytes for part in parts))
         self.partitions, self._file = parts, file
 
-    @functools.cached_property
+    @cached_property
     def _problem(self) -> str | None:
         return boxes.tiling_problem(self.shape, [part.box for part in self.partitions])
 
-    @functools.cached_property
+    @cached_property
     def _bounds(self) -> Array:
         shape = len(self.partitions), len(self.shape), 2
         return np.array([part.box for part in self.partitions], np.int64).reshape(shape)
 
-    @functools.cached_property
+    @cached_property
     def _in_rows(self) -> bool:
         """Whether the partitions follow one another in C order, as when it is split by rows."""
         return all(

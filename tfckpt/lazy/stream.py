@@ -130,7 +130,7 @@ def _run_batch(batch: list[Item], work: Work[T], options: ReadOptions) -> list[I
             with context:
                 result = work(array, None, context)
             results.append((result,))
-        except CheckpointError as error:
+        except (CheckpointError, MemoryError) as error:
             results.append(_raising(with_tensor_name(name, error)))
     return results
 

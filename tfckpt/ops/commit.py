@@ -27,6 +27,7 @@ from tfckpt.formats.base import Format, Written, sharded_v1_refusal
 from tfckpt.locate import state_file
 from tfckpt.locate.location import sample
 from tfckpt.storage.folder import Folder
+from tfckpt.util import signals
 
 
 class ExistingFiles(NamedTuple):
@@ -86,8 +87,21 @@ def publish(folder: Folder, name: str, new: Written, old: ExistingFiles, durable
     for output in new.files.values() if durable else ():
         output.sync()
 
-    obsolete = old.names
-    if new.bridge and new.head and new.head[0] in old.head and (bridge := new.bridge(folder)):
+    bridge = new.bridge(folder) if new.bridge and new.head and new.head[0] in old.head else None
+    # Stopping halfway would leave files behind. Only a plain upload is too slow to wait for.
+    with signals.postponed() if bridge or folder.installs_by_rename else contextlib.nullcontext():
+        _replace(folder, name, new, bridge, old.names, sync)
+
+
+def _replace(
+    folder: Folder,
+    name: str,
+    new: Written,
+    bridge: Written | None,
+    obsolete: list[str],
+    sync: Callable[[], None],
+) -> None:
+    if bridge:
         _install(folder, bridge, sync, keep=True)
         obsolete += bridge.files
         try:

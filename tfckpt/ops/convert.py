@@ -6,9 +6,10 @@ from typing import Any
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.edit import names
-from tfckpt.errors import CheckpointError, CorruptCheckpointError, warn
+from tfckpt.errors import CorruptCheckpointError, InvalidError, warn
 from tfckpt.formats import V1
 from tfckpt.formats.v1 import reader as v1
+from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.locate.resolve import resolve
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops.save import save
@@ -66,7 +67,7 @@ def _open_intact_shards(
         return contents_of(src), []
     location = resolve(src, step, options)
     try:
-        return Contents.at(location, location.read()), []
+        return Contents.at(location, location.read(OpenOptions(mmap=False))), []
     except CorruptCheckpointError:
         if location.format is not V1:
             raise
@@ -83,7 +84,7 @@ def _without(contents: Contents, problems: list[Problem]) -> Checkpoint:
         raise CorruptCheckpointError(f"no tensor is intact. {problems[0].message}")
     if GRAPH not in lost:
         # If the object graph can't follow, as when half of a hash table is lost, it stays as it is.
-        with contextlib.suppress(CheckpointError):
+        with contextlib.suppress(CorruptCheckpointError, InvalidError):
             kept = names.apply(
                 contents.arrays, names.keep(contents.arrays, lambda n: n not in lost)
             )

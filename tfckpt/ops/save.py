@@ -7,10 +7,10 @@ import numbers
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tfckpt import formats, storage
-from tfckpt.checkpoint import as_lazy_arrays, refuse
+from tfckpt.checkpoint import Checkpoint, as_lazy_arrays, contents_of, refuse
 from tfckpt.errors import InvalidError, tensor_errors, warn
 from tfckpt.formats import V2, filenames
 from tfckpt.formats.base import Format, Target
@@ -24,6 +24,11 @@ from tfckpt.storage.staging import Staging
 from tfckpt.util import text
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.I)
+_FOREIGN_SUFFIX = re.compile(
+    r"\.(h5|hdf5?|keras|pb|pbtxt|tflite|onnx|pth?|bin|gguf|msgpack|pkl|pickle|joblib|npy|mat|"
+    r"safetensor|json|ya?ml|[ct]sv|txt|xlsx?|parquet|zarr|zip|tar|t?gz|bz2|xz|7z)\Z",
+    re.I,
+)
 _MAX_ALIGNMENT = 1 << 24
 
 
@@ -35,6 +40,7 @@ def save(
     max_shard_size: int | str | None = None,
     alignment: int = 1,
     compress: bool = False,
+    metadata: Mapping[str, str] | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     storage_options: storage.Options = None,
@@ -44,9 +50,10 @@ def save(
     Values are arrays, scalars, strings, lazy tensors or anything with `__array__`. `format` is
     "v2", "v1", "npz" or "safetensors"; by default the suffix decides, else V2. `max_shard_size`
     (bytes, or "2GB") shards V1 and V2, `alignment` pads V2's data, and `compress` deflates a .npz.
+    `metadata` goes into a .safetensors, in addition to any that the source has.
     """
     where = destination(path, format, storage_options)
-    layout = Layout.of(where.format, max_shard_size, alignment, compress)
+    layout = Layout.of(where.format, max_shard_size, alignment, compress, metadata)
     return where.spelled(write(where, tensors, layout, threads, progress))
 
 
@@ -67,6 +74,11 @@ def destination(path: storage.Path, format: str | None, options: storage.Options
     chosen = format_named((formats.by_suffix(name) or V2).name if format is None else format)
     if pattern := filenames.V1_PATTERN.fullmatch(name):
         name = pattern["prefix"]  # a file of this very name would be hidden by the shards
+    if format is None and chosen is V2 and (foreign := _FOREIGN_SUFFIX.search(name)):
+        warn(
+            f"tfckpt writes no {foreign[0]} files, so {folder.label(name)} is the prefix of a V2 "
+            "checkpoint. For one file, end the name in .npz or .safetensors."
+        )
     if chosen is V2:
         name = name.removesuffix(filenames.INDEX)
     elif name.endswith(filenames.INDEX) or filenames.DATA_SHARD.fullmatch(name):
@@ -92,20 +104,35 @@ class Layout(NamedTuple):
     max_shard_size: int | None = None
     alignment: int = 1
     compress: bool = False
+    metadata: Mapping[str, str] = {}
 
     @classmethod
     def of(
-        cls, format: Format, max_shard_size: int | str | None, alignment: int, compress: bool
+        cls,
+        format: Format,
+        max_shard_size: int | str | None,
+        alignment: int,
+        compress: bool,
+        metadata: Mapping[str, str] | None = None,
     ) -> Layout:
         if not isinstance(alignment, numbers.Integral) or not 1 <= alignment <= _MAX_ALIGNMENT:
             raise InvalidError(f"alignment must be from 1 to {_MAX_ALIGNMENT}, not {alignment!r}")
         limit = None if max_shard_size is None else _size(max_shard_size)
-        layout = cls(limit, int(alignment), bool(compress))
+        layout = cls(
+            limit, int(alignment), bool(compress), _metadata({} if metadata is None else metadata)
+        )
         for option, value, default in zip(cls._fields, layout, cls(), strict=True):
             if value != default and option not in format.options:
                 takers = " and ".join(f.name for f in formats.TABLE if option in f.options)
                 raise InvalidError(f"{option} is for {takers}, not {format.name}. Leave it out.")
         return layout
+
+
+def _metadata(value: object) -> Mapping[str, str]:
+    words = [*value, *value.values()] if isinstance(value, Mapping) else [None]
+    if not all(isinstance(word, str) and text.is_utf8(word) for word in words):
+        raise InvalidError("metadata must map strings to strings, such as {'format': 'pt'}.")
+    return cast(Mapping[str, str], value)
 
 
 def _size(value: int | str) -> int:
@@ -156,13 +183,17 @@ def write(
             array.validate()
     old = commit.existing_files(folder, name, format)
     commit.check_replaceable(folder, name, format, old)
+    if isinstance(tensors, Checkpoint):
+        layout = layout._replace(metadata={**contents_of(tensors).metadata, **layout.metadata})
     owner = name if series is None else series
     with (
         job("saving", arrays, threads, progress) as saving,
-        Staging(folder, name, owner) as staging,
+        Staging(folder, name, owner, old.names) as staging,
     ):
         written = format.writer.write(
             arrays, Target(name, staging, saving, bool(old.head), *layout)
         )
-        commit.publish(folder, name, written, old, durable=series is not None)
+        with staging.committing():
+            old = commit.existing_files(folder, name, format)  # another save may have ended since
+            commit.publish(folder, name, written, old, durable=series is not None)
     return written.name

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
-from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, is_about_the_data
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
@@ -82,6 +82,8 @@ def verify(
 ) -> Report:
     """Read and check every tensor, in bounded memory. Damage is reported, not raised.
 
+    An outage, a denied permission or a file replaced meanwhile is no damage, and is raised.
+
     With `finite`, a NaN or an infinity is a problem too. An `executor` gets a task per shard or
     gigabyte; its workers must be able to reach the same path.
     """
@@ -134,6 +136,8 @@ def _examine(
                 if found := [finding for finding in chunks if finding]:
                     problems.append(Problem(name, _describe(name, found)))
             except CheckpointError as error:
+                if not is_about_the_data(error):
+                    raise
                 problems.append(Problem(name, str(error)))
     return problems
 

@@ -5,13 +5,22 @@ import errno
 import mmap
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable
+from typing import Any
+
+from tfckpt.util.locks import ForkSafeLock
 
 # Each map holds a descriptor of its own for as long as any array views it.
 _maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+
+# PyTorch writes through arrays that are flagged read-only. In a private map that changes only the
+# process's copy of a page. Linux refuses one that is larger than memory, unless told not to reserve
+# memory for it; Python has a name for that flag only from 3.13.
+_PRIVATE: dict[str, Any] = {"access": mmap.ACCESS_COPY}
+if sys.platform == "linux":
+    _PRIVATE = {"flags": mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)}
 
 
 def limit() -> int:
@@ -22,9 +31,10 @@ def limit() -> int:
         return 512
 
 
-def flush(path: str, mode: int = os.O_RDWR) -> None:
+def flush(path: str) -> None:
     """Wait until a file or a folder is on the disk, where the file system can tell."""
-    descriptor = Descriptor(os.open(path, mode))
+    # Windows flushes only what is open for writing. Elsewhere the file may be read-only.
+    descriptor = Descriptor(os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY))
     if sys.platform == "darwin":  # whose fsync stops at the drive's cache
         import fcntl
 
@@ -39,7 +49,7 @@ def flush(path: str, mode: int = os.O_RDWR) -> None:
 
 
 class MapOwner:
-    """Reads with the same owner share one memory map of each file."""
+    """Reads with the same owner share one map of each file, and so see each other's writes."""
 
 
 class Descriptor:
@@ -48,7 +58,7 @@ class Descriptor:
     def __init__(self, number: int) -> None:
         self.number = number
         self._maps = weakref.WeakKeyDictionary[MapOwner, memoryview]()
-        self._position_lock = threading.Lock()
+        self._position_lock = ForkSafeLock()
 
     # Not `weakref.finalize`, which closes at exit, before handlers that may still read.
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
@@ -89,6 +99,6 @@ class Descriptor:
         """Empty on failure. We never close a map: it lives as long as the arrays that view it."""
         with contextlib.suppress(OSError, ValueError, OverflowError):
             if len(_maps) < limit() // 2:
-                _maps.add(new := mmap.mmap(self.number, 0, access=mmap.ACCESS_READ))
-                return memoryview(new)
+                _maps.add(new := mmap.mmap(self.number, 0, **_PRIVATE))
+                return memoryview(new).toreadonly()
         return memoryview(b"")

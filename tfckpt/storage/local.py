@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfckpt.errors import DeniedError, InvalidError, os_errors
+from tfckpt.errors import DeniedError, InvalidError, NotFoundError, from_os_error, os_errors
 from tfckpt.storage import descriptors
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.folder import Folder, Stat
@@ -30,6 +30,8 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit it locked, by a 
 
 # The errors that mean a file is absent. Taking any other for that could make a save destroy it.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL, errno.EILSEQ)
+# Without O_NONBLOCK, opening a pipe would wait for a writer.
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _PAUSES = (0, 0.05, 0.25)  # seconds
 
 
@@ -46,8 +48,7 @@ class LocalFile(Source):
         self._path, self.label = path, label
         self.identity: tuple[int, int, int] | None = None
         self._descriptor: Descriptor | None = None
-        descriptor = self._open()  # held, as another thread may evict it at once
-        self._size = os.fstat(descriptor.number).st_size
+        self._open()
 
     @property
     def size(self) -> int:
@@ -57,17 +58,30 @@ class LocalFile(Source):
         descriptor = self._descriptor or self._open()
         with os_errors(self.label, "read it"):
             count = descriptor.read_into(offset, out)
+        self._ensure_unmodified(descriptor)  # afterwards, so that a write during the read shows
         if count < len(out):
-            raise self.truncated(offset + len(out), os.fstat(descriptor.number).st_size)
+            raise self.truncated(offset + len(out), self._size)
 
     def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
         if owner is None:
             return self.read(offset, size)
         descriptor = self._descriptor or self._open()
         # Touching a mapped page past the end of the file would kill the process.
-        if offset + size > (actual := os.fstat(descriptor.number).st_size):
-            raise self.truncated(offset + size, actual)
+        self._ensure_unmodified(descriptor)
+        self.require(offset + size)
         return descriptor.view(offset, size, owner) or self.read(offset, size)
+
+    def ensure_current(self) -> None:
+        self._ensure_unmodified(self._descriptor or self._open())
+
+    def _ensure_unmodified(self, descriptor: Descriptor) -> None:
+        """After a rename a descriptor still reads the old file, but `cp` writes into it."""
+        try:
+            status = os.fstat(descriptor.number)
+        except OSError as error:
+            raise from_os_error(error, self.label, "read it") from error
+        if _identity(status) != self.identity:
+            raise self.replaced()
 
     def ensure_not_replaced(self) -> None:
         with contextlib.suppress(OSError):
@@ -84,11 +98,13 @@ class LocalFile(Source):
         if self.identity:
             self.ensure_not_replaced()
         with os_errors(self.label, "open it"):
-            descriptor = Descriptor(os.open(self._path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
-            identity = _identity(os.fstat(descriptor.number))
+            descriptor = Descriptor(os.open(self._path, _READ_FLAGS))
+            identity = _identity(status := os.fstat(descriptor.number))
+        if not stat.S_ISREG(status.st_mode):
+            raise NotFoundError("this is a pipe, a device or a folder, not a file.", self.label)
         if self.identity not in (None, identity):
             raise self.replaced()
-        self.identity = identity
+        self.identity, self._size = identity, status.st_size
         with _lock:
             while len(_open_files) >= max(min(descriptors.limit() // 8, 256), 1):
                 next(iter(_open_files), self).close()
@@ -183,7 +199,7 @@ class LocalFolder(Folder):
         with os_errors(self.label(), "flush the folder"):
             for path in self._absolute, *map(os.path.dirname, self._made):
                 with contextlib.suppress(PermissionError):  # Windows can't open a folder
-                    descriptors.flush(path, os.O_RDONLY)
+                    descriptors.flush(path)
 
     def _retry_while_open(self, name: str, verb: str, change: Callable[[], None]) -> None:
         """Windows won't touch an open file. Let go of ours, and outwait a virus scanner's."""
@@ -220,6 +236,8 @@ def _duplicate(path: str) -> str:
         os.link(path, twin)
     except (OSError, AttributeError):  # FAT and many network file systems
         shutil.copyfile(path, twin)
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, twin)
         descriptors.flush(twin)
     return twin
 

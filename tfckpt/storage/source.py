@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, ReplacedError
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.util.crc import Algorithm
 from tfckpt.util.threads import imap
@@ -85,12 +85,15 @@ class Source(abc.ABC):
     def ensure_current(self) -> None:  # noqa: B027
         """Raise if reads would no longer give the version that was opened."""
 
+    def verify_container(self) -> None:  # noqa: B027
+        """Check the whole file against the checksum that its archive has for it, if any."""
+
     def close(self) -> None:  # noqa: B027
         """Let go of descriptors and temporary files. The next read opens them again."""
 
     def replaced(self) -> CheckpointError:
-        return CheckpointError(
-            "the file was replaced since it was opened, or deleted. Open the checkpoint again.",
+        return ReplacedError(
+            "the file was replaced, overwritten or deleted since it was opened. Open it again.",
             self.label,
         )
 

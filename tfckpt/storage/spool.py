@@ -6,15 +6,15 @@ The file has no name: nothing in an archive can choose a path, and nothing outli
 import os
 import re
 import shutil
-import threading
 import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
-from tfckpt.errors import InvalidError, os_errors
+from tfckpt.errors import NoRoomError, os_errors
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.source import Source
 from tfckpt.util import text
+from tfckpt.util.locks import ForkSafeLock
 
 LIMIT_VARIABLE = "TFCKPT_SPOOL_LIMIT"
 
@@ -25,7 +25,7 @@ class Spool:
     """The temporary file that the compressed members of one archive share."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = ForkSafeLock()
         self.places: MutableMapping[Spooled, Place] = weakref.WeakKeyDictionary()
         self._file: Descriptor | None = None
         self._size = self._limit = self._process = 0
@@ -51,7 +51,7 @@ class Spool:
 
     def _check_room(self, size: int, label: str) -> None:
         if size > self._limit:
-            raise InvalidError(
+            raise NoRoomError(
                 f"it takes more than the limit of {text.size(self._limit)} of temporary space. "
                 f"Unpack or download it yourself, or set TMPDIR or {LIMIT_VARIABLE} (in bytes).",
                 label,
@@ -71,7 +71,7 @@ def _limit(directory: str) -> int:
     if not setting:
         return shutil.disk_usage(directory).free // 2
     if not re.fullmatch(r"[0-9]+", setting):
-        raise InvalidError(f"{LIMIT_VARIABLE} must be a number of bytes, not '{setting}'")
+        raise NoRoomError(f"{LIMIT_VARIABLE} must be a number of bytes, not '{setting}'")
     return int(setting)
 
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 import os
 import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tfckpt.errors import from_os_error, os_errors
-from tfckpt.storage import descriptors
+from tfckpt.storage import descriptors, lock_file
 from tfckpt.storage.folder import Folder
 from tfckpt.util.crc import Bytes
 
 TEMPORARY = ".tfckpt-"
+_LOCK = "lock"  # the end of the name of the file that a running save holds
 _RESERVE = 64 << 20
 
 
@@ -23,6 +27,14 @@ class Output:
         self.path, self.size, self._reserved, self._label = path, 0, _RESERVE // 4, label
         with os_errors(label, "write it"):
             self._file = open(path, "xb", buffering=1 << 18)  # noqa: SIM115
+
+    def take_permissions(self, old: Sequence[os.stat_result]) -> None:
+        """Allow no more than any of the old files did."""
+        mode = functools.reduce(operator.and_, (status.st_mode for status in old), 0o777)
+        with contextlib.suppress(OSError, AttributeError):  # Windows and FAT have neither
+            os.chmod(self.path, mode)
+            os.chown(self.path, -1, old[0].st_gid)
+            os.chown(self.path, old[0].st_uid, -1)
 
     def write(self, data: Bytes) -> None:
         self.size += len(data)
@@ -56,39 +68,69 @@ class Output:
 class Staging:
     """The staged files of one save. Leaving the block deletes those that were not installed.
 
-    Their names derive from `owner`, so that its next save can delete what a killed one left.
+    Their names derive from `owner`, so that its next save can delete what a killed one left. They
+    get the permissions of the files that they are to replace, which by default is `name`.
     """
 
-    def __init__(self, folder: Folder, name: str, owner: str) -> None:
+    def __init__(
+        self, folder: Folder, name: str, owner: str, replaces: Sequence[str] | None = None
+    ) -> None:
         self.label, self._folder = folder.label(name), folder
+        self._replaces = [name] if replaces is None else replaces
         self._tag = f"{TEMPORARY}{zlib.crc32(ascii(owner).encode()):08x}-"
         self._run = f"{self._tag}{os.urandom(4).hex()}-"
         self._outputs: list[Output] = []
-        self._stack = contextlib.ExitStack()
 
     def create(self) -> Output:
-        path = os.path.join(self._directory, f"{self._run}{len(self._outputs)}")
-        self._outputs.append(Output(path, self.label))
+        self._outputs.append(Output(self._path(f"{self._run}{len(self._outputs)}"), self.label))
+        if self._old:
+            self._outputs[-1].take_permissions(self._old)
         return self._outputs[-1]
 
+    @contextlib.contextmanager
+    def committing(self) -> Iterator[None]:
+        """Wait for any other commit of this owner, as two at once could mix their files."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(PermissionError), os_errors(self.label, "write it"):
+                stack.enter_context(lock_file.holding(self._path(self._tag + "commit")))
+            yield
+
     def __enter__(self) -> Staging:
-        self._directory = self._stack.enter_context(self._folder.workspace())
-        self._stack.callback(self._discard)
-        self._delete(self._tag)
+        with contextlib.ExitStack() as stack:
+            self._directory = stack.enter_context(self._folder.workspace())
+            self._clear_dead_saves()
+            with os_errors(self.label, "write it"):
+                stack.enter_context(lock_file.holding(self._path(self._run + _LOCK)))
+                old = filter(os.path.isfile, map(self._path, self._replaces))
+                self._old = [os.stat(path) for path in old]
+            stack.callback(self._discard)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self._stack.__exit__(*exception)
 
+    def _path(self, name: str) -> str:
+        return os.path.join(self._directory, name)
+
+    def _clear_dead_saves(self) -> None:
+        runs = {name[: len(self._run)] for name in self._names(self._tag)}
+        for run in runs - {self._tag + "commit"}:
+            if lock_file.remove_if_abandoned(self._path(run + _LOCK)):
+                self._delete(self._names(run))
+
     def _discard(self) -> None:
         for output in self._outputs:
             with contextlib.suppress(OSError):
                 output.close()
-        self._delete(self._run)
+        self._delete(name for name in self._names(self._run) if name != self._run + _LOCK)
 
-    def _delete(self, start: str) -> None:
+    def _names(self, start: str) -> list[str]:
         with contextlib.suppress(OSError):
-            for name in os.listdir(self._directory):
-                if name.startswith(start):
-                    with contextlib.suppress(OSError):
-                        os.remove(os.path.join(self._directory, name))
+            return [name for name in os.listdir(self._directory) if name.startswith(start)]
+        return []
+
+    def _delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with contextlib.suppress(OSError):
+                os.remove(self._path(name))

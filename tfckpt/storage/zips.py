@@ -10,6 +10,8 @@ from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError,
 from tfckpt.storage import damage
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
+from tfckpt.util.crc import CRC32
+from tfckpt.util.locks import ForkSafeLock
 
 # Signature, version, flags, method, time, date, CRC, both sizes, lengths of name and extra field.
 LOCAL_HEADER = struct.Struct("<4s5H3I2H")
@@ -28,20 +30,21 @@ def damaged(source: Source, what: str, header_offset: int = -1) -> CheckpointErr
 
 
 def directory(source: Source) -> list[zipfile.ZipInfo]:
-    """The central directory, in the order of the data."""
+    """The central directory, which lists the members."""
     tail = source[-(1 << 16) - 128 :]
     end = tail.rfind(END_SIGNATURE)
     if end < 0:
         raise damaged(source, f"it has no directory, so it is truncated at {source.size:,} bytes")
     try:
         with zipfile.ZipFile(as_file(source)) as archive:
-            members = sorted(archive.infolist(), key=lambda info: info.header_offset)
+            members = archive.infolist()
     except CheckpointError:
         raise
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
         _check_line_ends(source)
         raise damaged(source, f"its directory is unreadable ({error})") from error
-    if members and members[0].header_offset:  # zipfile shifts all offsets to where it found the end
+    # zipfile shifts all offsets by how far the directory is from where it should be.
+    if min((info.header_offset for info in members), default=0):
         _check_line_ends(source)
 
     # The directory has no checksum, and zipfile doesn't notice when damage hides entries.
@@ -60,6 +63,24 @@ def _check_line_ends(source: Source) -> None:
 
 class Missing(CorruptCheckpointError):
     """A member is not where the directory says. The others may be intact."""
+
+
+class StoredMember(Window):
+    """An uncompressed member. Its CRC is all that guards a format with no checksums of its own."""
+
+    crc = 0
+    _computed: int | None = None
+
+    def verify_container(self) -> None:
+        if self._computed is None:
+            with _verifying:  # or every thread would read all of it
+                if self._computed is None:
+                    self._computed = self.checksum(0, self.size, CRC32)
+        if self._computed != self.crc:
+            raise damaged(self, "a member fails its checksum")
+
+
+_verifying = ForkSafeLock()
 
 
 class Member:
@@ -92,10 +113,13 @@ class Member:
 
         self.local_extra = rest[name_size:]
         self._packed = Window(source, start, info.compress_size, label)
-        self.source: Source = self._packed
+        self.source: Source
         if self.deflated:
             unpack = functools.partial(_inflate, size=info.file_size, crc=info.CRC)
             self.source = Spooled(spool, self._packed, unpack, info.file_size)
+        else:
+            self.source = StoredMember(source, start, info.compress_size, label)
+            self.source.crc = info.CRC
 
     def head(self, size: int) -> bytes:
         """The first bytes, unchecked, without unpacking the rest."""

@@ -1,12 +1,12 @@
 """A data file, opened on first use and only while its index is still the one that was read."""
 
-import functools
 from typing import Any
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, MissingShardError, NotFoundError
 from tfckpt.formats import sniff
 from tfckpt.formats.bundle import diagnosis
 from tfckpt.storage.source import Source, Window
+from tfckpt.util.locks import cached_property
 
 
 class Shard(Window):
@@ -18,7 +18,7 @@ class Shard(Window):
         self.can_map, self.high_latency = bundle.index.can_map, bundle.index.high_latency
         self.expected_size = 0  # where its last tensor ends
 
-    @functools.cached_property
+    @cached_property
     def _parent(self) -> Source:  # type: ignore[override]
         folder, index = self._bundle.folder, self._bundle.index
         try:
@@ -42,7 +42,7 @@ class Shard(Window):
     def size(self) -> int:
         return self._parent.size
 
-    @functools.cached_property
+    @cached_property
     def _diagnosis(self) -> diagnosis.ShardDiagnosis:
         return diagnosis.ShardDiagnosis(self._bundle, self.number, self._parent, self.expected_size)
 

@@ -5,6 +5,7 @@
 
 import ast
 import functools
+import io
 import math
 import re
 import warnings
@@ -19,7 +20,6 @@ from tfckpt.lazy.dtypes import Shape
 
 _MAGIC = b"\x93NUMPY"
 _MAX_SIZE = 1 << 18
-_ALIGNMENT = 64
 
 
 class Header(NamedTuple):
@@ -58,10 +58,22 @@ def decode(data: bytes) -> Header:
     return header
 
 
+class _Fields(list[Any]):
+    """A record's fields, spelled in ASCII. NumPy has no public writer for UTF-8 headers."""
+
+    def __repr__(self) -> str:
+        return ascii(list(self))
+
+
 @functools.lru_cache(maxsize=256)
 def encode(dtype: np.dtype[Any], shape: Shape) -> bytes:
-    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    literal = ascii(fields).encode()
-    version, width = (1, 2) if len(literal) < 65_000 else (2, 4)
-    literal += b" " * (-(9 + width + len(literal)) % _ALIGNMENT) + b"\n"
-    return _MAGIC + bytes([version, 0]) + len(literal).to_bytes(width, "little") + literal
+    """NumPy writes it, as readers in other languages rely on its exact spelling."""
+    descr: Any = npy.dtype_to_descr(dtype)
+    descr = _Fields(descr) if dtype.names else descr
+    write = npy.write_array_header_1_0 if len(repr(descr)) < 60_000 else npy.write_array_header_2_0
+    write(out := io.BytesIO(), {"descr": descr, "fortran_order": False, "shape": shape})
+    return out.getvalue()
+
+
+def fits(dtype: np.dtype[Any]) -> bool:
+    return len(encode(dtype, ())) + 1024 <= _MAX_SIZE  # with room for any shape

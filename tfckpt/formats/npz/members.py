@@ -61,15 +61,26 @@ class NumPyStrings(RangeArray):
         self._layout, self._fortran = layout, fortran
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        data = context.read(self.range, 0, self.nbytes)
-        context.verify_pending()
-        items = np.frombuffer(data, self._layout, math.prod(self.shape))
+        items = self._items(0, math.prod(self.shape), context)
         items = items.reshape(self.shape, order="F" if self._fortran else "C")
-        if self._layout.kind == "U":
-            codes = np.frombuffer(data, self._layout.str[0] + "u4", items.nbytes // 4)
-            if codes.max(initial=0) > 0x10FFFF:
-                raise InvalidError("it holds text that is not Unicode.", self.range.source.label)
         return as_bytes_objects(items[boxes.index(box or ())])
+
+    def string_runs(self, context: ReadContext) -> Iterator[list[bytes]]:
+        if self._fortran:
+            yield from super().string_runs(context)
+            return
+        count = math.prod(self.shape)
+        step = max(min(STRINGS_AT_ONCE, CHUNK // self._layout.itemsize), 1)
+        for start in range(0, count, step):
+            yield as_bytes_objects(self._items(start, min(step, count - start), context)).tolist()
+
+    def _items(self, start: int, count: int, context: ReadContext) -> Array:
+        width = self._layout.itemsize
+        data = context.open(self.range).read(start * width, count * width)
+        is_text = self._layout.kind == "U"
+        if is_text and np.frombuffer(data, self._layout.str[0] + "u4").max(initial=0) > 0x10FFFF:
+            raise InvalidError("it holds text that is not Unicode.", self.range.source.label)
+        return np.frombuffer(data, self._layout, count)
 
 
 class NotedStrings(RangeArray):

@@ -30,7 +30,7 @@ _FIRST_READ = 512
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
     source, spool = folder.file(name), Spool()
     listed = zips.directory(source)
-    for this, following in itertools.pairwise(listed):
+    for this, following in itertools.pairwise(sorted(listed, key=lambda i: i.header_offset)):
         if this.header_offset + this.compress_size >= following.header_offset:
             raise zips.damaged(source, "its members overlap")
     arrays: dict[str, LazyArray] = {}

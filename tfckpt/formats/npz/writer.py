@@ -30,7 +30,9 @@ Note = dict[str, Any]
 
 
 def holds(dtype: dtypes.DType) -> bool:
-    return dtype.kind != "foreign" or (dtype.itemsize > 0 and _is_numpys_own(dtype.numpy))
+    if dtype.kind != "foreign":
+        return True
+    return dtype.itemsize > 0 and _is_numpys_own(dtype.numpy) and header.fits(dtype.numpy)
 
 
 def _is_numpys_own(dtype: np.dtype[Any]) -> bool:
@@ -61,7 +63,8 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     numeric = [item for item in arrays.items() if item[1].dtype.itemsize]
     widens = any(dtype.is_extension for dtype in {array.dtype for _, array in numeric})
     chunks = map_chunks(numeric, pack, job._replace(expansion=4 if widens else 1))
-    for name, array in arrays.items():
+    # Some readers walk the file from array to array, and stop at the lengths after a string array.
+    for name, array in sorted(arrays.items(), key=lambda item: not item[1].dtype.itemsize):
         if array.dtype.itemsize:
             wide = widening.wide_dtype(array.dtype)
             head = zipper.pack(header.encode(wide.numpy, array.shape))
@@ -73,7 +76,7 @@ def write(arrays: LazyArrays, target: Target) -> Written:
             threads = job.options.threads if array.nbytes > 1 << 20 else 1
             add(name, note, imap(zipper.pack, data, threads, len))
         job.progress.advance(array.nbytes)
-    zipper.finish()
+    zipper.finish(members[name].encode() for name in arrays)
     return one_file(target, out)
 
 
@@ -110,7 +113,8 @@ def _strings(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Byt
     count, total, width = math.prod(array.shape), 0, 1
     for run in array.lengths(context):
         total, width = total + int(run.sum()), max(width, int(run.max()))
-    length_type = np.min_scalar_type(width)
+    # Such a reader could take the narrower lengths 3 and 4 for the signature of a zip header.
+    length_type = np.dtype("<u4" if width < 2**32 else "<u8")
     flat = count * width > 8 * (total + 8 * count) + (1 << 20) or width >= 2**31 - 1
 
     def data() -> Iterator[Bytes]:

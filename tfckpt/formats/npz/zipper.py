@@ -33,7 +33,7 @@ def field(kind: int, data: bytes) -> bytes:
 class Zipper:
     def __init__(self, out: Output, compress: bool) -> None:
         self._out, self._method = out, zlib.DEFLATED if compress else 0
-        self._directory: list[bytes] = []
+        self._directory: dict[bytes, bytes] = {}
 
     def pack(self, data: Bytes) -> Part:
         """Runs on any thread. Flushed deflate streams can be joined into one."""
@@ -57,7 +57,7 @@ class Zipper:
             out.write(_LAST_DEFLATE_BLOCK)
         packed = out.size - start
         out.patch(offset, self._local(name, extra + filler, crc, packed, size))
-        self._directory.append(self._central(name, extra, crc, packed, size, offset))
+        self._directory[name] = self._central(name, extra, crc, packed, size, offset)
 
     def _common(self, crc: int) -> tuple[int, ...]:
         return _VERSION, zips.UTF8_NAME, self._method, 0, _DATE, crc
@@ -80,10 +80,11 @@ class Zipper:
         head = struct.pack("<4s6H3I5H2I", b"PK\1\2", made_on_unix, *self._common(crc), *rest)
         return head + name + extra
 
-    def finish(self) -> None:
+    def finish(self, names: Iterable[bytes]) -> None:
+        """Write the directory, which lists the members in this order."""
         out, start, count = self._out, self._out.size, len(self._directory)
-        for entry in self._directory:
-            out.write(entry)
+        for name in names:
+            out.write(self._directory[name])
         end, size = out.size, out.size - start
         if count >= 0xFFFF or end >= ZIP64_FROM:
             totals = 44, _VERSION, _VERSION, 0, 0, count, count, size, start

@@ -83,7 +83,7 @@ class Table:
 
     def _lost_carriage_returns(self, index: Handle) -> bool:
         """Whether the index block moved forward whole, which rules out a damaged footer."""
-        with contextlib.suppress(CheckpointError):
+        with contextlib.suppress(CorruptCheckpointError):
             offset = self.source.size - FOOTER_SIZE - TRAILER_SIZE - index[1]
             self._read(self._block((offset, index[1])))
             return b"\r\n" not in self.source[: damage.LINE_END_SAMPLE]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -31,6 +30,7 @@ from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source, Window
 from tfckpt.util import text
+from tfckpt.util.locks import cached_property
 
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
@@ -105,7 +105,7 @@ class _File:
         self.source, self.opened = source, opened
         self._places: dict[Block, dict[bytes, tuple[int, int]]] = {}  # only of verified blocks
 
-    @functools.cached_property
+    @cached_property
     def table(self) -> Table:
         return Table(self.source, self.opened)
 
@@ -158,7 +158,7 @@ class _Slice(LazyArray):
         super().__init__(dtype, shape)
         self._file, self._name, self._extents = file, name, extents
 
-    @functools.cached_property
+    @cached_property
     def _key(self) -> bytes:
         return slice_key(self._name, self._extents)
 

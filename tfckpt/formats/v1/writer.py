@@ -1,5 +1,6 @@
 """Write V1 files, byte for byte as TensorFlow's SaveSlices does."""
 
+import collections
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -10,7 +11,7 @@ import numpy as np
 from tfckpt.errors import InvalidError
 from tfckpt.formats import filenames, protos, strings
 from tfckpt.formats.base import Target, Written, one_file, sharded_v1_refusal, shards
-from tfckpt.formats.slices import WHOLE_AXIS, encode_slice, slice_key
+from tfckpt.formats.slices import MAX_SLICES, WHOLE_AXIS, encode_slice, slice_key
 from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
 from tfckpt.lazy import boxes, dtypes
@@ -52,6 +53,9 @@ def name_problem(name: str) -> str | None:
 
 def write(arrays: LazyArrays, target: Target) -> Written:
     slices = [each for name, array in arrays.items() for each in _slices(name, array, target.job)]
+    for name, count in collections.Counter(each.name for each in slices).items():
+        if count > MAX_SLICES:
+            raise InvalidError(f"V1 would need {count:,} slices for it. Save as V2.", tensor=name)
     sizes = dict(zip(map(id, slices), _payload_sizes(slices, target.job.quiet()), strict=True))
     groups = shards(slices, iter(sizes.values()), target.max_shard_size)
     if len(groups) > 1 and target.replaces:

@@ -1,0 +1,50 @@
+"""Locks that a forked child can't inherit in a held state."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+
+class ForkSafeLock:
+    """A fork copies a held lock but not the thread that holds it, so the child gets a new one."""
+
+    def __init__(self) -> None:
+        self.renew()
+        _locks.add(self)
+
+    def renew(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def _renew_all() -> None:
+    for lock in _locks:
+        lock.renew()
+
+
+_locks = weakref.WeakSet[ForkSafeLock]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_all)
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Like functools', which before Python 3.12 holds one lock for all instances."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self._compute = compute
+
+        def __get__(self, instance: Any, owner: type) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
