@@ -1,0 +1,31 @@
+"""What the tests ask of a model."""
+
+import keras
+import numpy as np
+import pytest
+
+import tfckpt
+from tests.keras.models import inputs_of
+from tfckpt.keras import load_weights
+
+
+def error_of(model, name):
+    """The largest difference from the outputs that Keras 2 recorded under this name."""
+    outputs = keras.ops.cast(model(inputs_of(model), training=False), "float32")
+    return np.abs(keras.ops.convert_to_numpy(outputs) - np.load(f"{name}.npy")).max()
+
+
+def assert_loads(model, path, name=None, tolerance=2e-5):
+    result = load_weights(model, path)
+    assert result.missing == result.unused == []
+    assert result.restored[: len(model.weights)] == [weight.path for weight in model.weights]
+    assert error_of(model, name or path) < tolerance
+
+
+def assert_refused(model, path, match, **options):
+    """The load fails and changes nothing. Returns the message."""
+    before = model.get_weights()
+    with pytest.raises(tfckpt.CheckpointError, match=match) as caught:
+        load_weights(model, path, **options)
+    assert all(map(np.array_equal, before, model.get_weights()))
+    return str(caught.value)

@@ -1,0 +1,153 @@
+"""Check a match between a model and a checkpoint, and only then change the model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfckpt.checkpoint import Contents
+from tfckpt.edit import values
+from tfckpt.errors import CorruptCheckpointError, InvalidError, warn, with_tensor_name
+from tfckpt.keras.changes import differences
+from tfckpt.keras.live import LiveModel, Weight
+from tfckpt.keras.match import Match
+from tfckpt.keras.search import find_model
+from tfckpt.keras.stored import StoredObject, read_objects
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.dtypes import Array
+from tfckpt.objectgraph.keys import GRAPH
+from tfckpt.ops.load import load
+from tfckpt.ops.restore import RestoreResult
+from tfckpt.util import text
+
+
+def fill(
+    model: Any, contents: Contents, strict: bool, threads: int | None, progress: bool | None
+) -> RestoreResult:
+    if not isinstance(model, keras.Layer):
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        raise InvalidError(f"expected a Keras 3 model or layer as the first argument, not {kind}.")
+    live, file = LiveModel(model), contents.label
+    match = find_model(live.root, _root(contents), file)
+    for stored in match.stored.weights:
+        # A damaged entry's shape and dtype may be wrong, and must not be reported as a mismatch.
+        if isinstance(stored.array.error, CorruptCheckpointError):
+            raise with_tensor_name(stored.key, stored.array.error)
+
+    missing = [weight for weight in live.weights if weight not in match.sources]
+    if not model.built and (match.unused or not live.weights):
+        raise InvalidError("the model is not built. Call it on a batch of inputs first.", file)
+    if match.conflicts:
+        raise InvalidError(
+            f"nothing was loaded, as layers could be mixed up: {'; '.join(match.conflicts)}. "
+            "Name, create and connect the layers as the saved model did.",
+            file,
+        )
+    if strict and (missing or match.unused):
+        raise InvalidError(_mismatch(live, match, missing), file)
+    loaded = _read(match, contents, threads, progress)
+
+    # Warnings come first, as they may be turned into errors.
+    for doubt in dict.fromkeys(match.doubts):
+        warn(f"{file}: {doubt}. Compare the outputs with the old model's.")
+    if missing and not loaded:
+        warn(f"{file}: no stored weight fits the model, so nothing was loaded.")
+    for difference in differences(live.every_layer):
+        warn(difference)
+    for weight, value in loaded.items():
+        weight.assign(value)
+    _refresh(live)
+    return RestoreResult(
+        [weight.path for weight in live.weights if weight in loaded],
+        [weight.path for weight in missing],
+        [stored.key for stored in match.unused],
+    )
+
+
+def _root(contents: Contents) -> StoredObject:
+    if GRAPH not in contents.arrays:
+        raise InvalidError(
+            "it has no object graph to say which layer a tensor belongs to, so Keras 2 did not "
+            "save it. Read it with tfckpt.load(), and assign each weight by name.",
+            contents.label,
+        )
+    root = read_objects(contents.arrays)
+    if root.trainable and "_all_variables" in root.children:
+        raise InvalidError(
+            "model.export() wrote it, which keeps a list of variables but not the layers. Read it "
+            "with tfckpt.open(path).with_variable_names(), and assign each weight by name.",
+            contents.label,
+        )
+    return root
+
+
+def _mismatch(live: LiveModel, match: Match, missing: list[Weight]) -> str:
+    """Everything that is wrong, so that one round of fixes is enough."""
+    misfits = {weight: match.misfits[weight] for weight in missing if weight in match.misfits}
+    found = set(misfits.values())
+    lists = {
+        "Of another shape or type": [
+            f"{weight} is {weight.dtype}{list(weight.shape)} but {stored} is "
+            f"{stored.array.dtype.name}{list(stored.array.shape)}"
+            for weight, stored in misfits.items()
+        ],
+        "Missing": [f"{w} {list(w.shape)}" for w in missing if w not in misfits],
+        "Unused": [f"{s} {list(s.array.shape)}" for s in match.unused if s not in found],
+    }
+    if match.unused:
+        unbuilt = (layer for layer in live.every_layer if not layer.built)
+        lists["Never called, and so without weights"] = [f"'{layer.name}'" for layer in unbuilt]
+    sentences = [f"{title}: {', '.join(items)}." for title, items in lists.items() if items]
+    sentences += [f"{doubt[0].upper()}{doubt[1:]}." for doubt in match.doubts]
+    counts = f"{text.count(len(missing), 'weight')} missing, {len(match.unused):,} unused"
+    return (
+        f"it does not fit the model ({counts}), so nothing was loaded. {' '.join(sentences)} "
+        "Build the model as it was saved, or pass strict=False to load the rest."
+    )
+
+
+def _read(
+    match: Match, contents: Contents, threads: int | None, progress: bool | None
+) -> dict[Weight, Array]:
+    """Every value, checked and in the dtype of its weight."""
+    arrays: dict[str, LazyArray] = {}
+    names = {}
+    for weight, stored in match.sources.items():
+        array, name = stored.array, stored.key
+        if array.dtype.kind == "float":
+            array = values.cast(array, values.float_dtype(weight.dtype))
+        if name in arrays and arrays[name].dtype is not array.dtype:  # shared when it was saved
+            name = f"{name} as {weight.dtype}"
+        arrays[name], names[weight] = array, name
+    read = load(contents.view(arrays), copy=False, threads=threads, progress=progress)
+    return {weight: _in_range(weight, read[name], name) for weight, name in names.items()}
+
+
+def _in_range(weight: Weight, value: Array, name: str) -> Array:
+    if value.dtype.kind not in "iu" or not value.size:
+        return value
+    limits = np.iinfo(weight.dtype)
+    if limits.min <= int(value.min()) and int(value.max()) <= limits.max:
+        return value.astype(weight.dtype, copy=False)
+    if weight.may_saturate:
+        return np.full(value.shape, limits.max, weight.dtype)
+    raise InvalidError(f"it overflows {weight}, which is {weight.dtype}. Widen that.", tensor=name)
+
+
+def _refresh(live: LiveModel) -> None:
+    """Recompute the constants that some layers derive from their weights."""
+    stale = [
+        layer
+        for layer in live.every_layer
+        if isinstance(layer, keras.layers.Normalization)
+        or (isinstance(layer, keras.layers.Discretization) and np.size(layer.summary) > 1)
+    ]
+    for layer in stale:
+        layer.finalize_state()
+    if stale:
+        # A compiled function keeps the constants that it was traced with.
+        for model in live.every_layer:
+            if isinstance(model, keras.Model):
+                model.train_function = model.test_function = model.predict_function = None

@@ -1,0 +1,119 @@
+"""Walk a model and a stored object together, to find the stored value of each weight."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tfckpt.keras import names
+from tfckpt.keras.live import Container, Item, Layer, State, Weight
+from tfckpt.keras.ordered import OrderedMatch
+from tfckpt.keras.stored import StoredObject, StoredWeight
+
+Stored = StoredObject | StoredWeight
+
+
+class Match:
+    def __init__(self, model: Layer, stored: StoredObject) -> None:
+        self.stored = stored
+        self.sources: dict[Weight, StoredWeight] = {}  # what can be loaded
+        self.misfits: dict[Weight, StoredWeight] = {}  # found, but of another shape or type
+        self.conflicts: list[str] = []  # reasons to load nothing
+        self.doubts: list[str] = []  # reasons to warn
+        self._state: set[StoredWeight] = set()
+        self._visited: set[tuple[Layer, StoredObject]] = set()
+        self._match_layer(model, stored)
+
+    @property
+    def unused(self) -> list[StoredWeight]:
+        used = self._state.union(self.sources.values())
+        every = dict.fromkeys(self.stored.weights + self.stored.trainable)
+        return [weight for weight in every if weight not in used and not weight.is_counter]
+
+    def _match_layer(self, layer: Layer, stored: StoredObject) -> None:
+        if (layer, stored) in self._visited:
+            return
+        self._visited.add((layer, stored))
+        held = list(dict.fromkeys(self._by_attribute(layer.attributes, stored)))
+        members = dict.fromkeys([*stored.members(), *(other for _, other in held)])
+
+        variables = [member for member in members if isinstance(member, StoredWeight)]
+        self._match_weights(self._with_names(layer.own_weights, variables, held))
+
+        if layer.is_ordered and stored.layers:
+            ordered = OrderedMatch(layer, stored)
+            self.conflicts += ordered.conflicts
+            self.doubts += ordered.doubts
+            pairs = [*ordered.pairs.items(), *(pair for pair in held if isinstance(pair[0], Layer))]
+        else:
+            objects = [member for member in members if isinstance(member, StoredObject)]
+            pairs = self._with_names(layer.layers, objects, held)
+        for inner, other in pairs:
+            self._match_layer(inner, other)
+
+    def _by_attribute(self, item: Item, stored: Stored) -> Iterator[tuple[Any, Any]]:
+        """The layers and weights that have the same attribute, index or key on both sides."""
+        if isinstance(stored, StoredWeight):
+            if isinstance(item, Weight):
+                yield item, stored
+        elif isinstance(item, Layer):
+            yield item, stored
+        elif isinstance(item, State):
+            self._state.update(stored.weights)
+        elif isinstance(item, Container):
+            for inner, other in _same_places(item, stored):
+                yield from self._by_attribute(inner, other)
+
+    def _with_names(
+        self,
+        live: Sequence[names.Live],
+        stored: Sequence[names.Stored],
+        held: list[tuple[Any, Any]],
+    ) -> list[tuple[names.Live, names.Stored]]:
+        """The pairs that attributes give, checked against chosen names and completed by them."""
+        ours = set(live)
+        pairs = dict.fromkeys(pair for pair in held if pair[0] in ours)
+        paired = {member for pair in pairs for member in pair}
+        for pair in names.one_to_one(names.same_names(live, stored)).items():
+            if paired.isdisjoint(pair):
+                pairs[pair] = None
+            elif pair not in pairs:
+                self.conflicts.append(
+                    f"{pair[0]} has the name of {pair[1]}, but another attribute or index"
+                )
+        return list(pairs)
+
+    def _match_weights(self, pairs: list[tuple[Weight, StoredWeight]]) -> None:
+        """One layer's weights. If one of them doesn't fit, the others are of no use either."""
+        if misfits := {weight: stored for weight, stored in pairs if not _fits(weight, stored)}:
+            self.misfits |= misfits
+            return
+        for weight, stored in pairs:
+            if (first := self.sources.setdefault(weight, stored)) is not stored:
+                self.conflicts.append(
+                    f"{weight} is shared, but the checkpoint has both {first} and {stored} for it"
+                )
+
+
+def _same_places(container: Container, stored: StoredObject) -> list[tuple[Item, Stored]]:
+    ours, theirs = container.items, stored.children
+    if container.length is not None:
+        filled = {
+            index: child
+            for index, child in theirs.items()
+            if index.isdecimal() and (isinstance(child, StoredWeight) or child.weights)
+        }
+        if not (ours.keys() <= filled.keys() or filled.keys() <= ours.keys()):
+            # Items without weights have come or gone, so the indices have shifted.
+            if len(ours) == len(filled) and container.length != len(theirs):
+                return list(zip(ours.values(), filled.values(), strict=True))
+            return []
+    return [(item, theirs[name]) for name, item in ours.items() if name in theirs]
+
+
+def _fits(weight: Weight, stored: StoredWeight) -> bool:
+    return weight.shape == stored.shape and _kind(weight.dtype) == _kind(stored.array.dtype.name)
+
+
+def _kind(dtype: str) -> str:
+    return "float" if "float" in dtype else "int" if "int" in dtype else dtype

@@ -1,0 +1,179 @@
+"""Pair the layers of a Sequential or functional model with the stored ones.
+
+The checkpoint numbers them by their depth in the graph, and one weightless layer more or less
+changes that order among parallel branches. Layers of equal shapes could then be swapped without
+an error. So the evidence is taken from the strongest to the weakest: chosen names, shapes, the
+flow of data, the numbers in automatic names, and the position.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from tfckpt.keras import names
+from tfckpt.keras.flow import Flow
+from tfckpt.keras.live import Layer
+from tfckpt.keras.stored import StoredObject
+from tfckpt.util import text
+
+Pairs = dict[Layer, StoredObject]
+Group = tuple[list[Layer], list[StoredObject]]
+
+
+class OrderedMatch:
+    def __init__(self, model: Layer, stored: StoredObject) -> None:
+        self.pairs: Pairs = {}
+        self.conflicts: list[str] = []  # reasons to load nothing
+        self.doubts: list[str] = []  # reasons to warn
+        self._live, self._stored = model.layers, stored.layers
+        self._place = {layer: place for place, layer in enumerate(stored.layers)}
+        self._flow = Flow(model)
+        self._gaps = _gaps(self._flow.layout), _gaps(stored.layout)
+
+        self._pair_by_name(self._live, self._stored)
+        # A name that several layers hold, as with tied weights, may be unique among fewer layers.
+        for live, candidates in self._groups(by_shapes=True):
+            self._pair_by_name(
+                [layer for layer in live if not layer.layers],
+                [layer for layer in candidates if layer.is_leaf],
+            )
+        for group in self._groups(by_shapes=True):
+            self._pair_by_name(*group)
+        named = set(self.pairs)
+        # The groups of unequal shapes give partial matches, and messages that name both shapes.
+        for by_shapes, by_stem in (True, True), (True, False), (False, True), (False, False):
+            for live, candidates in self._groups(by_shapes, by_stem):
+                if len(live) == len(candidates):
+                    self._pair_group(live, candidates, same_shapes=by_shapes)
+        self._check_flow(named)
+        self._note_doubts(named)
+
+    def _groups(self, by_shapes: bool, by_stem: bool = False) -> Iterator[Group]:
+        """The unpaired layers of both sides, in groups of equal shapes or of one class."""
+        taken = set(self.pairs.values())
+        groups: dict[Hashable, Group] = collections.defaultdict(lambda: ([], []))
+        for layer in self._live:
+            if layer not in self.pairs and (layer.stem or not by_stem):
+                groups[by_shapes and layer.shapes, by_stem and layer.stem][0].append(layer)
+        for stored in self._stored:
+            stems = {names.split(name)[0] for name in stored.names} if by_stem else {False}
+            for stem in stems:
+                groups[by_shapes and stored.shapes, stem][1].append(stored)
+        for live, candidates in groups.values():
+            if live and (free := [stored for stored in candidates if stored not in taken]):
+                yield live, free
+                taken.update(self.pairs[layer] for layer in live if layer in self.pairs)
+
+    def _pair_by_name(self, live: Sequence[Layer], stored: Sequence[StoredObject]) -> None:
+        found = names.same_names(live, stored)
+        self.pairs |= names.one_to_one(found)
+        if split := dict.fromkeys(layer for layer, _ in found if layer not in self.pairs):
+            self.conflicts.append(
+                f"the names in {_listed(split)} are nested differently in the checkpoint"
+            )
+
+    def _pair_group(self, live: list[Layer], stored: list[StoredObject], same_shapes: bool) -> None:
+        by_position = dict(zip(live, stored, strict=True))
+        numbered = ((stem, names.by_number(live, stored, stem)) for stem in live[0].stems)
+        stem, by_number = next((each for each in numbered if each[1]), ("", None))
+        if by_number == by_position or self._flow.is_chain(live):
+            self.pairs |= by_position
+        elif not same_shapes:
+            return
+        elif by_number is None or self._reversed(by_number):
+            self.pairs |= by_position
+            if self._same_layout(live, stored):
+                self.doubts.append(
+                    f"{_listed(live)} have equal shapes, and their names don't tell which stored "
+                    "layer is which, so they were matched by position"
+                )
+            else:
+                self.conflicts.append(
+                    f"{_listed(live)} have equal shapes, their names don't tell which stored "
+                    "layer is which, and their order in the graph may have changed"
+                )
+        else:
+            self.pairs |= by_number
+            moved = _listed(layer for layer in live if by_number[layer] is not by_position[layer])
+            if not self._same_layout(live, stored) and self._created_alike(stem):
+                self.doubts.append(
+                    f"{moved} are stored in another order, so they were matched in the "
+                    "order of their creation, which their automatic names give"
+                )
+            else:
+                self.conflicts.append(
+                    f"{moved} have equal shapes, and their automatic names give another order "
+                    "than their places in the graph"
+                )
+
+    def _same_layout(self, live: list[Layer], stored: list[StoredObject]) -> bool:
+        """Whether nothing is known to have reordered the group.
+
+        Only the weightless layers from the group to where its branches join could have.
+        """
+        if self._flow.meet_as_keywords(live):
+            return False
+        start, after = self._live.index(live[0]), self._live.index(live[-1]) + 1
+        joins = (
+            place
+            for place, later in enumerate(self._live[after:], after)
+            if all(self._flow.feeds(layer, later) for layer in live)
+        )
+        span = self._gaps[0][start : next(joins, None)]
+        return span == self._gaps[1][self._place[stored[0]] :][: len(span)]
+
+    def _created_alike(self, stem: str) -> bool:
+        """Whether the order of creation fits all layers with this stem, whatever their shapes."""
+        live = [layer for layer in self._live if stem in layer.stems]
+        stored = [layer for layer in self._stored if names.numbers(layer, stem)]
+        pairs = names.by_number(live, stored, stem)
+        return bool(
+            pairs
+            and all(layer.shapes == other.shapes for layer, other in pairs.items())
+            and not self._reversed(pairs)
+        )
+
+    def _reversed(self, pairs: Pairs) -> list[tuple[Layer, Layer]]:
+        places = {layer: self._place[pairs[layer]] for layer in self._live if layer in pairs}
+        in_order = list(places.values()) == sorted(places.values())
+        return [] if in_order else self._flow.reversed_by(places)
+
+    def _check_flow(self, named: set[Layer]) -> None:
+        """A layer is always stored after those that feed it, so any other pairing is wrong."""
+        reversals = self._reversed(self.pairs)
+        if by_name := [pair for pair in reversals if named.issuperset(pair)]:
+            first, second = by_name[0]
+            self.conflicts.append(f"{first} feeds {second}, but is stored after it")
+        for layer in {layer for pair in reversals for layer in pair} - named:
+            del self.pairs[layer]
+
+    def _note_doubts(self, named: set[Layer]) -> None:
+        for live, stored in self._groups(by_shapes=True):
+            self.doubts.append(
+                f"{_listed(live)} got no weights: the shapes fit {_listed(stored)}, but names "
+                "and order don't confirm a match. Give each layer that is new a name of its own"
+            )
+        renamed = [
+            f"{layer} from {stored}"
+            for layer, stored in self.pairs.items()
+            if layer not in named and not (layer.stem or layer.layers)
+            if stored.names and layer.name not in stored.names and layer.shapes == stored.shapes
+        ]
+        if named and renamed:
+            self.doubts.append(f"filled {text.some(renamed)}, although the names differ")
+
+
+def _gaps(layout: list[bool]) -> list[int]:
+    """For each layer with weights, the number of weightless layers that follow it directly."""
+    gaps: list[int] = []
+    for has_weights in layout:
+        if has_weights:
+            gaps.append(0)
+        elif gaps:
+            gaps[-1] += 1
+    return gaps
+
+
+def _listed(layers: Iterable[Layer | StoredObject]) -> str:
+    return text.some(map(str, layers))

@@ -1,0 +1,172 @@
+"""The checkpoint's side: its object graph, without the state that is no weight of a model."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+from tfckpt.edit import roles
+from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.dtypes import Shape
+from tfckpt.objectgraph import keys
+from tfckpt.objectgraph.graph import Graph, Node
+from tfckpt.util import text
+
+# A SavedModel lists each layer's variables again, and keeps metrics and RNN states in `keras_api`.
+_SUMMARIES = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
+# An object with one of these attributes is a random generator, a loss scale or a lookup layer.
+_MARKS = {"_state_var", "current_loss_scale", "token_counts", "lookup_table"}
+_METRIC_VARIABLES = {
+    *("total", "count", "_total", "_count", "accumulator", "total_cm", "total_confusion_matrix"),
+    *("true_positives", "true_negatives", "false_positives", "false_negatives"),
+    *("num_samples", "squared_sum", "sum", "residual", "total_mse", "intermediate_weights"),
+}
+_LAYER = re.compile(r"(layer|layer_with_weights)-([0-9]{1,9})")
+# The shape of Discretization's summary, whose length depends on the data that it has seen.
+ANY_SUMMARY = (2, -1)
+
+
+class StoredWeight:
+    def __init__(self, key: str, full_name: str, array: LazyArray) -> None:
+        self.key, self.full_name, self.array = key, full_name, array
+        *scopes, name = full_name.split("/") if full_name else keys.plain(key).split("/")[-1:]
+        # Keras 3 forbids a slash in a layer's name, so `conv1/bn` has mostly become `conv1_bn`.
+        self.scopes = {
+            "_".join(scopes[start : start + length])
+            for start in range(len(scopes))
+            for length in (1, 2, 3)
+        }
+        self.names = frozenset([name])
+        self.shape = comparable_shape(name, array.shape)
+        self.is_counter = False  # such as the step in tf.train.Checkpoint(model, step=step)
+
+    def __str__(self) -> str:
+        return text.quoted([self.key]) + (f" ({self.full_name})" if self.full_name else "")
+
+
+class StoredObject:
+    """A model, a layer, a list, a dict or any other object that was saved."""
+
+    def __init__(self) -> None:
+        self.children: dict[str, StoredObject | StoredWeight] = {}
+        self.is_state = False  # an optimizer, a metric or the like
+        self.trainable: list[StoredWeight] = []  # as a SavedModel lists them
+
+    @functools.cached_property
+    def weights(self) -> list[StoredWeight]:
+        """The weights in this object and below it."""
+        found: dict[StoredWeight, None] = {}
+        queue, seen = [self], {self}
+        for each in queue:
+            for child in each.children.values():
+                if isinstance(child, StoredWeight):
+                    found[child] = None
+                elif child not in seen and not child.is_state:
+                    seen.add(child)
+                    queue.append(child)
+        return list(found)
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(scope for weight in self.weights for scope in weight.scopes)
+
+    @functools.cached_property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(sorted(weight.shape for weight in self.weights))
+
+    @functools.cached_property
+    def layers(self) -> list[StoredObject]:
+        """The layers with weights of a Sequential or functional model, in order."""
+        # Old versions number a layer only among all layers, and not among those with weights.
+        layers = self._numbered("layer") or self._numbered("layer_with_weights")
+        return [layer for layer in dict.fromkeys(layers) if layer.weights]
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether all its weights are its own, and none an inner layer's."""
+        return set(self.weights) <= set(self.children.values())
+
+    @property
+    def layout(self) -> list[bool]:
+        """For every layer of a Sequential or functional model, whether it has weights."""
+        with_weights = set(self.layers)
+        return [layer in with_weights for layer in self._numbered("layer")]
+
+    def members(self) -> Iterator[StoredObject | StoredWeight]:
+        """The children, with the items of lists in place of the lists."""
+        queue, seen = [self], {self}
+        for each in queue:
+            for child in each.children.values():
+                if isinstance(child, StoredWeight):
+                    yield child
+                elif child not in seen and child.weights and not child.is_state:
+                    seen.add(child)
+                    if all(name.isdecimal() for name in child.children):
+                        queue.append(child)
+                    else:
+                        yield child
+
+    def _numbered(self, prefix: str) -> list[StoredObject]:
+        found = {
+            int(match[2]): child
+            for name, child in self.children.items()
+            if (match := _LAYER.fullmatch(name)) and match[1] == prefix
+            if isinstance(child, StoredObject)
+        }
+        return [found[number] for number in sorted(found)]
+
+    def __str__(self) -> str:
+        weight = self.weights[0]
+        return f"the layer of {text.quoted([weight.full_name or weight.key])}"
+
+
+def comparable_shape(name: str, shape: Shape) -> Shape:
+    return ANY_SUMMARY if name == "summary" and shape[:-1] == (2,) else shape
+
+
+def read_objects(arrays: LazyArrays) -> StoredObject:
+    """The root object of an object-based checkpoint."""
+    graph, role = Graph.of(arrays), roles.classify(arrays)
+    weights, of_optimizers = {}, set()
+    for node, attribute, (key, *_) in graph.owners(arrays):
+        if key in role.optimizer:
+            of_optimizers.add(node)
+        elif attribute.name == keys.VALUE and key not in role.averages:
+            weights[node] = StoredWeight(key, attribute.full_name, arrays[key])
+
+    objects = {node: StoredObject() for node in graph.nodes}
+    layers = {
+        to for node in graph.nodes for name, to in node.children.items() if _LAYER.fullmatch(name)
+    }
+    for node, stored in objects.items():
+        left_out = _SUMMARIES | {"states", "_states"} if "cell" in node.children else _SUMMARIES
+        stored.children = {
+            name: weights.get(child) or objects[child]
+            for name, child in node.children.items()
+            if name not in left_out
+        }
+        if listed := node.children.get("trainable_variables"):
+            stored.trainable = [weights[v] for v in listed.children.values() if v in weights]
+        if node is not graph.root:
+            stored.is_state = (
+                not of_optimizers.isdisjoint(node.children.values())
+                or not _MARKS.isdisjoint(node.children)
+                or (node not in layers and _is_metric(node))
+            )
+        if stored.is_state and node in layers:
+            stored.children = {}
+    for child in objects[graph.root].children.values():
+        if isinstance(child, StoredWeight):
+            child.is_counter = child.array.dtype.kind == "int" and not child.shape
+    return objects[graph.root]
+
+
+def _is_metric(node: Node) -> bool:
+    variables = {name for name, child in node.children.items() if child.is_variable}
+    others = (child for name, child in node.children.items() if name not in _SUMMARIES | variables)
+    return (
+        bool(variables)
+        and variables <= _METRIC_VARIABLES
+        and not any(below.is_variable for child in others for below in child.reach())
+    )
