@@ -2,12 +2,16 @@
 
 import importlib.util
 import re
+import shlex
+from pathlib import Path
 
+import pytest
 import torch
 from transformers import AutoTokenizer, BertForPreTraining, load_tf_weights_in_bert
 
 import tfckpt
 import tfckpt.compat
+from tests.helpers.support import ROOT
 
 MODEL = "google-bert/bert-base-uncased"
 
@@ -33,30 +37,54 @@ def original_tensors(model):
         yield name, values.T if name.endswith("/kernel") else values
 
 
-def test_transformers_loads_bert_from_our_checkpoint(tmp_path):
+@pytest.fixture(scope="module")
+def hub():
     assert importlib.util.find_spec("tensorflow") is None
-    hub = BertForPreTraining.from_pretrained(MODEL).eval()
+    return BertForPreTraining.from_pretrained(MODEL).eval()
+
+
+@pytest.fixture(scope="module")
+def path(hub, tmp_path_factory):
+    """The weights, with the names and layouts of the checkpoint that Google published."""
+    folder = tmp_path_factory.mktemp("bert")
+    return tfckpt.save(folder / "bert_model.ckpt", dict(original_tensors(hub), global_step=0))
+
+
+def assert_same_outputs(model, hub):
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     inputs = tokenizer("The capital of France is [MASK].", return_tensors="pt")
+    with torch.no_grad():
+        outputs, expected = model(**inputs), hub(**inputs)
+    assert torch.equal(outputs.prediction_logits, expected.prediction_logits)
+    assert torch.equal(outputs.seq_relationship_logits, expected.seq_relationship_logits)
+    masked = outputs.prediction_logits[inputs.input_ids == tokenizer.mask_token_id]
+    assert tokenizer.decode(masked.argmax()) == "paris"
 
-    path = tfckpt.save(tmp_path / "bert_model.ckpt", dict(original_tensors(hub), global_step=0))
+
+def test_the_loader_of_transformers_reads_our_checkpoint(hub, path):
     shapes = dict(tfckpt.compat.train.list_variables(path))
     assert len(shapes) == 207
     assert shapes["bert/encoder/layer_11/intermediate/dense/kernel"] == [768, 3072]
 
     fresh = BertForPreTraining(hub.config).eval()
-    with torch.no_grad():
-        expected = hub(**inputs)
-        assert not torch.equal(fresh(**inputs).prediction_logits, expected.prediction_logits)
-        with tfckpt.compat.as_tensorflow():
-            load_tf_weights_in_bert(fresh, hub.config, path)
-        for name, parameter in fresh.named_parameters():
-            assert torch.equal(parameter, hub.get_parameter(name)), name
-            # The loader leaves kernels transposed in memory, which changes the order of sums.
-            parameter.data = parameter.data.contiguous()
-        outputs = fresh(**inputs)
+    assert not torch.equal(fresh.bert.pooler.dense.weight, hub.bert.pooler.dense.weight)
+    with torch.no_grad(), tfckpt.compat.as_tensorflow():
+        load_tf_weights_in_bert(fresh, hub.config, path)
+    for name, parameter in fresh.named_parameters():
+        assert torch.equal(parameter, hub.get_parameter(name)), name
+        # The loader leaves kernels transposed in memory, which changes the order of sums.
+        parameter.data = parameter.data.contiguous()
+    assert_same_outputs(fresh, hub)
 
-    assert torch.equal(outputs.prediction_logits, expected.prediction_logits)
-    assert torch.equal(outputs.seq_relationship_logits, expected.seq_relationship_logits)
-    masked = outputs.prediction_logits[inputs.input_ids == tokenizer.mask_token_id]
-    assert tokenizer.decode(masked.argmax()) == "paris"
+
+def test_one_command_makes_the_file_for_from_pretrained(hub, path, cli, monkeypatch):
+    page = (ROOT / "docs" / "porting.md").read_text(encoding="utf-8")
+    [command] = re.findall(r"^```sh\ntfckpt (.*?)^```$", page, re.M | re.S)
+    monkeypatch.chdir(Path(path).parent)
+    result = cli(*shlex.split(command.replace("\\\n", "")))
+    assert result.status == 0, result.err
+
+    hub.config.save_pretrained("bert")
+    model, loading = BertForPreTraining.from_pretrained("bert", output_loading_info=True)
+    assert loading["missing_keys"] == loading["unexpected_keys"] == loading["mismatched_keys"] == []
+    assert_same_outputs(model.eval(), hub)
