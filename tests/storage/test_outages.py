@@ -100,7 +100,7 @@ def test_a_denial_in_a_folder_below_is_reported(old):
             tfckpt.open(f"{server.url}/saved")
 
 
-@pytest.mark.parametrize("name", NAMES.split())
+@pytest.mark.parametrize("name", [*NAMES.split(), *LISTED_NAMES.split()])
 @pytest.mark.parametrize(("error", "requests"), [(TimeoutError, 3), (PermissionError, 1000)])
 def test_with_listings(old, name, error, requests):
     with fake_store() as store:

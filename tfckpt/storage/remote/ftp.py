@@ -44,6 +44,9 @@ class FtpClient(_LoginClient):
     def _disconnect(system: Any) -> None:
         system.ftp.close()
 
+    def _forget_listings(self, system: Any, path: str) -> None:
+        system.invalidate_cache()
+
     def _look(self, system: Any, path: str) -> Entry:
         """fsspec's `info` lists the whole parent, in which a time may be only to the minute."""
         from ftplib import error_perm
@@ -61,10 +64,13 @@ class FtpClient(_LoginClient):
         return Entry(Stat(False, size, modified), Version(size, stamp))
 
     def _list(self, system: Any, path: str) -> Any:
-        """After any error, fsspec's `ls` gives an empty folder or none, but caches nothing."""
+        """fsspec's `ls` turns any error into an empty or absent folder.
+
+        It caches only a listing that succeeded, which is how we tell.
+        """
         with contextlib.suppress(FileNotFoundError):
             infos = super()._list(system, path)
-            if path in system.dircache:
+            if {path, path.rstrip("/")} & set(system.dircache):  # older versions call the root ""
                 return infos
         system.ftp.dir(path, lambda line: None)  # to hear the error
         raise OSError("the server failed to list the folder")
