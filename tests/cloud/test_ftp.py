@@ -57,7 +57,7 @@ def test_a_server_that_lacks_a_command(site, lacking):
 
 @pytest.mark.parametrize("limit", ["max_cons_per_ip", "max_cons"])
 def test_a_server_that_limits_connections(site, limit):
-    site.save("m", max_shard_size=1_200_000)
+    site.save("m", max_shard_size=400_000)
     setattr(site.server, limit, {"max_cons_per_ip": 1, "max_cons": 5}[limit])
     assert same(site.load("m"))
 
@@ -75,7 +75,7 @@ def test_a_refusal_is_not_absence(site, commands, reply, name):
 
 
 def test_a_refused_deletion_is_reported(site):
-    site.save("m", max_shard_size=4_000_000)
+    site.save("m", max_shard_size=1_300_000)
     site.server.gate = lambda command: command == "DELE" and "550 Delete operation failed."
     with pytest.warns(tfckpt.CheckpointWarning, match="refused to delete"):
         tfckpt.save(f"{site.url}/m", {"a": 1})

@@ -101,7 +101,7 @@ def test_a_dropped_connection_is_made_again(site):
 
 @only_paramiko
 def test_connections_end_with_their_use(site):
-    site.save("m", max_shard_size=1_200_000)
+    site.save("m", max_shard_size=400_000)
     assert same(site.load("m"))
     gc.collect()
     for connection in site.connections:

@@ -10,7 +10,7 @@ import pytest
 import tfckpt
 from tests.helpers.support import fingerprints
 
-TENSORS = {f"t{i}": np.arange(300_000, dtype=np.float32) + i for i in range(6)}
+TENSORS = {f"t{i}": np.arange(100_000, dtype=np.float32) + i for i in range(6)}
 OTHERS = {name: -value for name, value in TENSORS.items()}
 
 
@@ -44,7 +44,7 @@ def same(arrays, tensors=TENSORS):
 
 
 def reads_on_threads(site):
-    site.save("run/m", max_shard_size=1_200_000)
+    site.save("run/m", max_shard_size=400_000)
     site.save("m.safetensors")
     site.save("m.npz")
     for name in "run/m", "run", "m.safetensors", "m.npz":
@@ -88,7 +88,7 @@ def knows_what_is_absent(site):
 
 
 def writes_and_replaces(site):
-    for tensors, shard_size in (OTHERS, 4_000_000), (TENSORS, None):
+    for tensors, shard_size in (OTHERS, 1_300_000), (TENSORS, None):
         tfckpt.save(f"{site.url}/new/er/m", tensors, max_shard_size=shard_size, **site.options)
         assert same(site.load("new"), tensors)
 

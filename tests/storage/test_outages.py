@@ -26,7 +26,7 @@ def publish(root, value):
         tfckpt.save(root / name, tensors)
     (root / "saved/saved_model.pb").write_bytes(b"\x08\x01")
     np.savez_compressed(root / "packed.npz", **tensors)
-    for name in "old.ckpt", "only-v1/m", "series/m-2":
+    for name in "old.ckpt", "only-v1/m.ckpt", "series/m-2":
         tfckpt.save(root / name, tensors, format="v1")
     tfckpt.save(root / "series/m-1", {"older": np.zeros(1)}, format="v1")
     wide = {name: values + 0.0 for name, values in tensors.items()}  # V1 packs small integers
