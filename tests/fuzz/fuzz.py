@@ -7,6 +7,7 @@ input that takes ten seconds or a gigabyte. `--replay FILE TARGET` runs a find a
 
 import argparse
 import contextlib
+import functools
 import gzip
 import importlib
 import io
@@ -33,10 +34,20 @@ with atheris.instrument_imports(include=["tfckpt"] if "--child" in sys.argv else
 
     for module in pkgutil.walk_packages(tfckpt.__path__, "tfckpt."):
         if module.name.startswith(
-            ("tfckpt.formats", "tfckpt.edit", "tfckpt.objectgraph", "tfckpt.storage.archive")
+            (
+                "tfckpt.formats",
+                "tfckpt.edit",
+                "tfckpt.objectgraph",
+                "tfckpt.storage.archive",
+                "tfckpt.storage.tars",
+                "tfckpt.graphdef",
+                "tfckpt.ops.freeze",
+                "tfckpt.ops.read_graph",
+            )
         ):
             importlib.import_module(module.name)
 
+from tests.fuzz import graphs
 from tests.helpers import forge
 from tfckpt.formats import protos
 from tfckpt.formats.sstable import block
@@ -269,7 +280,7 @@ def state_seeds(folder):
         yield from (lines.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
 
 
-def graph(data, folder):
+def object_graph(data, folder):
     names = "w", "o/i", "w/.OPTIMIZER_SLOT/o/m"
     tensors = {name + VALUE: np.ones(1, "f4") for name in names} | {GRAPH: np.array(data, object)}
     with tfckpt.open(forge.bundle(folder / "m", tensors)) as checkpoint:
@@ -285,7 +296,7 @@ def graph(data, folder):
                 edit().get(GRAPH)
 
 
-def graph_seeds(folder):
+def object_graph_seeds(folder):
     field = forge.field
 
     def edge(node, name):
@@ -300,6 +311,61 @@ def graph_seeds(folder):
     yield b"".join(field(1, node) for node in [*nodes, variable("w/.OPTIMIZER_SLOT/o/m")])
 
 
+def frozen(data, folder):
+    """Any bytes as a graph file, binary or text."""
+    (path := folder / "g.pb").write_bytes(data)
+    with refusal():
+        tfckpt.read_graph(path)
+    with refusal(), tfckpt.open(path) as checkpoint:
+        # Within its limit, a filled constant may rightly take gigabytes.
+        if sum(record["nbytes"] for record in checkpoint.records()) < 1 << 20:
+            exercise(path, folder, len(data))
+        for tensor in checkpoint.tensors.values():
+            with refusal():
+                tensor[(slice(-1, None),) * tensor.ndim]
+
+
+def frozen_seeds(folder):
+    fixtures = graphs.ROOT / "tests/fixtures/frozen"
+    yield from (file.read_bytes() for file in sorted(fixtures.rglob("*.pb")))
+    for node in re.split(rb"(?m)^(?=node)", (fixtures / "frozen.pbtxt").read_bytes()):
+        yield re.sub(rb"\s+", b" ", node)
+
+
+def _edited_model(data, folder):
+    """Copy a model with its graph edited, and return the graph's path."""
+    file, contents = graphs.edited(data)
+    for beside in *file.parent.glob(f"{file.stem}*"), *file.parent.glob("variables/*"):
+        if beside.is_file():
+            (copy := folder / beside.relative_to(file.parent)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(beside, copy)
+    (folder / file.name).write_bytes(contents)
+    return folder / file.name
+
+
+def read_graph(data, folder):
+    path = _edited_model(data, folder)
+    with refusal():
+        tfckpt.read_graph(path)._repr_html_()
+    with refusal():
+        tfckpt.open(path).without_optimizer()
+
+
+@functools.cache
+def _outputs(file):
+    graph = tfckpt.read_graph(file)
+    return None if graph.signatures else [tensor.name for tensor in graph.outputs]
+
+
+def freeze(data, folder):
+    path = _edited_model(data, folder)
+    with refusal():
+        output = tfckpt.freeze(
+            path, folder / "out.pb", outputs=_outputs(graphs.chosen(data)), threads=1
+        )
+        tfckpt.open(output).records()
+
+
 TARGETS = {
     "sstable": (sstable, sstable_seeds),
     "v2": (v2, v2_seeds),
@@ -308,7 +374,10 @@ TARGETS = {
     "safetensors": (safetensors, safetensors_seeds),
     "archive": (archive, archive_seeds),
     "state": (state, state_seeds),
-    "graph": (graph, graph_seeds),
+    "object_graph": (object_graph, object_graph_seeds),
+    "frozen": (frozen, frozen_seeds),
+    "read_graph": (read_graph, graphs.seeds),
+    "freeze": (freeze, graphs.seeds),
 }
 
 

@@ -22,6 +22,7 @@ from tfckpt.util.crc import CRC32C
 _SAMPLE_TENSORS = 16
 _SAMPLE_BYTES = 64 << 20
 _MAX_SIBLINGS = 50
+_NO_USABLE_INDEX = CorruptCheckpointError, InvalidError, NotFoundError, DeniedError
 _RESCUE = "`tfckpt convert --skip-damaged` rescues the intact tensors."
 
 
@@ -111,9 +112,7 @@ class Bundle:
         others.sort(key=lambda name: (not name.startswith(own), name))
         found: dict[int, list[_Sibling]] = {}
         for name in others[:_MAX_SIBLINGS]:
-            with contextlib.suppress(
-                CorruptCheckpointError, InvalidError, NotFoundError, DeniedError
-            ):
+            with contextlib.suppress(*_NO_USABLE_INDEX):
                 for shard, ranges in _ranges_by_shard(self.folder.file(name)).items():
                     if sample := _sample(sorted(set(ranges) - set(self.ranges.get(shard, ())))):
                         size = ranges[-1].offset + ranges[-1].size
