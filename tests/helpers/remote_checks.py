@@ -9,6 +9,7 @@ import pytest
 
 import tfckpt
 from tests.helpers.support import fingerprints
+from tfckpt.errors import ReplacedError
 
 TENSORS = {f"t{i}": np.arange(100_000, dtype=np.float32) + i for i in range(6)}
 OTHERS = {name: -value for name, value in TENSORS.items()}
@@ -71,7 +72,7 @@ def notices_a_replacement(site):
         ckpt = site.open("run/")
         ckpt["t0"]
         site.save("run/m.safetensors", new)
-        with pytest.raises(tfckpt.CheckpointError, match="replaced since it was opened"):
+        with pytest.raises(ReplacedError, match="replaced"):
             ckpt["t1"]
         assert same(site.load("run/"), new)
 

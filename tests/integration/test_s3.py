@@ -20,7 +20,8 @@ import tfckpt
 from tests.helpers.packing import files_of, pack
 from tests.helpers.server import Handler, Server
 from tests.helpers.support import fingerprints
-from tfckpt import CheckpointError, CheckpointWarning
+from tfckpt import CheckpointWarning
+from tfckpt.errors import ReplacedError
 
 KEY, SECRET = "dummy-key", "dummy-secret"
 TENSORS = {name: np.full(100_000, ord(name), np.float32) for name in "abc"}
@@ -256,7 +257,7 @@ def test_replaced_while_open(store, format, new):
     read["a"]
     tfckpt.save(f"{store.url}/{name}", new, format=format, **store.direct)
     for ckpt in unread, read:
-        with pytest.raises(CheckpointError, match="replaced since it was opened"):
+        with pytest.raises(ReplacedError, match="replaced"):
             ckpt["b"]
     assert holds(store.open(name), new)
 

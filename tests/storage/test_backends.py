@@ -14,6 +14,7 @@ import pytest
 import tfckpt
 from tests.helpers.fake_backend import fake_store
 from tests.helpers.server import skip_waits
+from tfckpt.errors import ReplacedError
 from tfckpt.storage.remote import pool
 
 TENSORS = {name: np.full(100_000, ord(name)) for name in "abcd"}
@@ -125,7 +126,7 @@ def test_each_back_ends_version_shows_a_replacement(store, tmp_path, key):
     ckpt["a"]
     tfckpt.save(tmp_path / "run/m.safetensors", {name: -value for name, value in TENSORS.items()})
     store.upload(tmp_path)
-    with pytest.raises(tfckpt.CheckpointError, match="replaced since it was opened"):
+    with pytest.raises(ReplacedError, match="replaced"):
         ckpt["b"]
 
 

@@ -10,7 +10,7 @@ import tfckpt
 from tests.helpers.fake_backend import fake_store
 from tests.helpers.packing import files_of, pack
 from tests.helpers.server import Server, skip_waits
-from tfckpt.errors import StorageError
+from tfckpt.errors import ReplacedError, StorageError
 
 NAMES = """run/ run/m-2 saved old.ckpt v1-?????-of-00002 m.npz packed.npz m.safetensors all.zip
 all.tar all.tar.gz"""
@@ -132,6 +132,6 @@ def test_a_replacement(old, new, name):
             store.on_request = replace
 
         def is_fair(result):
-            return result == {"a": {10}, "b": {11}} or "replaced since" in str(result)
+            return result == {"a": {10}, "b": {11}} or isinstance(result, ReplacedError)
 
         assert_right_or(outcomes(f"{store.url}/{name}", install), is_fair)

@@ -17,6 +17,7 @@ from tests.helpers.packing import pack
 from tests.helpers.server import Server, skip_waits
 from tests.helpers.support import corpus, digest, fingerprints, flip
 from tfckpt import CheckpointError, CheckpointWarning, CorruptCheckpointError, storage
+from tfckpt.errors import ReplacedError
 
 TENSORS = {
     "a": np.arange(50_000, dtype=np.float32).reshape(500, 100),
@@ -407,7 +408,7 @@ def test_replaced_while_open(server, memory, format, verify, where):
     ckpt["a"]
     save(OTHERS)
     for tensor in ckpt.tensors["b"], pickle.loads(pickle.dumps(ckpt.tensors["b"])):
-        with pytest.raises(CheckpointError, match="replaced since it was opened"):
+        with pytest.raises(ReplacedError, match="replaced"):
             np.asarray(tensor)
 
 
