@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tfckpt import storage
 from tfckpt.edit import names, values
+from tfckpt.edit.ema import use_averages
 from tfckpt.edit.roles import Origin, Roles, classify
 from tfckpt.edit.transpose import transpose
 from tfckpt.errors import CheckpointError, InvalidError
@@ -178,8 +179,7 @@ class Checkpoint(Mapping[str, Array]):
     def with_ema(self) -> Checkpoint:
         """Each moving average in its variable's place. Having none is an error."""
         contents = contents_of(self)
-        averages = contents.roles().certain().averages
-        arrays, name_map = values.use_averages(self._arrays, averages, contents.label)
+        arrays, name_map = use_averages(self._arrays, contents.roles().certain(), contents.label)
         return contents._replace(arrays=arrays).apply(name_map)
 
     def with_variable_names(self) -> Checkpoint:

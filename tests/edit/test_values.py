@@ -157,3 +157,16 @@ def test_a_damaged_input_is_not_taken_for_another_model(tmp_path, spoiled):
 @pytest.mark.parametrize(("short", "full"), [("fp16", "float16"), ("bf16", "bfloat16")])
 def test_short_spellings(tmp_path, short, full):
     assert opened(tmp_path, {"w": 1.0}).cast(short).tensors["w"].tf_dtype == full
+
+
+@pytest.mark.parametrize("table", ["t/.ATTRIBUTES/table", "MutableHashTable"])
+def test_a_hash_table_that_grew_comes_from_the_last_input(tmp_path, table):
+    def save(rows, width=2):
+        tensors = {"-keys": np.arange(rows), "-values": np.full((rows, width), float(rows))}
+        return opened(tmp_path, {table + k: v for k, v in tensors.items()} | {"w": float(rows)})
+
+    assert fingerprints(tfckpt.average([save(0), save(2), save(4)])) == fingerprints(
+        dict(save(4)) | {"w": 2.0}
+    )
+    with pytest.raises(CheckpointError, match="shape"):
+        tfckpt.average([save(2), save(2, width=3)])

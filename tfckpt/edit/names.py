@@ -1,4 +1,4 @@
-"""Select, rename and merge. The object graph comes along by itself."""
+"""Select, rename and merge tensors. The object graph, if there is one, is changed to match."""
 
 import collections
 import contextlib
@@ -13,6 +13,7 @@ from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.add import add_keys, graft
 from tfckpt.objectgraph.graph import Graph
 from tfckpt.objectgraph.keys import GRAPH
+from tfckpt.objectgraph.limits import TooLargeError
 from tfckpt.objectgraph.rename import apply_name_map
 from tfckpt.util import text
 
@@ -72,6 +73,7 @@ def matching(names: Collection[str], globs: Iterable[str], file: str | None) -> 
 
 
 def editable(arrays: LazyArrays) -> dict[str, None]:
+    """All names but the object graph's, in order. Edits never select or rename that one."""
     return dict.fromkeys(name for name in arrays if name != GRAPH)
 
 
@@ -93,10 +95,12 @@ def apply(arrays: LazyArrays, name_map: NameMap) -> LazyArrays:
         return _with_first_graph(arrays, result)
     renamed = any(old != new for old, new in kept.items())
     if renamed and not any(keys.ATTRIBUTES in new for new in kept.values()):
-        del result[GRAPH]
+        del result[GRAPH]  # all names are plain now, so the result is name-based
         return result
     try:
         graph = Graph.of(arrays)
+    except TooLargeError:
+        raise
     except CheckpointError as error:  # an index alone can still be edited and listed
         result[GRAPH] = UnreadableArray(arrays[GRAPH].dtype, (), error)
     else:
@@ -118,7 +122,7 @@ def _check_names(name_map: NameMap) -> None:
 
 
 def _warn_of_lost_weights(name_map: NameMap) -> None:
-    """Excluding `*optimizer*` is the obvious way to shrink a checkpoint, and ruins Keras 3's."""
+    """People exclude `*optimizer*` to shrink a checkpoint, but Keras 3's weights match that too."""
     weights = [name for name in name_map if "optimizer/_trainable_variables/" in name]
     if weights and not any(map(name_map.get, weights)):
         warn(
@@ -128,7 +132,7 @@ def _warn_of_lost_weights(name_map: NameMap) -> None:
 
 
 def _with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
-    """A name-based checkpoint whose names turn object-style needs a graph to be restored."""
+    """Add an object graph if the edit gave a name-based checkpoint `/.ATTRIBUTES/` names."""
     styled = [name for name in after if keys.ATTRIBUTES in name]
     if set(styled) <= before.keys():
         return after
@@ -170,7 +174,7 @@ def merge(first: LazyArrays, second: LazyArrays) -> LazyArrays:
 
 
 def _refuse_near_misses(arrays: LazyArrays, added: list[str]) -> None:
-    """Under its readable name, a new value would lie unused beside the one it was to replace."""
+    """Refuse `dense/kernel` where that variable has a longer key: it would not replace it."""
     if plain := {name for name in added if keys.ATTRIBUTES not in name}:
         for stored, readable in variable_names(arrays).items():
             for name in plain & {readable, keys.plain(stored)}:
@@ -181,15 +185,13 @@ def _refuse_near_misses(arrays: LazyArrays, added: list[str]) -> None:
 
 
 def variable_names(arrays: LazyArrays) -> dict[str, str]:
-    """A plain, unique name for each tensor: the variable's own where that will do."""
+    """A plain name for each key: the variable's own if that is unique, or else its path."""
     fallback = {name: keys.plain(name) for name in editable(arrays)}
     chosen = dict(fallback)
     for own_name, found in keys_by_variable_name(arrays).items():
         chosen.update(dict.fromkeys(found, own_name))
-    # Falling back can itself collide with a variable's name, so go on until nothing does.
-    for alternatives in fallback, {name: name for name in fallback}:
-        while clashing := _clashing(chosen, alternatives):
-            chosen.update({name: alternatives[name] for name in clashing})
+    _resolve_clashes(chosen, fallback)
+    _resolve_clashes(chosen, {name: name for name in fallback})
     return chosen
 
 
@@ -207,6 +209,18 @@ def twins(arrays: LazyArrays) -> dict[str, list[str]]:
     return {name: found for name, found in keys_by_variable_name(arrays).items() if len(found) > 1}
 
 
-def _clashing(chosen: Mapping[str, str], alternatives: Mapping[str, str]) -> list[str]:
-    counts = collections.Counter(chosen.values())
-    return [name for name, new in chosen.items() if counts[new] > 1 and new != alternatives[name]]
+def _resolve_clashes(chosen: dict[str, str], alternatives: Mapping[str, str]) -> None:
+    """Give keys that share a chosen name their alternatives, which may in turn clash."""
+    holders = collections.defaultdict(list)
+    for key, name in chosen.items():
+        holders[name].append(key)
+    clashes = [name for name, found in holders.items() if len(found) > 1]
+    contested = set(clashes)
+    for name in clashes:
+        for key in holders.pop(name, ()):
+            if (new := alternatives[key]) != name:
+                chosen[key] = new
+                if holders[new] or new in contested:
+                    contested.add(new)
+                    clashes.append(new)
+                holders[new].append(key)

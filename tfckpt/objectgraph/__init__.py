@@ -2,5 +2,7 @@
 
 TensorFlow restores by walking this graph, not by matching names. So an edit that renames, drops or
 adds tensors must change the graph to match, or refuse: no variable may silently go unrestored.
-keys.py parses names, graph.py holds the graph, and rename.py, move.py and add.py change it.
+
+keys.py parses names, graph.py holds the graph and limits.py bounds its size. add.py adds to it.
+rename.py applies new names, for which places.py works out where objects go and move.py moves them.
 """

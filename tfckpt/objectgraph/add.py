@@ -9,15 +9,17 @@ from tfckpt.objectgraph.keys import Key
 
 
 def add_keys(graph: Graph, names: Iterable[str]) -> None:
-    """Give each object-style name its node. Plain names need none."""
+    """Give each name that has `/.ATTRIBUTES/` its node. Plain names need none."""
+    slots = _Slots(graph)
     parsed = {name: key for name in names if (key := keys.parse(name))}
+    # Slots come last, as each refers to its variable.
     for name, key in sorted(parsed.items(), key=lambda item: item[1].optimizer is not None):
         attribute, stored = key.attribute, name
         if attribute in ("table-keys", "table-values"):
             attribute, stored = "table", name.rpartition("-")[0]
             if not {f"{stored}-keys", f"{stored}-values"} <= parsed.keys():
                 refuse("a hash table needs both its keys and its values.", name)
-        node = graph.make(key.path) if key.optimizer is None else _slot_node(graph, name, key)
+        node = graph.make(key.path) if key.optimizer is None else slots.named(name, key)
         same = [other for other in node.attributes if other.name == attribute]
         if key.optimizer is None:
             _require_room(graph, name, key, node)
@@ -27,35 +29,44 @@ def add_keys(graph: Graph, names: Iterable[str]) -> None:
             node.attributes.append(TrackableObject.Attribute(name=attribute, checkpoint_key=stored))
 
 
-def _slot_node(graph: Graph, name: str, key: Key) -> Node:
-    variable = graph.find(key.path)
-    if variable is None or not variable.attributes:
-        refuse("it is the slot of a variable that is not there. Add that too.", name)
-    return _slot_of(graph, graph.make(key.optimizer or ()), variable, key.slot)
+class _Slots:
+    """Finds the node of a slot, and adds it if it is not there."""
 
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._nodes = {
+            (optimizer, slot.variable, slot.name): slot.node
+            for optimizer in graph.nodes
+            for slot in optimizer.slots
+        }
 
-def _slot_of(graph: Graph, optimizer: Node, variable: Node, name: str) -> Node:
-    for slot in optimizer.slots:
-        if slot.variable is variable and slot.name == name:
-            return slot.node
-    optimizer.slots.append(Slot(variable, name, graph.new_node()))
-    return optimizer.slots[-1].node
+    def named(self, name: str, key: Key) -> Node:
+        variable = self._graph.find(key.path)
+        if variable is None or not variable.attributes:
+            refuse("it is the slot of a variable that is not there. Add that too.", name)
+        return self.node(self._graph.make(key.optimizer or ()), variable, key.slot)
+
+    def node(self, optimizer: Node, variable: Node, name: str) -> Node:
+        if (optimizer, variable, name) not in self._nodes:
+            optimizer.slots.append(Slot(variable, name, self._graph.new_node()))
+            self._nodes[optimizer, variable, name] = optimizer.slots[-1].node
+        return self._nodes[optimizer, variable, name]
 
 
 def graft(graph: Graph, other: Graph) -> None:
     """Merge another checkpoint's graph into this one, with its tied variables and slots."""
-    twins = {other.root: graph.root}
+    slots, same_as = _Slots(graph), {other.root: graph.root}  # each of their nodes, and ours for it
     for theirs in other.root.reach():
         for name, child in theirs.children.items():
-            ours = twins[theirs].children.get(name) or twins.get(child) or graph.new_node()
-            twins[theirs].children[name] = ours
-            if twins.setdefault(child, ours) is not ours and child.attributes:
+            ours = same_as[theirs].children.get(name) or same_as.get(child) or graph.new_node()
+            same_as[theirs].children[name] = ours
+            if same_as.setdefault(child, ours) is not ours and child.attributes:
                 refuse(f"'{name}' is tied to another variable in only one of the checkpoints.")
-    for theirs, ours in list(twins.items()):
+    for theirs, ours in list(same_as.items()):
         for slot in theirs.slots:
-            if slot.variable in twins:
-                twins[slot.node] = _slot_of(graph, ours, twins[slot.variable], slot.name)
-    for theirs, ours in twins.items():
+            if slot.variable in same_as:
+                same_as[slot.node] = slots.node(ours, same_as[slot.variable], slot.name)
+    for theirs, ours in same_as.items():
         for attribute in theirs.attributes:
             key = keys.parse(attribute.checkpoint_key)
             if key and other.find(key.path) is theirs:
@@ -64,18 +75,22 @@ def graft(graph: Graph, other: Graph) -> None:
 
 
 def _require_room(graph: Graph, name: str, key: Key, node: Node) -> None:
-    above = [graph.find(key.path[:depth]) for depth in range(len(key.path))]
+    """Refuse a new value whose path doesn't lead to `node`, or that clashes with other values."""
     if graph.find(key.path) is not node:
         refuse("it lies in an object that only one of the checkpoints shares. Rename it.", name)
     if node.attributes:
         return
-    if any(parent and parent.is_variable for parent in above):
-        refuse("it would lie inside a variable. Pick another name.", name)
+    above = graph.root
+    for step in key.path:
+        if above.is_variable:
+            refuse("it would lie inside a variable. Pick another name.", name)
+        above = above.children[step]
     if key.attribute == keys.VALUE and any(below.attributes for below in node.reach()):
         refuse("its place is taken by an object that holds variables. Pick another name.", name)
 
 
 def _copy_contents(theirs: Node, ours: Node) -> None:
+    """Add the values that our node lacks. Those that both have must have the same key."""
     ours.proto.ClearField("has_checkpoint_values")
     if theirs.proto.HasField("registered_saver"):
         ours.proto.registered_saver.CopyFrom(theirs.proto.registered_saver)

@@ -1,4 +1,4 @@
-"""The object graph, through which TensorFlow 2 restores: it matches edges, not names."""
+"""The object graph in memory: nodes that refer to each other, in place of the stored numbers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tfckpt.lazy.load import load_array
 from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.messages import TrackableObject, TrackableObjectGraph
 from tfckpt.messages.parsing import parse
-from tfckpt.objectgraph import keys
+from tfckpt.objectgraph import keys, limits
 from tfckpt.objectgraph.keys import GRAPH, Path
 
 
@@ -22,12 +22,18 @@ def refuse(why: str, name: str | None = None) -> NoReturn:
 
 
 class Slot(NamedTuple):
+    """What an optimizer keeps for one variable, such as Adam's `m`. `node` holds its value."""
+
     variable: Node
     name: str
     node: Node
 
 
 class Node:
+    """One Python object: a model, a layer, a list or a variable. Attributes are its values."""
+
+    __slots__ = ("attributes", "children", "proto", "slots")
+
     def __init__(self, proto: TrackableObject | None = None) -> None:
         self.proto = TrackableObject() if proto is None else proto  # keeps what we don't edit
         self.attributes = list(self.proto.attributes)
@@ -50,7 +56,7 @@ class Node:
 
 
 class Owner(NamedTuple):
-    """The attribute that some tensors store: one for a variable, two for a hash table."""
+    """An attribute, its node, and its tensors' names: one for a variable, two for a hash table."""
 
     node: Node
     attribute: TrackableObject.Attribute
@@ -59,6 +65,7 @@ class Owner(NamedTuple):
 
 class Graph:
     def __init__(self, data: bytes = b"") -> None:
+        limits.check(data)
         proto = parse(TrackableObjectGraph, data)
         self.nodes = [Node(node) for node in proto.nodes] or [Node()]
         self.root = self.nodes[0]
@@ -80,14 +87,19 @@ class Graph:
     @classmethod
     def of(cls, arrays: LazyArrays) -> Graph:
         array = arrays[GRAPH]
+        file = next((range.source.label for range in array.ranges()), None)
         try:
             if array.dtype is not STRING or array.shape:
                 raise Malformed("it is not one string")
+            limits.check_bytes(array.nbytes)
             return cls(load_array(GRAPH, array, None, ReadOptions()).item())
+        except limits.TooLargeError:
+            raise limits.TooLargeError(file=file) from None
         except Malformed as error:
             raise CorruptCheckpointError(
                 f"the object graph is unreadable: {error}. Rename to plain names to drop it.",
-                tensor=GRAPH,
+                file,
+                GRAPH,
             ) from None
 
     def to_array(self) -> LazyArray:
@@ -109,16 +121,19 @@ class Graph:
         return as_lazy_array(graph.SerializeToString())
 
     def owners(self, names: Iterable[str]) -> list[Owner]:
+        """The attributes that these tensors belong to."""
         by_key = {
             attribute.checkpoint_key: Owner(node, attribute, [])
             for node in self.nodes
             for attribute in node.attributes
         }
+        lengths = set(map(len, by_key))
         for name in names:
-            # A key may be only the start of its tensors' names.
+            # A key may be only the start of a name, as `.../table` is of `.../table-keys`.
             shortest = name.rfind(keys.ATTRIBUTES) + len(keys.ATTRIBUTES)
             ends = range(len(name), shortest, -1) if keys.ATTRIBUTES in name else [len(name)]
-            if owner := next((by_key[name[:end]] for end in ends if name[:end] in by_key), None):
+            starts = (name[:end] for end in ends if end in lengths)
+            if owner := next((by_key[start] for start in starts if start in by_key), None):
                 owner.names.append(name)
         return [owner for owner in by_key.values() if owner.names]
 
@@ -128,34 +143,25 @@ class Graph:
             node = node and node.children.get(name)
         return node
 
-    def path_to(self, wanted: Node, spelled: Path) -> Path | None:
-        """The path that a key spells if that leads to the node, else the shortest that does."""
-        if self.find(spelled) is wanted:
-            return spelled
-        paths: dict[Node, Path] = {self.root: ()}
-        for node in self.root.reach():
-            for name, child in node.children.items():
-                paths.setdefault(child, (*paths[node], name))
-        return paths.get(wanted)
-
-    def replace(self, twins: Mapping[Node, Node], tree: Graph) -> None:
-        """Take another graph's root and nodes, some of which stand in for nodes of this one."""
+    def replace(self, copies: Mapping[Node, Node], tree: Graph) -> None:
+        """Make `tree` the graph's top. Each edge to a key of `copies` now leads to its copy."""
         self.root = tree.root
-        self.nodes = tree.nodes + [node for node in self.nodes if node not in twins]
+        self.nodes = tree.nodes + [node for node in self.nodes if node not in copies]
         for node in self.nodes:
-            node.children = {name: twins.get(to, to) for name, to in node.children.items()}
+            node.children = {name: copies.get(to, to) for name, to in node.children.items()}
             node.slots = [
-                s._replace(variable=twins.get(s.variable, s.variable)) for s in node.slots
+                s._replace(variable=copies.get(s.variable, s.variable)) for s in node.slots
             ]
             node.proto.ClearField("has_checkpoint_values")  # a hint, which may no longer hold
 
     def new_node(self) -> Node:
+        limits.check_objects(len(self.nodes) + 1)
         self.nodes.append(Node())
         return self.nodes[-1]
 
-    def make(self, path: Path) -> Node:
-        """The node at a path, with any that are missing on the way."""
-        node = self.root
+    def make(self, path: Path, start: Node | None = None) -> Node:
+        """The node at a path, which is made if need be, as are those on the way."""
+        node = start or self.root
         for name in path:
             if name not in node.children:
                 node.children[name] = self.new_node()

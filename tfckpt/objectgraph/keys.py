@@ -20,12 +20,12 @@ Path = tuple[str, ...]
 class Key(NamedTuple):
     path: Path
     attribute: str
-    optimizer: Path | None = None
+    optimizer: Path | None = None  # only a slot has one; `path` is then its variable's
     slot: str = ""
 
 
 def parse(name: str) -> Key | None:
-    """None for a plain name."""
+    """The parts of a key, or None for a plain name such as `dense/kernel`."""
     owner, found, attribute = name.rpartition(ATTRIBUTES)
     if not found:
         return None
@@ -37,7 +37,7 @@ def parse(name: str) -> Key | None:
 
 
 def plain(name: str) -> str:
-    """The name without its suffix."""
+    """`a/b` for `a/b/.ATTRIBUTES/VARIABLE_VALUE`, and `t/table-keys` for a hash table's keys."""
     return name.removesuffix(ATTRIBUTES + VALUE).replace(ATTRIBUTES, "/").lstrip("/") or name
 
 

@@ -1,143 +1,174 @@
-"""Move objects within the graph.
+"""Move objects within the graph, so that each renamed key is found where its name says.
 
-The paths that the keys spell form a tree, which is built anew from the new keys, so each key is
-found where its name says. The other edges, such as the second path to a tied variable, stay with
-the object that holds them.
+The graph has two kinds of edge. Those that the keys spell out form a tree, which is built anew from
+the new keys. The extra edges, such as a second path to a tied variable, stay with the object that
+holds them and keep their target. With `enc/w` renamed to `net/enc/w`:
+
+    before    root -enc-> E -w-> W               root -dec-> D -tied-> W
+    after     root -net-> N -enc-> E' -w-> W'    root -dec-> D -tied-> W'
+
+E' and W' are the copies of E and W in the new tree.
 """
 
+import collections
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
+from tfckpt.objectgraph import limits
 from tfckpt.objectgraph.graph import Graph, Node, refuse
 from tfckpt.objectgraph.keys import Path
+from tfckpt.objectgraph.places import COUNTER, Place, Plan
 
 _KERAS_POSITION = re.compile(r"layer-\d+")
-_COUNTER = ("save_counter",)  # belongs to tf.train.Checkpoint, not to the model
+
+Nodes = Mapping[Place, Node]  # the old nodes, by their old paths
+Copies = Mapping[Node, Node]  # an old node, and its copy in the new tree
 
 
 def relocate(graph: Graph, moves: Mapping[Path, Path]) -> None:
     """`moves` has the old and the new path of each object that a key names, moved or not."""
-    nodes = {path: node for path in _prefixes(moves) if (node := graph.find(path))}
-    new_paths = _new_paths(moves)
-    variables = {new for old, new in moves.items() if nodes[old].is_variable}
-    for old, new in moves.items():
-        was_inside = any(nodes[path].is_variable for path in _above(old))
-        if not (was_inside or variables.isdisjoint(_above(new))):
-            refuse(f"'{_join(new)}' would lie inside a variable. Pick another name.")
-    _cut(nodes, new_paths)
+    plan = Plan(moves)
+    nodes = {plan.root: graph.root}
+    for place in plan.old:
+        if place.above:
+            nodes[place] = nodes[place.above].children[place.name]
+    taken = _taken_by_variables(plan, nodes)
+    _remove_spelled_edges(plan, nodes)
 
-    tree, twins = Graph(), dict[Node, Node]()
+    tree, copies = _NewTree(plan.root), dict[Node, Node]()
     for old, node in nodes.items():
-        # An object that its contents have left gives way to a variable.
-        gives_way = old not in moves and not variables.isdisjoint(
-            [new_paths[old], *_above(new_paths[old])]
-        )
-        if node not in twins and not gives_way:
-            twins[node] = _merge_into(node, tree.make(new_paths[old]), new_paths[old])
+        # After `a/w` is renamed to `a`, the variable is at `a`: the emptied object gets no copy.
+        is_displaced = old not in plan.named and plan.new[old] in taken
+        if node not in copies and not is_displaced:
+            copies[node] = _copy_into(node, tree.node_at(plan.new[old]), plan.new[old])
+
+    in_use = _leading_to_values([*graph.nodes, *tree.nodes], {*copies, *copies.values()})
+    originals = collections.Counter(copies.values())
     for old, node in nodes.items():
-        if node in twins:
-            _carry_edges(node, twins[node], new_paths[old], twins, set())
-        if node.slots and old not in moves:
-            _keep_optimizer_in_reach(tree, twins, node, _with_parent(old, new_paths))
-    if len({old[:1] for old in moves if old != _COUNTER}) == 1:
-        # One object moved into a new scope, or the whole model did: allow for either.
+        if node in copies:
+            _copy_extra_edges(node, plan.new[old], copies, in_use)
+        if node.slots and old not in plan.named and old.above:
+            optimizer = copies.get(node, node)
+            _link_optimizer(tree, optimizer, plan.with_parent(old), originals[optimizer] == 1)
+    if len({old[:1] for old in moves if old != COUNTER}) == 1:
+        # With one top-level object, `a/w` -> `net/a/w` may mean that `a` moved or that the whole
+        # model did. Keep the root's extra edges at the top too, so that either one restores.
         tree.root.children = graph.root.children | tree.root.children
-    graph.replace(twins, tree)
+    graph.replace(copies, tree)
 
 
-def _above(path: Path) -> list[Path]:
-    return [path[:depth] for depth in range(len(path))]
+class _NewTree(Graph):
+    def __init__(self, root: Place) -> None:
+        super().__init__()
+        self._at = {root: self.root}
+
+    def node_at(self, place: Place) -> Node:
+        """Like `make`, but it starts from the nearest place that it has seen."""
+        steps = []
+        for step, above in place.upward():
+            if step in self._at:
+                break
+            steps.append((step, above))
+        for step, above in reversed(steps):
+            self._at[step] = self.make((step.name,), self._at[above])
+        return self._at[place]
 
 
-def _prefixes(paths: Mapping[Path, Path]) -> list[Path]:
-    """Parents come before their children."""
-    return list(dict.fromkeys(each for path in paths for each in (*_above(path), path)))
+def _taken_by_variables(plan: Plan, nodes: Nodes) -> set[Place]:
+    """The new places of the variables, and all places inside them."""
+    variables = {new for old, new in plan.named.items() if nodes[old].is_variable}
+    inside = plan.inside(variables)
+    were_inside = plan.inside(place for place, node in nodes.items() if node.is_variable)
+    for old, new in plan.named.items():
+        if new in inside and old not in were_inside:
+            refuse(f"'{new}' would lie inside a variable. Pick another name.")
+    return variables | inside
 
 
-def _new_paths(moves: Mapping[Path, Path]) -> dict[Path, Path]:
-    """Where each object goes: with its contents if they move as one, else with its parent."""
-    votes: dict[Path, set[Path | None]] = {(): set()}
-    for old, new in moves.items():
-        for depth in range(old == new == _COUNTER, len(old)):
-            kept = len(new) - (len(old) - depth)
-            agrees = kept >= 0 and new[kept:] == old[depth:]
-            votes.setdefault(old[:depth], set()).add(new[:kept] if agrees else None)
-    new_paths: dict[Path, Path] = {}
-    for path in _prefixes(moves):
-        wanted = {moves[path]} if path in moves else votes[path]
-        new_path = next(iter(wanted)) if len(wanted) == 1 else None
-        new_paths[path] = _with_parent(path, new_paths) if new_path is None else new_path
-    return new_paths
+def _remove_spelled_edges(plan: Plan, nodes: Nodes) -> None:
+    """Leave only the extra edges in the old nodes."""
+    moved_out = set()
+    for place, node in nodes.items():
+        if place.above:
+            nodes[place.above].children.pop(place.name, None)
+            if plan.new[place] is not plan.with_parent(place):
+                moved_out.add((nodes[place.above], node))
+    # Keras lists each layer a second time, by position. After a move that would be another layer's.
+    for parent in {parent for parent, _ in moved_out}:
+        for name, child in list(parent.children.items()):
+            if (parent, child) in moved_out and _KERAS_POSITION.fullmatch(name):
+                del parent.children[name]
 
 
-def _cut(nodes: Mapping[Path, Node], new_paths: Mapping[Path, Path]) -> None:
-    """Remove the edges that the keys spell, which leaves the others."""
-    for path in filter(None, nodes):
-        nodes[path[:-1]].children.pop(path[-1], None)
-    # Keras lists a layer again by position, which after a move would mean another layer.
-    moved = {
-        (nodes[path[:-1]], nodes[path])
-        for path in nodes
-        if path and new_paths[path] != _with_parent(path, new_paths)
-    }
-    for node in nodes.values():
-        for name, child in list(node.children.items()):
-            if (node, child) in moved and _KERAS_POSITION.fullmatch(name):
-                del node.children[name]
-
-
-def _with_parent(path: Path, new_paths: Mapping[Path, Path]) -> Path:
-    """Where an object would be if it only went along with its parent."""
-    return (*new_paths[path[:-1]], path[-1]) if path else ()
-
-
-def _merge_into(node: Node, twin: Node, new_path: Path) -> Node:
-    if (node.attributes and twin.attributes) or (node.slots and twin.slots):
-        refuse(f"two objects would both be '{_join(new_path)}'. Keep them apart.")
-    twin.attributes += node.attributes
-    twin.slots += node.slots
+def _copy_into(node: Node, copy: Node, place: Place) -> Node:
+    """Several objects may end up at one place, if at most one has values and one has slots."""
+    if (node.attributes and copy.attributes) or (node.slots and copy.slots):
+        refuse(f"two objects would both be '{place}'. Keep them apart.")
+    copy.attributes += node.attributes
+    copy.slots += node.slots
     if node.proto.HasField("registered_saver"):
-        twin.proto.registered_saver.CopyFrom(node.proto.registered_saver)
-    return twin
+        copy.proto.registered_saver.CopyFrom(node.proto.registered_saver)
+    return copy
 
 
-def _carry_edges(
-    node: Node, twin: Node, new_path: Path, twins: Mapping[Node, Node], seen: set[Node]
-) -> None:
-    for name, child in node.children.items():
-        there = twin.children.setdefault(name, child)
-        if twins.get(there, there) is twins.get(child, child) or child in seen:
-            continue
-        if not _leads_to_values(child, twins):
-            continue
-        if not (there in twins.values() or _leads_to_values(there, twins)):
-            twin.children[name] = child
-        elif (
-            child in twins or child.attributes or child.slots or there.attributes or there in twins
-        ):
-            refuse(
-                f"'{_join((*new_path, name))}' is taken by a second path to a tied variable or a "
-                "shared object. Pick another name."
-            )
-        else:
-            _carry_edges(child, there, (*new_path, name), twins, seen | {child})
+def _leading_to_values(nodes: Iterable[Node], moved: Container[Node]) -> set[Node]:
+    """The nodes from which a stored value, a slot or a moved object can be reached."""
+    parents, queue = collections.defaultdict(list), []
+    for node in nodes:
+        for child in node.children.values():
+            parents[child].append(node)
+        if node in moved or node.attributes or node.slots:
+            queue.append(node)
+    found = set(queue)
+    for node in queue:
+        queue += (new := set(parents[node]) - found)
+        found |= new
+    return found
 
 
-def _leads_to_values(start: Node, twins: Mapping[Node, Node]) -> bool:
-    return any(node in twins or node.attributes or node.slots for node in start.reach())
+def _copy_extra_edges(start: Node, place: Place, copies: Copies, in_use: set[Node]) -> None:
+    """Give a node's extra edges to its copy, which may already have edges of the same names.
+
+    Of two such edges, one that leads to no value is dropped. If both targets only hold other
+    objects, they are merged. Anything else would lose a variable, and is refused.
+    """
+    pending, seen = [(start, copies[start], place)], set()
+    while pending:
+        node, copy, place = pending.pop()
+        for name, child in node.children.items():
+            there = copy.children.setdefault(name, child)
+            is_same = copies.get(there, there) is copies.get(child, child)
+            if is_same or child not in in_use or (child, there) in seen:
+                continue
+            if there not in in_use:
+                copy.children[name] = child
+            elif (
+                child in copies
+                or there in copies
+                or child.attributes
+                or child.slots
+                or there.attributes
+            ):
+                refuse(
+                    f"'{Place(place, name)}' is taken by a second path to a tied variable or a "
+                    "shared object. Pick another name."
+                )
+            else:
+                seen.add((child, there))
+                limits.check_objects(len(seen))
+                pending.append((child, there, Place(place, name)))
 
 
-def _keep_optimizer_in_reach(
-    tree: Graph, twins: Mapping[Node, Node], node: Node, path: Path
-) -> None:
-    """If its own variables moved but its slots' names did not, it may be meant at either place."""
-    twin = twins.get(node, node)
-    if tree.find(path) is twin or not path:
+def _link_optimizer(tree: _NewTree, optimizer: Node, place: Place, is_unmerged: bool) -> None:
+    """Keep an optimizer at the place that its slots' keys still name.
+
+    After `opt/iter` is renamed to `new/iter`, the slots are still `w/.OPTIMIZER_SLOT/opt/m`. The
+    user may mean either name, so both get an edge to the one optimizer.
+    """
+    assert place.above
+    parent = tree.node_at(place.above)
+    if parent.children.get(place.name) is optimizer:
         return
-    if tree.find(path) or list(twins.values()).count(twin) != 1:
-        refuse(f"the optimizer '{_join(path)}' would lose its slots. Rename it in their names too.")
-    tree.make(path[:-1]).children[path[-1]] = twin
-
-
-def _join(path: Path) -> str:
-    return "/".join(path)
+    if place.name in parent.children or not is_unmerged:
+        refuse(f"the optimizer '{place}' would lose its slots. Rename it in their names too.")
+    parent.children[place.name] = optimizer

@@ -1,5 +1,10 @@
-"""Make the object graph follow its keys, or refuse: no variable may silently go unrestored."""
+"""Change the object graph to match renamed and dropped tensors, or refuse the edit.
 
+There are three steps. Dropped tensors lose their nodes. Each remaining attribute gets its new key.
+Then the objects move (move.py), so that the path in each new key leads to its variable.
+"""
+
+import functools
 from collections.abc import Mapping
 
 from tfckpt.objectgraph import keys
@@ -13,7 +18,7 @@ Renames = Mapping[Node, tuple[Key, Key]]  # the old key and the new, of each nod
 
 
 def apply_name_map(graph: Graph, name_map: Mapping[str, str | None]) -> None:
-    """Apply each tensor's fate: its new name, or None if it is dropped."""
+    """`name_map` has each tensor's new name, or None if it is dropped."""
     owners = graph.owners(name_map)
     owned = {name for owner in owners for name in owner.names}
     unmatched = {
@@ -35,7 +40,7 @@ def apply_name_map(graph: Graph, name_map: Mapping[str, str | None]) -> None:
 
 
 def _new_key(owner: Owner, name_map: Mapping[str, str | None]) -> str | None:
-    """The attribute's key after the edit. All of its tensors have to agree."""
+    """The attribute's key after the edit, or None if it is dropped. Its tensors must agree."""
     found = set()
     for name in owner.names:
         new_name, ending = name_map[name], name[len(owner.attribute.checkpoint_key) :]
@@ -48,9 +53,10 @@ def _new_key(owner: Owner, name_map: Mapping[str, str | None]) -> str | None:
 
 
 def _drop(graph: Graph, dropped: list[Owner]) -> None:
-    """With its edge left in place, a variable would pass for restored."""
-    for node, attribute, _ in dropped:
-        node.attributes = [other for other in node.attributes if other is not attribute]
+    """Remove the values and the edges to them. With its edge, a variable would seem restored."""
+    attributes = {id(owner.attribute) for owner in dropped}
+    for node in {owner.node for owner in dropped}:
+        node.attributes = [each for each in node.attributes if id(each) not in attributes]
     gone = {n for n, _, _ in dropped if not (n.attributes or n.children or n.slots)}
     for node in graph.nodes:
         node.children = {name: child for name, child in node.children.items() if child not in gone}
@@ -61,6 +67,7 @@ def _drop(graph: Graph, dropped: list[Owner]) -> None:
 
 
 def _rename_keys(new_keys: list[tuple[Owner, str]]) -> Renames:
+    """Store the new keys. Only the paths in a key, and a slot's name, may change."""
     renames: dict[Node, tuple[Key, Key]] = {}
     for (node, attribute, _), new_key in new_keys:
         old_key, attribute.checkpoint_key = attribute.checkpoint_key, new_key
@@ -81,30 +88,64 @@ def _same_kind(old: Key, new: Key) -> bool:
     return old.attribute == new.attribute and (old.optimizer is None) == (new.optimizer is None)
 
 
+class _Paths:
+    """Finds the paths of nodes in a graph that has not been changed yet."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def of(self, node: Node, spelled: Path) -> Path | None:
+        """The path that a key spells if that leads to the node, or else the shortest that does."""
+        if self._graph.find(spelled) is node:
+            return spelled
+        names = []
+        while node is not self._graph.root:
+            if node not in self._edges:
+                return None
+            node, name = self._edges[node]
+            names.append(name)
+        return tuple(reversed(names))
+
+    @functools.cached_property
+    def _edges(self) -> dict[Node, tuple[Node, str]]:
+        """The last edge of each node's shortest path."""
+        edges: dict[Node, tuple[Node, str]] = {}
+        for parent in self._graph.root.reach():
+            for name, child in parent.children.items():
+                edges.setdefault(child, (parent, name))
+        return edges
+
+
 def _moves(graph: Graph, renames: Renames) -> dict[Path, Path]:
-    moves = {}
+    """The old and the new path of each object that a key names. They are equal if it stays."""
+    moves, paths = {}, _Paths(graph)
     for node, (old, new) in renames.items():
-        if old.optimizer is None and (path := graph.path_to(node, old.path)) is not None:
+        if old.optimizer is None and (path := paths.of(node, old.path)) is not None:
             moves[path] = path if old == new else new.path
     for node in graph.nodes:
         if node.slots:
-            moves |= _optimizer_move(graph, node, renames, moves)
+            moves |= _optimizer_move(paths, node, renames, moves)
         elif node.proto.registered_saver.name:  # its tensors keep their names, so it stays
-            path = graph.path_to(node, keys.split(node.proto.registered_saver.object_name))
+            path = paths.of(node, keys.split(node.proto.registered_saver.object_name))
             moves |= {} if path is None else {path: path}
     return moves
 
 
 def _optimizer_move(
-    graph: Graph, optimizer: Node, renames: Renames, moves: Mapping[Path, Path]
+    paths: _Paths, optimizer: Node, renames: Renames, moves: Mapping[Path, Path]
 ) -> dict[Path, Path]:
-    """What its slots' names say about it. If they are unchanged, it goes with its variables."""
+    """An optimizer's move, as the keys of its slots give it.
+
+    Renaming `w/.OPTIMIZER_SLOT/opt/m` to `w/.OPTIMIZER_SLOT/new/m` moves `opt` to `new`. If that
+    part of the keys is unchanged, it follows its own variables (`opt/iter`) or else its parent.
+    """
     slots = [renames[slot.node] for slot in optimizer.slots if slot.node in renames]
-    path = graph.path_to(optimizer, slots[0][0].optimizer or ()) if slots else None
+    path = paths.of(optimizer, slots[0][0].optimizer or ()) if slots else None
     if path is None:
         return {}
     own = [new for old, new in moves.items() if old[: len(path)] == path]
     if all(old.optimizer == new.optimizer for old, new in slots):
+        # At the top and with no variable of its own, it stays even if all else gets a new scope.
         return {path: path} if len(path) == 1 and not own else {}
     target, *others = {new.optimizer or () for _, new in slots}
     if others or any(new[: len(target)] != target for new in own):
@@ -116,6 +157,7 @@ def _optimizer_move(
 
 
 def _renamed_slot(graph: Graph, slot: Slot, renames: Renames) -> Slot:
+    """The slot under its new name. Its key must still spell the path of its variable."""
     if slot.node not in renames:
         return slot
     old, new = renames[slot.node]

@@ -24,7 +24,10 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
         try:
             return objects.classify(arrays)
         except CheckpointError as error:
-            return by_names(shapes)._replace(unread=error)
+            guess = by_names(shapes)
+            return Roles(
+                guess.optimizer | objects.guess_state(arrays), guess.averages, unread=error
+            )
     found = by_names(shapes)
     known = [origin.roles(arrays) for origin in origins]
     weights = {name for roles in known for name in roles.weights}
@@ -35,6 +38,7 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
         {name: variable for name, variable in averages.items() if name not in weights},
         weights,
         {name for roles in known for name in roles.constants},
+        {name for roles in known for name in roles.ambiguous},
     )
 
 

@@ -19,8 +19,12 @@ _SLOT = re.compile(
     r"|_slot_(?:m|v|vr|vc)|/(?:adam|momentum)_slot_\w+)",
     re.S,
 )
+# Adafactor's slots are a row or a column, so they don't have their variable's shape.
 _FACTORED = re.compile(r".*(?:Adafactor(?:_\d+)?|_vr|_vc)", re.S)
-_ACCUMULATOR = re.compile(r"(?:.*/)?beta[12]_power(?:_\d+)?", re.S)
+# Scalars that count as state only in a checkpoint that has other state too.
+_ACCUMULATOR = re.compile(
+    r"(?:.*/)?(?:beta[12]_power|current_loss_scale|good_steps)(?:_\d+)?", re.S
+)
 # Keras optimizers, saved by name, put their own name first.
 _KERAS_SCOPE = rf"(?:.*?/)?(?:{_OPTIMIZERS})(?:_\d+)?/"
 _KERAS_SLOT = re.compile(
@@ -33,6 +37,7 @@ _AVERAGE = re.compile(r"(.+)/ExponentialMovingAverage(?:_\d+)?", re.S)
 
 
 def state(shapes: Shapes) -> set[str]:
+    """The optimizer's slots, counters and settings."""
     found = {name for name in shapes if _is_state(name, shapes)}
     if found:
         found |= {n for n, shape in shapes.items() if not shape and _ACCUMULATOR.fullmatch(n)}
@@ -66,6 +71,7 @@ def _is_average_slot(name: str) -> bool:
 
 
 def average_stem(name: str) -> str | None:
+    """`w` for `w/ExponentialMovingAverage`; None for a name that is no average's."""
     match = _AVERAGE.fullmatch(name)
     return match[1] if match else None
 
@@ -75,7 +81,7 @@ def _variable(stem: str, shape: Shape | None, shapes: Shapes) -> str | None:
     parts = stem.split("/")[:64]
     # It may be made inside a scope of its own: `train/dense/kernel/Adam`.
     candidates = ["/".join(parts[i:]) for i in range(len(parts))]
-    # A partitioned variable's keeps the end of a partition's name: `dense/kernel/t_0/Adagrad`.
+    # The slot of a partitioned variable keeps a piece of `part_0`: `dense/kernel/t_0/Adagrad`.
     if re.search(r"(?:^|t|/)_\d+$", parts[-1]):
         candidates += ["/".join(parts[:i]) for i in range(len(parts) - 1, 0, -1)]
     return next((c for c in candidates if c in shapes and shape in (None, shapes[c])), None)

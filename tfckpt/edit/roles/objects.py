@@ -1,6 +1,7 @@
 """Roles in an object-based checkpoint, where the graph says what belongs to an optimizer."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
 from tfckpt.edit.roles.base import Roles
 from tfckpt.edit.roles.named import average_stem
@@ -8,38 +9,48 @@ from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.graph import Graph, Node, Owner
 
-_WEIGHTS = "_trainable_variables"  # Keras 3 reaches the model's own weights first through this
+_WEIGHTS = "_trainable_variables"  # Keras 3 stores the model's weights under this optimizer list
 _AVERAGES = "_model_variables_moving_average"
+_KERAS_AVERAGE = re.compile(r"(?:.*?/)??average/(.+)", re.S)  # `Adam/average/dense/kernel`
+_USUAL_STATE = re.compile(
+    r"(?:^|/)optimizer/(?:_variables/\d+|_?iterations|iter|_?learning_rate|decay|beta_[12])\Z"
+)
 _SETTINGS = {"learning_rate", "momentum", "beta_1", "rho"}
-
-Pair = tuple[Node, Node | None]  # an average and its variable
 
 
 def classify(arrays: LazyArrays) -> Roles:
+    """Raises a CheckpointError if the object graph can't be read."""
     graph = Graph.of(arrays)
     variables = [owner for owner in graph.owners(arrays) if owner.attribute.name == keys.VALUE]
     names = {owner.node: owner.names[0] for owner in variables}
     scalars = {node for node, name in names.items() if not arrays[name].shape}
     optimizers = set(filter(_is_optimizer, graph.nodes))
 
-    averages = dict(_named_averages(variables))
-    state, model = set(), set(graph.root.reach(optimizers))
+    # State is what an optimizer holds, unless the model holds it too or it is being trained.
+    state, model = set(), set(graph.root.reach(avoiding=optimizers))
     for optimizer in optimizers:
-        averages.update(_kept_averages(optimizer))
         state |= {slot.node for slot in optimizer.slots}
         state |= set(_listed(optimizer, "_variables").values())
         state |= scalars.intersection(optimizer.children.values())
         model |= {slot.variable for slot in optimizer.slots}
         model |= set(_listed(optimizer, _WEIGHTS).values())
     model |= {v.node for v in variables if v.attribute.full_name.split("/")[-1] == "global_step"}
+
+    candidates = {
+        names[average]: [names[node] for node in found if node in names]
+        for average, found in _averages(graph, optimizers, variables)
+        if average in names
+    }
     return Roles(
-        {
-            name
-            for node, name in names.items()
-            if node in state and not (node in model or node in averages)
-        },
-        {names[a]: names.get(v) if v else None for a, v in averages.items() if a in names},
+        {names[node] for node in state - model if node in names} - candidates.keys(),
+        {name: found[0] if len(found) == 1 else None for name, found in candidates.items()},
+        ambiguous={name for name, found in candidates.items() if len(found) > 1},
     )
+
+
+def guess_state(names: Iterable[str]) -> set[str]:
+    """Without the graph: the keys that look like those of an optimizer with the usual name."""
+    return {name for name in names if _USUAL_STATE.search(keys.plain(name))}
 
 
 def _is_optimizer(node: Node) -> bool:
@@ -47,27 +58,47 @@ def _is_optimizer(node: Node) -> bool:
     return bool(
         node.slots
         or ("_variables" in children and {"_iterations", "iterations"} & children)  # Keras 3, 2.11
-        or _AVERAGES in children  # the same, once stripped
+        or _AVERAGES in children  # the same, after without_optimizer()
         or ({"iter", "decay"} <= children and _SETTINGS & children)  # Keras 2, with no slots yet
         or {"beta1_power", "beta2_power"} <= children  # TF1's Adam
+        or {"current_loss_scale", "good_steps"} <= children  # mixed precision's loss scale
     )
 
 
 def _listed(node: Node, name: str) -> dict[str, Node]:
+    """The items of the list that a node holds under this name, by position."""
     return node.children[name].children if name in node.children else {}
 
 
-def _kept_averages(optimizer: Node) -> Iterator[Pair]:
-    yield from ((slot.node, slot.variable) for slot in optimizer.slots if slot.name == "average")
-    weights = _listed(optimizer, _WEIGHTS)
-    yield from ((node, weights.get(at)) for at, node in _listed(optimizer, _AVERAGES).items())
+def _averages(
+    graph: Graph, optimizers: set[Node], variables: list[Owner]
+) -> Iterator[tuple[Node, list[Node]]]:
+    """Each moving average, and its variable. If its name fits several, two of them."""
+    own_names = {owner.node: owner.attribute.full_name for owner in variables}
+    by_name = _by_name(own_names, own_names)
+    # The variables of tf.train.ExponentialMovingAverage can be told only by their names.
+    for node, name in own_names.items():
+        if stem := average_stem(name):
+            yield node, by_name.get(stem, [])[:2]
+    for optimizer in optimizers:
+        yield from ((s.node, [s.variable]) for s in optimizer.slots if s.name == "average")
+        averages, weights = _listed(optimizer, _AVERAGES), _listed(optimizer, _WEIGHTS)
+        if _WEIGHTS in optimizer.children:  # Keras 3 has two lists in the same order
+            yield from ((a, [weights[at]] if at in weights else []) for at, a in averages.items())
+        elif averages:
+            # Keras 2.11+ has only names, and a cloned model repeats them. So look first in the
+            # model that holds the optimizer.
+            holders = (node for node in graph.nodes if optimizer in node.children.values())
+            near = _by_name({node for holder in holders for node in holder.reach()}, own_names)
+            for average in averages.values():
+                match = _KERAS_AVERAGE.fullmatch(own_names.get(average, ""))
+                stem = match[1] if match else ""
+                yield average, (near.get(stem) or by_name.get(stem, []))[:2]
 
 
-def _named_averages(variables: list[Owner]) -> Iterator[Pair]:
-    """An object that holds tf.train.ExponentialMovingAverage's variables says so only in names."""
-    by_name: dict[str, Node | None] = {}
-    for node, attribute, _ in variables:
-        by_name[attribute.full_name] = None if attribute.full_name in by_name else node
-    for node, attribute, _ in variables:
-        if stem := average_stem(attribute.full_name):
-            yield node, by_name.get(stem)
+def _by_name(nodes: Iterable[Node], own_names: Mapping[Node, str]) -> dict[str, list[Node]]:
+    found: dict[str, list[Node]] = {}
+    for node in nodes:
+        if name := own_names.get(node):
+            found.setdefault(name, []).append(node)
+    return found

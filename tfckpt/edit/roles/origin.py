@@ -73,6 +73,7 @@ class Origin(NamedTuple):
             averages,
             {now[name] for name in roles.weights if name in now},
             {now[name] for name in roles.constants if name in now},
+            {now[name] for name in roles.ambiguous if name in now},
         )
 
     def _current(self) -> Mapping[str, str]:

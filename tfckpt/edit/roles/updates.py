@@ -19,4 +19,4 @@ def classify(source: Source, arrays: LazyArrays) -> Roles:
     found = training_state(load(source), arrays)
     # The graph may be stale, or another model's. An average must at least fit its variable.
     pairs = {a: v for a, v in found.averages.items() if arrays[a].shape == arrays[v].shape}
-    return Roles(found.optimizer, dict(pairs))
+    return Roles(found.optimizer, dict(pairs), found.weights)

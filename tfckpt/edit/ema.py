@@ -1,0 +1,51 @@
+"""Put moving averages in the place of their variables."""
+
+from tfckpt.edit import names
+from tfckpt.edit.roles import Roles
+from tfckpt.edit.roles.named import average_stem
+from tfckpt.edit.transpose import axes_of
+from tfckpt.edit.values import cast
+from tfckpt.errors import InvalidError
+from tfckpt.lazy.array import LazyArray, LazyArrays
+
+
+def use_averages(arrays: LazyArrays, roles: Roles, file: str) -> tuple[LazyArrays, names.NameMap]:
+    """The arrays with each variable's value replaced, and the name map that drops the averages."""
+    averages = roles.averages
+    if roles.ambiguous:
+        raise InvalidError(
+            "several variables have the name that this average gives, so its own can't be told. "
+            "Exclude the variables of the other model first.",
+            file,
+            min(roles.ambiguous),
+        )
+    if averages and any(map(axes_of, arrays.values())):
+        # A transposed variable would silently get an average that is not transposed, or none.
+        raise InvalidError("call with_ema() first and transpose() after it.", file)
+    paired = {average: variable for average, variable in averages.items() if variable}
+    name_map = names.keep(arrays, lambda name: name not in paired)
+    if not paired:
+        return arrays, name_map | _lone_averages(arrays, file)
+    replaced: dict[str, LazyArray] = {}
+    for average, variable in paired.items():
+        if variable in replaced:
+            raise InvalidError(
+                "it has several moving averages. Exclude all but one.", file, variable
+            )
+        array, dtype = arrays[average], arrays[variable].dtype
+        if array.shape != arrays[variable].shape:
+            raise InvalidError(f"its average '{average}' has another shape.", file, variable)
+        replaced[variable] = cast(array, dtype)
+    return {**arrays, **replaced}, name_map
+
+
+def _lone_averages(arrays: LazyArrays, file: str) -> dict[str, str]:
+    """For a save with averages but no weights: rename `w/ExponentialMovingAverage` to `w`."""
+    stems = {name: stem for name in arrays if (stem := average_stem(name))}
+    floats = sum(array.nbytes for array in arrays.values() if array.dtype.kind == "float")
+    # If they are only a small part, they are averages of a loss or of batch-norm statistics.
+    if 2 * sum(arrays[name].nbytes for name in stems) <= floats:
+        raise InvalidError(
+            "it has no moving averages that can be paired with variables. Use it as it is.", file
+        )
+    return stems
