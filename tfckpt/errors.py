@@ -69,6 +69,10 @@ class ReplacedError(CheckpointError):
     """A file was replaced, overwritten or deleted after it was opened."""
 
 
+class ShrunkError(ReplacedError, CorruptCheckpointError):
+    """A file has lost the bytes to be read since it was opened. A copy may be under way."""
+
+
 class NoRoomError(StorageError, InvalidError):
     """The job needs more memory or temporary space than it may have."""
 
@@ -80,7 +84,7 @@ class CheckpointWarning(UserWarning):
 def is_about_the_data(error: CheckpointError) -> bool:
     """Whether trying again can't help, unlike after an outage, a denial or a replaced file."""
     is_final = isinstance(error, CorruptCheckpointError | InvalidError)
-    return is_final and not isinstance(error, StorageError)
+    return is_final and not isinstance(error, StorageError | ReplacedError)
 
 
 def with_tensor_name(tensor: str, error: CheckpointError | MemoryError) -> CheckpointError:

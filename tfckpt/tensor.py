@@ -1,16 +1,18 @@
 """A tensor that has not been read yet."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
+from tfckpt.errors import tensor_errors
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, require_readable
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadOptions, Verify
+from tfckpt.lazy.context import ReadContext, ReadOptions, Verify
 from tfckpt.lazy.dtypes import Array, Shape
+from tfckpt.lazy.gather import gather
+from tfckpt.lazy.indexing import plan
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
 from tfckpt.storage.descriptors import MapOwner
@@ -63,12 +65,25 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> Any:
         require_readable(self._name, self._array)
-        box, within = _plan(index, self.shape)
-        if not all(boxes.shape_of(box)) and self.size:
-            return np.empty(boxes.shape_of(box), self.dtype)[within]
-        return read(self._name, self._array, None if box == boxes.whole(self.shape) else box)[
-            within
-        ]
+        positions, within = plan(index, self.shape)
+        if self.size and not all(map(len, positions)):
+            return np.empty([len(each) for each in positions], self.dtype)[within]
+        if not self.size or not self.shape:
+            return read(self._name, self._array)[index]
+        box = tuple((int(each[0]), int(each[-1]) + 1) for each in positions)
+        is_solid = [len(each) for each in positions] == list(boxes.shape_of(box))
+        options = _options(self._array, Verify.ONCE)
+        context = ReadContext(options)
+        # One read will do for a view, or where it reads nothing that is not wanted.
+        if self._array.is_view(context) or (
+            is_solid and box == boxes.enclosing_chunk(self.shape, box)
+        ):
+            values = read(self._name, self._array, None if box == boxes.whole(self.shape) else box)
+            return values[plan(index, self.shape, solid=True)[1]]
+        with tensor_errors(self._name), context:
+            values = gather(self._array, positions, context)
+        values.flags.writeable = False
+        return values[within]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         values = read(self._name, self._array, None, bool(copy))
@@ -100,52 +115,8 @@ def array_of(tensor: Tensor) -> LazyArray:
 def read(name: str, array: LazyArray, box: Box | None = None, copy: bool = False) -> Array:
     """A read by the user, which is as strict as the `open` that the array came from."""
     options = _options(array, Verify.COPIES if box is None else Verify.ONCE)
-    return load_array(name, array, box, options, copy)
+    return load_array(name, array, box, options._replace(mmap=None) if copy else options, copy)
 
 
 def _options(array: LazyArray, verify: Verify) -> ReadOptions:
     return ReadOptions(verify, _MAPS, threads_for([array], None) if array.nbytes > 1 << 20 else 1)
-
-
-def _plan(index: Any, shape: Shape) -> tuple[Box, tuple[Any, ...]]:
-    """The smallest box that an index touches, and the index within that box."""
-    items = index if isinstance(index, tuple) else (index,)
-    indices = [item for item in items if item is not None and item is not ...]
-    if not all(isinstance(item, slice) or _is_positions(item) for item in indices):
-        return boxes.whole(shape), items  # a mask, or an index that NumPy will explain
-    if sum(item is ... for item in items) > 1:
-        raise IndexError("an index can have only one ellipsis")
-    axes = len(indices)
-    if axes > len(shape):
-        raise IndexError(f"{axes} indices are too many for a tensor of {len(shape)} axes")
-    box: list[tuple[int, int]] = []
-    within = []
-    for item in items:
-        if item is None or item is ...:
-            box += boxes.whole(shape[len(box) :][: len(shape) - axes]) if item is ... else ()
-            within.append(item)
-            continue
-        planned = _plan_axis(item, shape[len(box)])
-        box.append(planned[0])
-        within.append(planned[1])
-    return (*box, *boxes.whole(shape[len(box) :])), tuple(within)
-
-
-def _is_positions(item: Any) -> bool:
-    positions = np.asarray(item)
-    return positions.dtype.kind in "iu" and positions.size > 0
-
-
-def _plan_axis(item: Any, size: int) -> tuple[tuple[int, int], Any]:
-    if isinstance(item, slice):
-        if not (picked := range(size)[item]):
-            return (0, 0), slice(None)
-        low, high = sorted((picked[0], picked[-1]))
-        return (low, high + 1), slice(None, None, picked.step)
-    positions = np.asarray(item)
-    if positions.min() < -size or positions.max() >= size:
-        raise IndexError(f"index {item} is out of bounds for an axis of size {size}")
-    positions = positions.astype(np.int64) % size
-    low = int(positions.min())
-    shifted = positions - low
-    return (low, int(positions.max()) + 1), shifted if shifted.ndim else operator.index(shifted)

@@ -15,7 +15,7 @@ import tfckpt
 from tests.helpers.runs import make, state
 from tfckpt.cli.arguments import parse
 
-COMMANDS = ["ls", "show", "verify", "convert", "diff", "average", "history"]
+COMMANDS = ["ls", "show", "verify", "convert", "diff", "average", "history", "freeze", "graph"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs signals and terminals")
 
@@ -172,14 +172,16 @@ def write(self, data, real=Output.write):
 
 Output.write = write
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 sys.exit(main(sys.argv[2:]))
 """
 
 
 @posix_only
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 @pytest.mark.parametrize("output", ["old.npz", "old", "new.npz"])
-def test_an_interrupted_conversion_changes_nothing(model, tmp_path, number, output):
+def test_an_interrupted_conversion_changes_nothing(model, tmp_path, name, output):
+    number = getattr(signal, name)
     folder = tmp_path / "out"
     for name in "old.npz", "old":
         tfckpt.save(folder / name, {"kept": np.ones(3)})
@@ -188,3 +190,14 @@ def test_an_interrupted_conversion_changes_nothing(model, tmp_path, number, outp
     result = subprocess.run([sys.executable, "-c", SIGNALLED, *words], **PIPES)
     assert (result.returncode, result.stdout, result.stderr) == (128 + number, b"", b"")
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+@posix_only
+def test_a_signal_that_python_drops_still_sets_the_status(model, cli, monkeypatch):
+    def run(args):
+        with contextlib.suppress(SystemExit):  # as inside a `__del__`
+            signal.raise_signal(signal.SIGTERM)
+        return 0
+
+    monkeypatch.setattr("tfckpt.cli.ls.run", run)
+    assert cli("ls", model).status == 128 + signal.SIGTERM

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
@@ -51,3 +52,39 @@ def test_a_variant_is_left_out_with_a_warning_and_the_object_graph_without(path)
 def test_names_that_it_cannot_hold(path, name):
     with pytest.raises(tfckpt.CheckpointError, match="its name must be"):
         tfckpt.save(path, {name: 1})
+
+
+def metadata(path):
+    with safetensors.safe_open(path, "np") as file:
+        return file.metadata()
+
+
+def test_metadata_survives_edits_and_can_be_added_to(tmp_path):
+    safetensors.numpy.save_file({"w": np.ones(2)}, tmp_path / "a", {"format": "np", "by": "é"})
+    view = tfckpt.open(tmp_path / "a").cast("float16").rename({"w": "v"}) | {"x": 1}
+    assert metadata(tfckpt.save(tmp_path / "b.safetensors", view)) == {"format": "np", "by": "é"}
+    path = tfckpt.convert(tmp_path / "a", tmp_path / "c.safetensors", metadata={"format": "pt"})
+    assert metadata(path) == {"format": "pt", "by": "é"}
+    assert tfckpt.load(tfckpt.save(tmp_path / "d.npz", view)).keys() == {"v", "x"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("m.npz", {"a": "b"}), ("m.safetensors", {"a": 1}), ("m.safetensors", "a")]
+)
+def test_metadata_that_cannot_be_stored(tmp_path, name, value):
+    with pytest.raises(ValueError, match="metadata"):
+        tfckpt.save(tmp_path / name, {"w": 1}, metadata=value)
+
+
+def test_a_header_over_the_limit_replaces_nothing(tmp_path, monkeypatch):
+    path = tfckpt.save(tmp_path / "m.safetensors", {"old": 1})
+    monkeypatch.setattr("tfckpt.formats.safetensors._MAX_HEADER", 1000)
+    with pytest.raises(ValueError, match="header would take"):
+        tfckpt.save(path, {"x" * 1000: 1})
+    assert tfckpt.load(path) == {"old": 1}
+
+
+def test_a_dtypes_name_stays_text(tmp_path):
+    header = json.dumps({"w": {"dtype": "\x1b[2J", "shape": [], "data_offsets": [0, 0]}}).encode()
+    (tmp_path / "m").write_bytes(len(header).to_bytes(8, "little") + header)
+    assert repr(tfckpt.open(tmp_path / "m").tensors["w"]) == "<Tensor 'w': \\x1b[2J [], 0 B>"

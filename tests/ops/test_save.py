@@ -293,3 +293,21 @@ def test_an_error_of_the_input_is_not_blamed_on_the_output(tmp_path, format):
     with pytest.raises(FileNotFoundError, match=r"gone\.h5: tensor 'w': cannot read its values"):
         tfckpt.save(tmp_path / "out", {"w": Lazy()}, format=format)
     assert not list(tmp_path.iterdir())
+
+
+MASKED = np.ma.array([1.0, 2.0], mask=[False, True])
+
+
+@pytest.mark.parametrize("value", [[MASKED], ([[3, 4], MASKED],), [1.0, np.ma.masked]], ids=str)
+def test_masked_values_inside_lists_are_refused(tmp_path, value):
+    with pytest.raises(ValueError, match="masked"):
+        tfckpt.save(tmp_path / "m", {"w": value})
+    path = tfckpt.save(tmp_path / "m", {"w": [np.ma.array([1, 2], mask=False)]})
+    assert tfckpt.load(path)["w"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("name", ["model.pt", "out.CSV", "w.h5"])
+def test_another_formats_suffix_gets_a_warning(tmp_path, name):
+    with pytest.warns(tfckpt.CheckpointWarning, match="prefix of a V2"):
+        assert tfckpt.open(tfckpt.save(tmp_path / name, {"w": 1})).format == "v2"
+    tfckpt.save(tmp_path / name, {"w": 1}, format="v2")  # asked for, so no warning

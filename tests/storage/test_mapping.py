@@ -1,10 +1,16 @@
 """Memory maps."""
 
+import ctypes
+import json
 import mmap
+import os
+import sys
 
 import numpy as np
+import pytest
 
 import tfckpt
+from tests.helpers.samples import FORMATS, is_mapped
 
 
 def test_saving_maps_nothing(tmp_path, monkeypatch):
@@ -14,3 +20,29 @@ def test_saving_maps_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(mmap, "mmap", None)
     with np.load(tfckpt.save(tmp_path / "b.npz", tfckpt.open(source))) as result:
         np.testing.assert_array_equal(result["w"], tensors["w"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_write_through_a_view_harms_nothing_else(tmp_path, format):
+    """As `torch.from_numpy(array).mul_(2)` does, which ignores the read-only flag."""
+    path = tfckpt.save(tmp_path / "m", {"w": np.ones(5000, "f4")}, format=format)
+    checkpoint = tfckpt.open(path)
+    for view in checkpoint["w"], tfckpt.load(checkpoint, copy=False)["w"]:
+        assert is_mapped(view) and not view.flags.writeable
+        ctypes.memset(view.ctypes.data, 0, 400)
+        assert not view[0] and tfckpt.verify(checkpoint).ok
+        for source in path, checkpoint, tfckpt.save(tmp_path / "copy", checkpoint):
+            assert tfckpt.load(source)["w"].all() and tfckpt.load(source, copy=False)["w"].all()
+    assert np.array(checkpoint.tensors["w"]).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files and MAP_NORESERVE")
+def test_a_file_larger_than_memory_is_mapped(tmp_path):
+    size = 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    (path := tmp_path / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    os.truncate(path, 8 + len(header) + size)
+    try:
+        assert is_mapped(tfckpt.open(path).tensors["w"][-5:])
+    finally:
+        path.unlink()

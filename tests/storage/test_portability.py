@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -85,7 +86,8 @@ def test_macos_flushes_the_drive_too(tmp_path, monkeypatch, supported):
     calls = []
     full = (lambda number, command: calls.append(command)) if supported else raising(errno.ENOTSUP)
     prepare(tmp_path, "v1")
-    monkeypatch.setitem(sys.modules, "fcntl", types.SimpleNamespace(fcntl=full, F_FULLFSYNC="full"))
+    fcntl = mock.Mock(fcntl=full, F_FULLFSYNC="full", LOCK_EX=1, LOCK_NB=2, LOCK_UN=4)
+    monkeypatch.setitem(sys.modules, "fcntl", fcntl)
     monkeypatch.setattr("tfckpt.storage.descriptors.sys", types.SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(os, "fsync", lambda number: calls.append("plain"))
     save(tmp_path, NEW, "v1")

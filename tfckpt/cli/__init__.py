@@ -14,7 +14,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from tfckpt.cli.output import FAILED, FOUND, note, redact
-from tfckpt.errors import CheckpointError, CheckpointWarning, CorruptCheckpointError
+from tfckpt.errors import (
+    CheckpointError,
+    CheckpointWarning,
+    CorruptCheckpointError,
+    is_about_the_data,
+)
 from tfckpt.util import signals
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
@@ -34,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except CheckpointError as error:
         note(redact(str(error), words))
-        return FOUND if isinstance(error, CorruptCheckpointError) else FAILED
+        is_damage = isinstance(error, CorruptCheckpointError) and is_about_the_data(error)
+        return FOUND if is_damage else FAILED
     except OSError as error:  # from printing: the library raises only its own
         # Otherwise Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

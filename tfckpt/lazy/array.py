@@ -67,6 +67,10 @@ class LazyArray(abc.ABC):
         """Whether `read` gives a view of a memory map."""
         return False
 
+    def partition_starts(self, axis: int) -> list[int]:
+        """Where on an axis its partitions start, or those of the arrays that it is made from."""
+        return sorted({partition.box[axis][0] for partition in self.partitions})
+
     def chunk_bytes(self) -> int:
         """How many bytes a stream should read at a time."""
         return CHUNK

@@ -28,6 +28,10 @@ class DerivedArray(LazyArray):
     def ranges(self) -> list[ByteRange]:
         return [range for array in self.inputs for range in array.ranges()]
 
+    def partition_starts(self, axis: int) -> list[int]:
+        alike = (array for array in self.inputs if array.shape == self.shape)
+        return sorted({start for array in alike for start in array.partition_starts(axis)})
+
     def chunk_bytes(self) -> int:
         return max(array.chunk_bytes() for array in self.inputs)
 

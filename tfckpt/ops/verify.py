@@ -90,6 +90,8 @@ def verify(
     try:
         contents = contents_of(path, storage_options, step)
     except CorruptCheckpointError as error:
+        if not is_about_the_data(error):
+            raise
         return Report(error.file or "", 0, 0, [Problem(None, str(error))])
     arrays = contents.arrays
     nbytes = sum(array.nbytes for array in arrays.values())

@@ -14,7 +14,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfckpt.errors import DeniedError, InvalidError, NotFoundError, from_os_error, os_errors
+from tfckpt.errors import (
+    DeniedError,
+    InvalidError,
+    NotFoundError,
+    ShrunkError,
+    from_os_error,
+    os_errors,
+)
 from tfckpt.storage import descriptors
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.folder import Folder, Stat
@@ -58,7 +65,8 @@ class LocalFile(Source):
         descriptor = self._descriptor or self._open()
         with os_errors(self.label, "read it"):
             count = descriptor.read_into(offset, out)
-        self._ensure_unmodified(descriptor)  # afterwards, so that a write during the read shows
+        # Afterwards, so that a write during the read shows.
+        self._ensure_unmodified(descriptor, offset + len(out))
         if count < len(out):
             raise self.truncated(offset + len(out), self._size)
 
@@ -67,21 +75,22 @@ class LocalFile(Source):
             return self.read(offset, size)
         descriptor = self._descriptor or self._open()
         # Touching a mapped page past the end of the file would kill the process.
-        self._ensure_unmodified(descriptor)
+        self._ensure_unmodified(descriptor, offset + size)
         self.require(offset + size)
         return descriptor.view(offset, size, owner) or self.read(offset, size)
 
     def ensure_current(self) -> None:
-        self._ensure_unmodified(self._descriptor or self._open())
+        self._ensure_unmodified(self._descriptor or self._open(), self._size)
 
-    def _ensure_unmodified(self, descriptor: Descriptor) -> None:
+    def _ensure_unmodified(self, descriptor: Descriptor, stop: int) -> None:
         """After a rename a descriptor still reads the old file, but `cp` writes into it."""
         try:
             status = os.fstat(descriptor.number)
         except OSError as error:
             raise from_os_error(error, self.label, "read it") from error
         if _identity(status) != self.identity:
-            raise self.replaced()
+            changed = self.replaced()
+            raise ShrunkError(changed.args[0], self.label) if stop > status.st_size else changed
 
     def ensure_not_replaced(self) -> None:
         with contextlib.suppress(OSError):

@@ -93,7 +93,7 @@ class Source(abc.ABC):
 
     def replaced(self) -> CheckpointError:
         return ReplacedError(
-            "the file was replaced, overwritten or deleted since it was opened. Open it again.",
+            "the file was replaced since it was opened, or truncated or deleted. Open it again.",
             self.label,
         )
 

@@ -1,0 +1,97 @@
+"""Saves that overlap, keep permissions or get a signal."""
+
+import errno
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import tfckpt
+from tests.helpers.faults import LAYOUTS, NEW, OLD, before_each_step, prepare, save, which
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, locks and signals")
+
+
+class During:
+    """A value that runs something in the middle of being saved."""
+
+    shape, dtype = (2,), np.dtype("f8")
+
+    def __init__(self, action):
+        self.action = action
+
+    def __array__(self, dtype=None, copy=None):
+        self.action()
+        return np.ones(2)
+
+
+@pytest.mark.parametrize("second", [1, 2])
+@pytest.mark.parametrize("has_locks", [True, pytest.param(False, marks=posix_only)])
+def test_a_save_leaves_a_running_ones_files(tmp_path, monkeypatch, second, has_locks):
+    def unsupported(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    if not has_locks:
+        monkeypatch.setattr("fcntl.flock", unsupported)
+    slow = During(lambda: tfckpt.Saver({"w": np.zeros(2)}).save(tmp_path / "m", second))
+    path = tfckpt.Saver({"w": slow}).save(tmp_path / "m", 1)
+    assert tfckpt.load(path)["w"].all()
+    assert len(os.listdir(tmp_path)) == 1 + 2 * second
+
+
+@posix_only
+def test_saves_to_one_name_commit_in_turn(tmp_path):
+    failures = []
+
+    def keep_saving(tensors):
+        try:
+            for _ in range(15):
+                save(tmp_path, tensors, "v2x2")
+        except tfckpt.CheckpointError as error:
+            failures.append(error)
+
+    with before_each_step(lambda *step: os.sched_yield()):
+        threads = [threading.Thread(target=keep_saving, args=(t,)) for t in (OLD, NEW, OLD)]
+        for step in threading.Thread.start, threading.Thread.join:
+            list(map(step, threads))
+    assert not failures and which(tfckpt.load(tmp_path / "m")) in ("old", "new")
+    assert set(os.listdir(tmp_path)) == LAYOUTS["v2x2"][1]
+
+
+@posix_only
+@pytest.mark.parametrize("new", LAYOUTS)
+@pytest.mark.parametrize(("old", "mode"), [("v2", 0o600), ("v1", 0o444), ("v2x2", 0o664)])
+def test_a_replacement_keeps_the_permissions(tmp_path, old, new, mode):
+    def check():
+        staged = [file for file in tmp_path.iterdir() if not file.name.endswith("lock")]
+        assert {file.stat().st_mode & 0o777 for file in staged} == {mode}
+
+    prepare(tmp_path, old)
+    for file in tmp_path.iterdir():
+        file.chmod(mode)
+    save(tmp_path, NEW | {"z": During(check)}, new)
+    check()
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_during_the_commit_waits_for_its_end(tmp_path, name):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def send(verb, *names):
+        if verb == "link":
+            signal.raise_signal(number)
+
+    prepare(tmp_path, "v2")
+    previous = signal.signal(number := getattr(signal, name), stop)
+    try:
+        with before_each_step(send), pytest.raises(KeyboardInterrupt):
+            save(tmp_path, NEW, "v2")
+        assert signal.getsignal(number) is stop
+    finally:
+        signal.signal(number, previous)
+    assert which(tfckpt.load(tmp_path / "m")) == "new"
+    assert set(os.listdir(tmp_path)) == LAYOUTS["v2"][1]
