@@ -1,3 +1,6 @@
+import itertools
+import json
+
 import pytest
 
 from tfckpt import CheckpointError, CheckpointWarning
@@ -22,7 +25,13 @@ def read(tmp_path):
     [
         *(ROWS.replace(",", s) for s in (",", ", ", ";", "\t", "\t\t", "   ", " -> ", ": ", " = ")),
         *(ROWS.replace("\n", end) for end in ("\r\n", "\r", ",,\n", " \n\n", "\t\n", " #why\n")),
-        *(ROWS.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        *(ROWS.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")),
+        ("\ufeff" + ROWS).encode("utf-16-be"),
+        *(ROWS.replace(",", s) for s in ("=", " =", "= ", "\xa0", "\u3000")),
+        "```\n" + ROWS + "```",
+        '```json\n{"enc/w": "body/w", "step": "n"}\n```',
+        "`enc/w` -> `body/w`\n`step` -> `n`",
+        '{" enc/w ": " body/w ", "step\\n": "n\\n"}',
         *(f"{top}\n{ROWS}" for top in ("old,new", "Name,New name", "tf_name,jax_name", "sep=,")),
         "My renames\n\nFrom,To\n# a remark\n" + ROWS + ROWS,
         '"enc/w","body/w"\n\u201cstep\u201d,\'n\'',
@@ -58,9 +67,55 @@ def test_names_that_look_like_syntax(read, content, expected):
     assert read(content) == expected
 
 
-def test_windows_encoding(read):
-    with pytest.warns(CheckpointWarning, match="Windows-1252"):
-        assert read("café;thé".encode("cp1252")) == {"café": "thé"}
+WESTERN = ["é", "thé", "€", "°", "größe", "œ", "Ångström/µ", "Ã"]
+LAYOUTS = ["step,{}", "step,{}\n", "step\t{}\r\n", '{{"step": "{}"}}', "# coding: latin-1\nstep {}"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_short_files_in_unicode(read, encoding):
+    for name, layout in itertools.product([*WESTERN, "权重", "вес", "😀"], LAYOUTS):
+        assert read(layout.format(name).encode(encoding)) == {"step": name}
+    assert read("café,n".encode(encoding)) == {"café": "n"}
+
+
+def test_short_files_in_the_windows_encoding(read):
+    for name, layout in itertools.product(WESTERN, LAYOUTS):
+        with pytest.warns(CheckpointWarning, match="Windows-1252"):
+            assert read(layout.format(name).encode("cp1252")) == {"step": name}
+
+
+def test_a_comment_in_another_encoding(read):
+    with pytest.warns(CheckpointWarning, match="not UTF-8"):
+        assert read("# 名前、変更\nstep,n".encode("shift_jis")) == {"step": "n"}
+
+
+@pytest.mark.parametrize("invisible", "\u200b\u200c\u200d\u200e\u202a\u2060\ufeff\xad\ufe0f\u3164")
+@pytest.mark.parametrize(
+    "layout", ["step,nn*", "step,n*n", "*st*ep*,*nn", "\n*old,new*\n*\nstep,nn", '{"step*": "n*n"}']
+)
+def test_invisible_characters_are_dropped(read, layout, invisible):
+    assert read(layout.replace("*", invisible)) == {"step": "nn"}
+    assert read(json.dumps({"step" + invisible: "nn" + invisible})) == {"step": "nn"}
+
+
+@pytest.mark.parametrize("name", ["می\u200cرود", "👩\u200d🔧", "❤\ufe0f"])
+def test_joiners_that_belong_to_the_spelling_stay(read, name):
+    assert read(f"step,{name}") == {"step": name}
+
+
+def test_an_invisible_character_of_the_checkpoint_tells_two_tensors_apart(tmp_path):
+    (path := tmp_path / "names.csv").write_text("w\u200b,a\nw,b\u200b", encoding="utf-8")
+    assert rename_file.read(str(path), {"w", "w\u200b"}) == {"w\u200b": "a", "w": "b"}
+
+
+def test_an_accent_as_macos_stores_it(read):
+    assert read("cafe\u0301,n") == {"café": "n"}
+
+
+@pytest.mark.parametrize("top", ["My list of renames\n", "qq,x,y\n", "enc/zzzz,x\nold,new\n"])
+def test_a_skipped_line_that_might_be_a_rename_is_mentioned(read, top):
+    with pytest.warns(CheckpointWarning, match="line 1: skipped .* as a title"):
+        assert read(top + "step,n") == {"step": "n"}
 
 
 @pytest.mark.parametrize(
@@ -81,11 +136,21 @@ def test_windows_encoding(read):
         ('{"step": null}', "all strings"),
         ('[{"a": "step", "b": "n"}]', "all strings"),
         ('{"step": "n"', "not valid JSON"),
+        ("step:n\nenc/w,w", "line 1.*two columns"),
+        ("step>n\nold,new\nenc/w,w", "line 1.*two columns"),
+        ("stp=n\nenc/w,w", "line 1.*no such tensor"),
+        ("Varaible_1,n,remark\nenc/w,w", "line 1.*two columns"),
+        ("step,n\x1b[0m", "line 1.*control character U.001B"),
+        ('{"step": "a\\u0000"}', "entry 1.*control character U.0000"),
+        ('{"step": ""}', "not a new name"),
+        ("step,#N/A", "not a new name"),
+        ("step,-", "not a new name"),
+        *((ROWS.encode(name), "without a byte-order mark") for name in ("utf-16le", "utf-32be")),
         ("", "renames nothing"),
         ("old,new\n", "renames nothing"),
         ("{}", "renames nothing"),
         (b"PK\3\4", "Save it as CSV"),
-        pytest.param("x" * 200_000 + ",y", "renames nothing", id="one huge line"),
+        pytest.param("step," + "x" * 200_000, "two columns", id="one huge line"),
     ],
 )
 def test_what_could_be_misread_is_an_error(read, content, message):

@@ -1,0 +1,92 @@
+"""The file of `--rename-file`: old and new names, as an editor, spreadsheet or script saves them.
+
+columns.py and records.py parse its two forms. A line that could be misread is an error.
+"""
+
+import math
+import os
+import re
+from collections.abc import Collection
+
+import charset_normalizer
+
+from tfckpt.cli.rename_file import columns, records
+from tfckpt.cli.rename_file.spelling import KnownNames, control_character, without_invisible
+from tfckpt.edit import names
+from tfckpt.errors import InvalidError, os_errors, warn
+
+_MAX_SIZE = 100_000_000
+# UTF-16 and UTF-32 need their byte-order mark: without it, any short file could pass for them.
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_WESTERN = ["cp1252", "latin_1"]  # the second covers five bytes that the first leaves undefined
+# Punctuation alone, such as "-" or "?", or the error of a spreadsheet's formula.
+_PLACEHOLDER = re.compile(r"[-=:>?.*]*|#N/A|#[A-Z/0]+[!?]")
+
+
+def read(path: str, tensors: Collection[str]) -> dict[str, str]:
+    """The new name for each old one, which must be among `tensors`."""
+    known = KnownNames(tensors)
+    content = without_invisible(_text(path), known.characters)
+    content = re.sub(r"(?m)^```\w*$", "", content)  # the fence around a block of Markdown
+    is_json = re.match(r"""\s*(//.*\n\s*)*(\{\s*["'}/]|\[\s*[\[{\]])""", content)
+    pairs = records.pairs(content, path) if is_json else columns.pairs(content, known, path)
+
+    renames: dict[str, str] = {}
+    for place, typed_old, typed_new in pairs:
+        if (old := known.find(typed_old)) is None:
+            if typed_new in known and not renames:
+                raise InvalidError(
+                    f"there is no tensor '{typed_old}', but there is '{typed_new}'. "
+                    "Put the old name first.",
+                    place,
+                )
+            raise names.missing(typed_old, tensors, place)
+        new = _new_name(old, typed_new, place)
+        if renames.setdefault(old, new) != new:
+            raise InvalidError(f"'{old}' gets two new names. Keep one.", place)
+    if not renames:
+        raise InvalidError("it renames nothing. Give an old and a new name on each line.", path)
+    return renames
+
+
+def _text(path: str) -> str:
+    with os_errors(path, "read it"), open(os.path.expanduser(path), "rb") as file:
+        data = file.read(_MAX_SIZE + 1)
+    if len(data) > _MAX_SIZE:
+        raise InvalidError(
+            "it is over 100 MB, too large for a list of names. Check the path.", path
+        )
+    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise InvalidError("this is a spreadsheet. Save it as CSV.", path)
+    # Names are not prose, and the library's statistics misjudge them. With a sample of one byte and
+    # no threshold, it takes the first encoding in which the whole file is valid.
+    match = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_UNICODE + _WESTERN,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match)[:4]:
+        raise InvalidError(
+            "this is not text, or it is UTF-16 or UTF-32 without a byte-order mark. "
+            "Save it as UTF-8.",
+            path,
+        )
+    if match.encoding in _WESTERN:
+        warn(f"{path} is not UTF-8; reading it as Windows-1252")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _new_name(old: str, typed: str, place: str) -> str:
+    """The name as it looks on the screen. It may keep any odd character that the old one has."""
+    new = without_invisible(typed, old)
+    new = new.strip() if old == old.strip() else new
+    if character := control_character(new, old):
+        raise InvalidError(
+            f"its new name has the control character {character}. Delete it.", place, old
+        )
+    if new != old and _PLACEHOLDER.fullmatch(new):
+        raise InvalidError(f"'{new}' is not a new name. Give one, or delete the entry.", place, old)
+    return new
