@@ -230,7 +230,8 @@ class Checkpoint(Mapping[str, Array]):
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.checkpoint(self._arrays, self._contents.label, self.format)
+        contents = self._contents
+        return html.checkpoint(self._arrays, contents.label, self.format, contents.variable_names())
 
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)

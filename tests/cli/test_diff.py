@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tfckpt
+from tests.helpers.trees import objects
 
 
 @pytest.fixture(autouse=True)
@@ -53,3 +54,54 @@ def test_json(cli):
 def test_exit_status(cli, words, status):
     result = cli("diff", *words.split())
     assert (result.status, result.out == "same\n") == (status, status == 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "last_line"),
+    [
+        ("--include w", "1 changed"),
+        ("--include gone", "1 removed"),
+        ("--include come --include t", "1 added, 1 changed"),
+        ("--exclude ? --exclude *e", "1 renamed"),
+    ],
+)
+def test_a_glob_need_match_only_one_side(cli, flags, last_line):
+    assert cli("diff", "a", "b.npz", *flags.split()).out.splitlines()[-1] == last_line
+
+
+@pytest.mark.parametrize("flags", ["--include nope", "--exclude nope", "--exclude *"])
+def test_selecting_nothing_is_not_the_same(cli, flags):
+    assert cli("diff", "a", "b.npz", *flags.split())[:2] == (2, "")
+
+
+@pytest.fixture
+def trained_and_exported():
+    slots = {("model/layer/w", "opt", "m"): 3}
+    own = {"model/layer/w": "dense/kernel", "model/layer/b": "dense/bias"}
+    tfckpt.save(
+        "trained", objects({"model/layer/w": 1, "model/layer/b": 2}, slots=slots, names=own)
+    )
+    own = {"variables/0": "dense/kernel", "variables/1": "dense/bias"}
+    tfckpt.save("exported", objects({"variables/0": 1, "variables/1": 5}, names=own))
+
+
+@pytest.mark.parametrize(
+    ("flags", "changed"),
+    [
+        ("", ["dense/bias"]),
+        ("--exclude dense/bias", []),
+        ("--include model/*/w/*", []),
+        ("--include variables/1/*", ["dense/bias"]),
+    ],
+)
+def test_a_checkpoint_against_its_export(cli, trained_and_exported, flags, changed):
+    words = "trained exported --variable-names --strip-optimizer --json " + flags
+    result = cli("diff", *words.split())
+    found = result.json
+    assert (found["added"], found["removed"], found["renamed"]) == ([], [], {})
+    assert (list(found["changed"]), result.status, result.err) == (changed, len(changed), "")
+
+
+def test_the_object_graph_of_what_is_left_out_is_no_difference(cli, trained_and_exported):
+    tfckpt.save("small", tfckpt.open("trained").select("*/w/.ATT*"))
+    assert cli("diff", "trained", "small", "--include", "dense/kernel").out == "same\n"

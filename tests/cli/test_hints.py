@@ -7,6 +7,7 @@ import pytest
 
 import tfckpt
 from tests.helpers.support import ROOT
+from tests.helpers.trees import objects
 
 SAMPLE, SAVED_MODEL = ROOT / "examples" / "sample", ROOT / "examples" / "saved_model"
 
@@ -72,3 +73,41 @@ def test_verify_repeats_a_cause_that_has_scrolled_away(cli, tmp_path):
     tfckpt.save("m", {f"w{i}": np.ones(2) for i in range(30)})
     (tmp_path / "m.data-00000-of-00001").unlink()
     assert "data file is missing" in cli("verify", "m").out.splitlines()[-2]
+
+
+@pytest.mark.parametrize(("output", "status"), [("w.csv", 0), ("w.bin", 0), ("w.pt", 2)])
+def test_a_foreign_suffix_is_mentioned_once(cli, output, status):
+    result = cli("convert", SAVED_MODEL, output)
+    assert (result.status, result.err.count("\n"), output in result.err) == (status, 1, True)
+
+
+@pytest.mark.parametrize("words", ["convert m out.npz", "ls m", "diff m m"])
+@pytest.mark.parametrize(("slot", "hinted"), [("w/my_optimizer", True), ("w/Adam", False)])
+def test_stripping_nothing(cli, words, slot, hinted):
+    tfckpt.save("m", {"w": np.ones(2), slot: np.ones(2)})
+    result = cli(*words.split(), "--strip-optimizer")
+    assert (result.status, "dropped nothing" in result.err) == (0, hinted)
+
+
+@pytest.mark.parametrize("words", ["convert m out.npz -f", "diff m m"])
+def test_weights_that_are_stored_twice(cli, words):
+    keys = ["variables/0", "variables/1", "_all_variables/0", "_all_variables/1"]
+    own = dict(zip(keys, ["k", "b", "b", "k"], strict=True))
+    tfckpt.save("m", objects(dict(zip(keys, [1, 2, 2, 1], strict=True)), names=own))
+    err = cli(*words.split(), "--variable-names").err
+    assert (err.count("\n"), "--exclude '_all_variables/*'" in err) == (1, True)
+    cured = cli(*words.split(), "--variable-names", "--exclude", "_all_variables/*")
+    assert (cured.status, cured.err) == (0, "")
+
+
+def test_different_weights_with_one_name_are_not_called_copies(cli):
+    own = {"online/w": "kernel", "target/w": "kernel"}
+    tfckpt.save("m", objects({"online/w": 1, "target/w": 2}, names=own))
+    err = cli("convert", "m", "out.npz", "--variable-names").err
+    assert ("share variable names such as 'kernel'" in err, "--exclude" in err) == (True, False)
+
+
+def test_a_rename_file_points_to_variable_names(cli, tmp_path):
+    (tmp_path / "names.csv").write_text("hidden/kernel,w", encoding="utf-8")
+    err = cli("convert", SAVED_MODEL, "m.npz", "--rename-file", "names.csv").err
+    assert "Add --variable-names" in err

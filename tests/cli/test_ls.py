@@ -39,11 +39,11 @@ def test_json(cli, model):
 
 
 @pytest.mark.parametrize(
-    ("globs", "names"),
+    ("globs", "expected"),
     [(["*kernel"], [KERNEL]), (["g*", "*/bias", "enc/b???"], ["enc/bias", "global_step"])],
 )
-def test_globs(cli, model, globs, names):
-    assert [each["name"] for each in cli("ls", model, "--json", *globs).json["tensors"]] == names
+def test_globs(cli, model, globs, expected):
+    assert names(cli("ls", model, "--json", *globs)) == expected
 
 
 def test_a_glob_that_matches_nothing(cli, model):
@@ -90,3 +90,63 @@ def test_published_checkpoints(cli, case):
     path = case["files"] / (case["open"] or ".index")
     assert len(cli("ls", path, "--json").json["tensors"]) == len(case["tensors"])
     assert cli("ls", path, "--tree").status == 0
+
+
+def names(result):
+    return [each["name"] for each in result.json["tensors"]]
+
+
+def test_parameters(cli, model, objects):
+    listing = cli("ls", model, "--json").json
+    assert listing["parameters"] == 12 + 4 + 1
+    assert listing["parameters_by_role"] == {"model": 17, "optimizer": 24}
+    assert words(cli("ls", model).out)[-1] == "41 parameters (optimizer 24, model 17)"
+    assert words(cli("ls", objects).out)[-1] == "2 parameters (model 2)"
+    assert cli("ls", model, "*Adam", "--json").json["parameters"] == 0
+
+
+def test_sort_by_size(cli, model):
+    expected = [KERNEL, f"{KERNEL}/Adam", f"{KERNEL}/Adam_1", "enc/bias", "global_step"]
+    assert names(cli("ls", model, "--sort", "size", "--json")) == expected
+    assert [line.split()[0] for line in words(cli("ls", model, "--sort=size").out)[1:6]] == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "labels"),
+    [
+        ("--depth 1", ["enc/", "global_step"]),
+        ("--tree --depth 2", ["enc/", "bias", "dense/", "global_step"]),
+        ("--depth 2 --sort size", ["enc/", "dense/", "bias", "global_step"]),
+    ],
+)
+def test_depth(cli, model, flags, labels):
+    table, totals = cli("ls", model, *flags.split()).out.split("\n\n")
+    assert [line.split()[0] for line in table.splitlines()[1:]] == labels
+    assert totals.startswith("5 tensors")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--strip-optimizer", ["enc/bias", KERNEL, "global_step"]),
+        ("--strip-optimizer --include *kernel*", [KERNEL]),
+        ("g* --include */bias", ["enc/bias", "global_step"]),
+        ("--exclude *kernel* --exclude g*", ["enc/bias"]),
+    ],
+)
+def test_selection(cli, model, flags, expected):
+    result = cli("ls", model, "--json", *flags.split())
+    assert (names(result), result.err) == (expected, "")
+
+
+@pytest.mark.parametrize(("glob", "message"), [("*", "no tensor is left"), ("x", "matches 'x'")])
+def test_a_wrong_exclusion(cli, model, glob, message):
+    status, _, err = cli("ls", model, "--exclude", glob)
+    assert (status, message in err) == (2, True)
+
+
+def test_it_says_when_roles_are_a_guess(cli, objects):
+    assert cli("ls", objects).err == ""
+    os.remove(objects + ".data-00000-of-00001")
+    status, _, err = cli("ls", objects)
+    assert (status, "roles are guessed" in err, "missing" in err) == (0, True, True)

@@ -25,7 +25,7 @@ def read(tmp_path):
     [
         *(ROWS.replace(",", s) for s in (",", ", ", ";", "\t", "\t\t", "   ", " -> ", ": ", " = ")),
         *(ROWS.replace("\n", end) for end in ("\r\n", "\r", ",,\n", " \n\n", "\t\n", " #why\n")),
-        *(ROWS.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")),
+        *(ROWS.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
         ("\ufeff" + ROWS).encode("utf-16-be"),
         *(ROWS.replace(",", s) for s in ("=", " =", "= ", "\xa0", "\u3000")),
         "```\n" + ROWS + "```",
@@ -71,7 +71,9 @@ WESTERN = ["é", "thé", "€", "°", "größe", "œ", "Ångström/µ", "Ã"]
 LAYOUTS = ["step,{}", "step,{}\n", "step\t{}\r\n", '{{"step": "{}"}}', "# coding: latin-1\nstep {}"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"]
+)
 def test_short_files_in_unicode(read, encoding):
     for name, layout in itertools.product([*WESTERN, "权重", "вес", "😀"], LAYOUTS):
         assert read(layout.format(name).encode(encoding)) == {"step": name}
@@ -86,7 +88,7 @@ def test_short_files_in_the_windows_encoding(read):
 
 def test_a_comment_in_another_encoding(read):
     with pytest.warns(CheckpointWarning, match="not UTF-8"):
-        assert read("# 名前、変更\nstep,n".encode("shift_jis")) == {"step": "n"}
+        assert read("# имена\nstep,n".encode("cp1251")) == {"step": "n"}
 
 
 @pytest.mark.parametrize("invisible", "\u200b\u200c\u200d\u200e\u202a\u2060\ufeff\xad\ufe0f\u3164")
@@ -145,7 +147,7 @@ def test_a_skipped_line_that_might_be_a_rename_is_mentioned(read, top):
         ('{"step": ""}', "not a new name"),
         ("step,#N/A", "not a new name"),
         ("step,-", "not a new name"),
-        *((ROWS.encode(name), "without a byte-order mark") for name in ("utf-16le", "utf-32be")),
+        (b"\x81\x8d\xff", "Save it as UTF-8"),
         ("", "renames nothing"),
         ("old,new\n", "renames nothing"),
         ("{}", "renames nothing"),

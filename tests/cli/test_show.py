@@ -1,9 +1,13 @@
+import os
+import re
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tfckpt
-from tests.helpers.support import FIXTURES
+from tests.helpers.support import FIXTURES, flip
 
 CUBE = np.arange(60).reshape(3, 4, 5)
 
@@ -84,8 +88,9 @@ def test_statistics_and_histogram(show):
 
 
 def test_names(cli, objects):
-    assert cli("show", objects, "dense/kernel", "--json").json["values"] == [1, 2]
-    status, _, err = cli("show", objects, "dense/kernel:0")
+    for name in "dense/kernel", "dense/kernel:0", "layer/w/.ATTRIBUTES/VARIABLE_VALUE:0":
+        assert cli("show", objects, name, "--json").json["values"] == [1, 2]
+    status, _, err = cli("show", objects, "dense/kernal")
     assert (status, "Did you mean 'dense/kernel'" in err) == (2, True)
 
 
@@ -99,3 +104,52 @@ def test_a_variant_is_refused(cli):
     status, out, err = cli("show", path, name)
     assert (status, out, "only TensorFlow can decode" in err) == (2, "", True)
     assert cli("ls", path, "--stats").status == 0
+
+
+def test_a_name_that_really_ends_in_colon_zero(cli, tmp_path):
+    path = tfckpt.save(tmp_path / "m", {"a": 1, "a:0": 2, "b:0": 3})
+    shown = [cli("show", path, name, "--json").json["values"] for name in ("a", "a:0", "b")]
+    assert shown == [1, 2, 3]
+
+
+@pytest.mark.parametrize("shape", [(2000,), (7, 200), (6, 7, 30), (1, 1500, 1)])
+def test_a_summary_is_what_numpy_prints(show, shape):
+    values = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    assert show(values).out.endswith(f"\n{np.array2string(values, 100)}\n")
+
+
+@pytest.mark.parametrize("at_once", [1, 4, 7, 25])
+@pytest.mark.parametrize(("typed", "index"), [("...", ...), ("::-1,1:,::2", np.s_[::-1, 1:, ::2])])
+def test_values_in_several_chunks(show, monkeypatch, at_once, typed, index):
+    monkeypatch.setattr("tfckpt.cli.show._AT_ONCE", at_once)
+    shown = show(CUBE, "--slice", typed, "--json").json
+    assert (shown["values"], shown["stats"]["max"]) == (CUBE[index].tolist(), 59)
+    lines = show(CUBE, "--slice", typed, "--full").out.splitlines()
+    numbers = re.findall(r"\d+", "".join(line for line in lines if line.strip()[:1] == "["))
+    assert list(map(int, numbers)) == CUBE[index].ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    "options", [[], ["--slice", "0:2"], ["--slice", ":,0"], ["--slice", "::2"]]
+)
+def test_memory_does_not_grow_with_the_tensor(cli, tmp_path, options):
+    values = np.broadcast_to(np.arange(4000, dtype=np.float64), (6000, 4000))
+    path = tfckpt.save(tmp_path / "m", {"t": values})
+    tracemalloc.start()
+    try:
+        result = cli("show", path, "t", "--threads", 1, *options)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        os.remove(path + ".data-00000-of-00001")
+    assert (result.status, "min 0 " in result.out) == (0, True)
+    assert peak < values.nbytes / 2
+
+
+@pytest.mark.parametrize("options", [[], ["--slice", "0"], ["--json"]])
+@pytest.mark.parametrize("value", [np.zeros(300_000), np.full(300_000, b"abc", object)])
+def test_damage_is_found_before_anything_is_printed(cli, tmp_path, value, options):
+    path = tfckpt.save(tmp_path / "m", {"t": value})
+    flip(path + ".data-00000-of-00001", 700_000)
+    status, out, err = cli("show", path, "t", *options)
+    assert (status, out, "tensor 't'" in err) == (1, "", True)

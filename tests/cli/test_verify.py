@@ -36,3 +36,21 @@ def test_a_damaged_index(cli, model):
 def test_finite(cli, model):
     status, out, _ = cli("verify", model, "--finite")
     assert (status, "first NaN is at [1]" in out, "enc/bias" in out) == (1, True, True)
+
+
+def test_several_paths_are_all_reported(cli, model, objects, tmp_path):
+    assert cli("verify", model, objects).status == 0
+    flip(model + DATA, 0)
+    status, out, _ = cli("verify", model, objects)
+    assert (status, f"{model}: 1 problem" in out, f"{objects}: ok" in out) == (1, True, True)
+    status, out, err = cli("verify", tmp_path / "gone", model, objects)
+    assert (status, out.splitlines()[-1], err.count("\n")) == (2, "1 of 3 are ok", 1)
+    assert "gone: could not be checked" in out
+
+
+def test_json_for_several_paths(cli, model, tmp_path):
+    result = cli("verify", model, tmp_path / "gone", "--json")
+    good, gone = result.json
+    assert (result.status, good) == (2, cli("verify", model, "--json").json)
+    assert (gone["path"], gone["ok"]) == (str(tmp_path / "gone"), False)
+    assert gone["error"] in result.err

@@ -3,7 +3,7 @@
 import argparse
 
 from tfckpt import storage
-from tfckpt.cli import writing
+from tfckpt.cli import common, writing
 from tfckpt.cli.output import FINE, note
 from tfckpt.errors import InvalidError
 from tfckpt.ops.average import average
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
         paths = last_of_series(paths[0], args.last, args.storage_options)
     elif len(paths) == 1:
         raise InvalidError("there is only one input. Name more, or pass --last N for a folder.")
-    mean = average(paths, storage_options=args.storage_options)
+    mean = average([common.open_input(args, path) for path in paths])
     shown = [storage.without_credentials(path) for path in paths]
     if args.last:
         note(f"averaging {text.some(shown)}")

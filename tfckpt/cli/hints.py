@@ -1,22 +1,62 @@
-"""What `convert` says when its result may not be what the user expects."""
+"""Hints for a result that may not be what the user expects. They never change the result."""
 
 import argparse
-import contextlib
+import collections
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Hashable, Iterator
 
 from tfckpt.checkpoint import Checkpoint, contents_of
-from tfckpt.edit import roles
-from tfckpt.errors import CheckpointError
+from tfckpt.edit import names
 from tfckpt.formats import V1, V2, filenames
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.objectgraph import keys
 from tfckpt.ops.save import Destination
+from tfckpt.util import text
 
 
-def hints(
+def shared_variable_names(checkpoint: Checkpoint) -> Iterator[str]:
+    """Why --variable-names leaves some tensors of this checkpoint with their object paths."""
+    contents = contents_of(checkpoint)
+    if not (shared := names.twins(contents.arrays)):
+        return
+    count = text.count(sum(map(len, shared.values())), "tensor")
+    problem = f"--variable-names kept the object paths of {count}"
+    if scope := _scope_of_copies(contents.arrays, shared):
+        yield (
+            f"{problem}, as each weight is stored twice under one name. "
+            f"Add --exclude {shlex.quote(scope + '*')} to leave out the copies"
+        )
+    else:
+        yield f"{problem}, as they share variable names such as {text.quoted(shared, 1)}"
+
+
+def _scope_of_copies(arrays: LazyArrays, shared: dict[str, list[str]]) -> str | None:
+    """A top-level scope, such as Keras 3's `_all_variables/`, that has only copies of others."""
+    copies: set[str] = set()
+    for found in shared.values():
+        by_content = collections.defaultdict(list)
+        for key in found:
+            by_content[_fingerprint(arrays[key])].append(key)
+        for same in by_content.values():
+            copies.update(same if len(set(map(_scope, same))) > 1 else ())
+    has_originals = {_scope(key) for key in arrays if key not in copies}
+    return min(set(map(_scope, copies)) - has_originals, default=None)
+
+
+def _fingerprint(array: LazyArray) -> Hashable:
+    return array.dtype, array.shape, tuple(range.crc for range in array.ranges())
+
+
+def _scope(key: str) -> str:
+    return key.partition("/")[0] + "/"
+
+
+def about_output(
     args: argparse.Namespace, source: Checkpoint, result: Checkpoint, where: Destination
 ) -> Iterator[str]:
-    if not args.use_ema and _has_averages(source):
+    """The hints of `convert` that depend on its input and output, not on a single edit."""
+    if not args.use_ema and any(contents_of(source).roles().averages.values()):
         yield "it has moving averages, which often score better: --use-ema puts them in place"
     if where.format in (V1, V2):
         yield from _for_tensorflow(source, result, where)
@@ -26,12 +66,6 @@ def hints(
     widened = (array.dtype.is_extension for array in contents_of(result).arrays.values())
     if args.cast and where.format.name == "npz" and any(widened):
         yield f"a .npz stores {args.cast} as float32; a .safetensors would be smaller"
-
-
-def _has_averages(checkpoint: Checkpoint) -> bool:
-    with contextlib.suppress(CheckpointError):
-        return any(roles.classify(contents_of(checkpoint).arrays).averages.values())
-    return False
 
 
 def _for_tensorflow(source: Checkpoint, result: Checkpoint, where: Destination) -> Iterator[str]:

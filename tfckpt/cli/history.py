@@ -1,7 +1,6 @@
 """`tfckpt history`."""
 
 import argparse
-import time
 
 from tfckpt import storage
 from tfckpt.cli.output import FINE, note, say_all, say_json
@@ -23,16 +22,10 @@ def run(args: argparse.Namespace) -> int:
         say_json([vars(entry) | {"path": path} for entry, path in zip(entries, paths, strict=True)])
     else:
         rows = [
-            (
-                "-" if entry.step is None else str(entry.step),
-                text.size(entry.nbytes),
-                time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.modified)),
-                "complete" if entry.complete else "INCOMPLETE",
-                path,
-            )
+            (entry.step, entry.nbytes, entry.modified, entry.complete, path)
             for entry, path in zip(entries, paths, strict=True)
         ]
-        say_all(terminal.table([("step", "size", "modified", "files", "path"), *rows], ">><<<"))
+        say_all(terminal.table([terminal.HISTORY_COLUMNS, *terminal.history(rows)], ">><<<"))
     if args.repair:
         listed = text.count(sum(entry.complete for entry in entries), "checkpoint")
         note(f"the state file now lists {listed}")

@@ -2,97 +2,134 @@
 
 import argparse
 import collections
+import math
 from typing import Any
 
-from tfckpt.checkpoint import contents_of
-from tfckpt.cli import common
-from tfckpt.cli.output import FINE, say, say_all, say_json
+from tfckpt.checkpoint import Contents, contents_of
+from tfckpt.cli import common, selection
+from tfckpt.cli.output import FINE, note, say, say_all, say_json
 from tfckpt.display import terminal, tree
-from tfckpt.edit import roles
-from tfckpt.errors import CheckpointError
-from tfckpt.lazy import stats
-from tfckpt.lazy.array import LazyArrays
-from tfckpt.lazy.stream import job
+from tfckpt.edit.roles import Roles
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.util import text
+
+Record = dict[str, Any]  # one tensor, as --json prints it
 
 _STATS = ("min", "max", "mean", "std", "zeros", "nan", "inf")
 
 
 def run(args: argparse.Namespace) -> int:
-    checkpoint = common.open_input(args)
-    every, label = contents_of(checkpoint).arrays, contents_of(checkpoint).label
-    readable = common.variable_names(checkpoint)
-    wanted = common.matching(every, readable, args.globs, label) if args.globs else every
-    arrays = {name: every[name] for name in every if name in wanted}
-    measured = {}
-    if args.stats:
-        with job("measuring", arrays, args.threads, args.progress) as measuring:
-            measured = stats.measure(arrays, measuring)
-
-    role_of = _roles(every).of
-    records: dict[str, dict[str, Any]] = {}
-    by_role: collections.Counter[str] = collections.Counter()
-    for name in sorted(arrays):
-        array = arrays[name]
-        record: dict[str, Any] = {
+    contents = contents_of(common.open_input(args))
+    roles, variable_names = contents.roles(), contents.variable_names()
+    arrays = _selected(args, contents, roles, variable_names)
+    records: dict[str, Record] = {
+        name: {
             "name": name,
             "dtype": array.dtype.name,
             "shape": list(array.shape),
             "nbytes": array.nbytes,
-            "role": role_of(name),
-            "variable_name": readable.get(name),
+            "role": roles.of(name),
+            "variable_name": variable_names.get(name),
         }
-        if args.stats:
-            record["stats"] = measured[name].record() if name in measured else None
-        records[name] = record
-        by_role[record["role"]] += array.nbytes
+        for name, array in _in_order(arrays, args.sort)
+    }
+    if args.stats:
+        _add_stats(args, arrays, records)
 
-    total = sum(by_role.values())
+    nbytes, parameters = collections.Counter[str](), collections.Counter[str]()
+    for name, record in records.items():
+        nbytes[record["role"]] += record["nbytes"]
+        if arrays[name].dtype.itemsize:  # strings and variants are not parameters
+            parameters[record["role"]] += math.prod(record["shape"])
+
     if args.json:
-        where = {"path": label, "format": checkpoint.format}
-        say_json(where | {"tensors": list(records.values()), "nbytes": total, "roles": by_role})
-        return FINE
-
-    columns = ["name", "dtype", "shape", "size", *(_STATS if args.stats else ())]
-    columns += ["variable"] if readable else []
-    rows = (
-        _tree(arrays, records, columns)
-        if args.tree
-        else [_row(r, columns) for r in records.values()]
-    )
-    say_all(terminal.table([columns, *rows], "<<<>" + ">" * len(_STATS) * args.stats + "<"))
-    say(
-        "",
-        f"{text.count(len(arrays), 'tensor')}, {text.size(total)} ({checkpoint.format}, {label})",
-    )
-    shares = [(f"  {r}", text.size(n), f"{n / (total or 1):.0%}") for r, n in by_role.most_common()]
-    say_all(terminal.table(shares, "<>>"))
+        listing = {
+            "path": contents.label,
+            "format": contents.format,
+            "tensors": [*records.values()],
+        }
+        counts = {"parameters": parameters["model"], "parameters_by_role": parameters}
+        say_json(listing | {"nbytes": nbytes.total(), "roles": nbytes} | counts)
+    else:
+        _print_table(args, arrays, records, variable_names)
+        _print_totals(contents, len(arrays), nbytes, parameters)
+    if roles.unread:
+        note(f"the roles are guessed from names, as the object graph can't be read: {roles.unread}")
     return FINE
 
 
-def _roles(arrays: LazyArrays) -> roles.Roles:
-    try:
-        return roles.classify(arrays)
-    except CheckpointError:  # the object graph's data isn't there
-        return roles.by_names({name: array.shape for name, array in arrays.items()})
+def _selected(
+    args: argparse.Namespace, contents: Contents, roles: Roles, variable_names: dict[str, str]
+) -> LazyArrays:
+    every, include = contents.arrays, args.globs + args.include
+    if not (include or args.exclude or args.strip_optimizer):
+        return every
+    wanted, unwanted = (
+        selection.matching(every, variable_names, globs, contents.label)
+        for globs in (include, args.exclude)
+    )
+    if args.strip_optimizer:
+        unwanted |= roles.optimizer
+        if not roles.optimizer:
+            note(f"hint: {selection.NOTHING_STRIPPED}")
+    wanted = (wanted if include else set(every)) - unwanted
+    selection.require_some(wanted, every, contents.label)
+    return {name: array for name, array in every.items() if name in wanted}
 
 
-def _row(record: dict[str, Any], columns: list[str]) -> list[str]:
-    row = [record["name"], record["dtype"], str(record["shape"]), text.size(record["nbytes"])]
-    if "stats" in record:
-        row += [terminal.number((record["stats"] or {}).get(name)) for name in _STATS]
-    return [*row, record["variable_name"] or ""][: len(columns)]
+def _in_order(arrays: LazyArrays, sort: str) -> list[tuple[str, LazyArray]]:
+    by_name = [(name, arrays[name]) for name in sorted(arrays)]
+    return sorted(by_name, key=lambda item: -item[1].nbytes) if sort == "size" else by_name
 
 
-def _tree(
-    arrays: LazyArrays, records: dict[str, dict[str, Any]], columns: list[str]
-) -> list[list[str]]:
-    name_of = {array: name for name, array in arrays.items()}
-    rows = []
-    for label, scope in terminal.outline(tree.root(arrays)):
-        if scope.array:
-            rows.append(_row(records[name_of[scope.array]] | {"name": label}, columns))
-        else:
-            totals = [label, "", text.count(len(scope.members), "tensor"), text.size(scope.nbytes)]
-            rows.append(totals + [""] * (len(columns) - len(totals)))
-    return rows
+def _add_stats(args: argparse.Namespace, arrays: LazyArrays, records: dict[str, Record]) -> None:
+    from tfckpt.lazy import stats
+    from tfckpt.lazy.stream import job
+
+    with job("measuring", arrays, args.threads, args.progress) as measuring:
+        measured = stats.measure(arrays, measuring)
+    for name, record in records.items():
+        record["stats"] = measured[name].record() if name in measured else None
+
+
+def _print_table(
+    args: argparse.Namespace,
+    arrays: LazyArrays,
+    records: dict[str, Record],
+    variable_names: dict[str, str],
+) -> None:
+    stats = _STATS if args.stats else ()
+
+    def cells(label: str, record: Record) -> list[str]:
+        row = [label, record["dtype"], str(record["shape"]), text.size(record["nbytes"])]
+        row += [terminal.number((record["stats"] or {}).get(name)) for name in stats]
+        return [*row, record["variable_name"] or ""]
+
+    def scope_cells(label: str, scope: tree.Scope) -> list[str]:
+        row = [label, "", text.count(len(scope.members), "tensor"), text.size(scope.nbytes)]
+        return row + [""] * len(stats) + [tree.variable_name(scope, variable_names)]
+
+    if args.tree or args.depth:
+        rows = [
+            cells(label, records[scope.name]) if scope.array else scope_cells(label, scope)
+            for label, scope in terminal.outline(tree.root(arrays), args.depth, args.sort == "size")
+        ]
+    else:
+        rows = [cells(name, record) for name, record in records.items()]
+    heading = ["name", "dtype", "shape", "size", *stats, "variable" if variable_names else ""]
+    say_all(terminal.table([heading, *rows], "<<<>" + ">" * len(stats) + "<"))
+
+
+def _print_totals(
+    contents: Contents,
+    tensors: int,
+    nbytes: collections.Counter[str],
+    parameters: collections.Counter[str],
+) -> None:
+    total = nbytes.total()
+    origin = f"{contents.format}, {contents.label}"
+    say("", f"{text.count(tensors, 'tensor')}, {text.size(total)} ({origin})")
+    shares = [(f"  {r}", text.size(n), f"{n / (total or 1):.0%}") for r, n in nbytes.most_common()]
+    say_all(terminal.table(shares, "<>>"))
+    by_role = ", ".join(f"{role} {count:,}" for role, count in parameters.most_common())
+    say(text.count(parameters.total(), "parameter") + (f" ({by_role})" if by_role else ""))

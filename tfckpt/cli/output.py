@@ -15,7 +15,7 @@ def note(message: str) -> None:
 
 
 def redact(message: str, words: Iterable[str]) -> str:
-    """A URL typed in the wrong place is quoted back, so take the credentials out of it."""
+    """The message without the credentials of any URL that it quotes from the command line."""
     from tfckpt.storage import without_credentials
 
     for word in sorted(words, key=len, reverse=True):
@@ -32,13 +32,17 @@ def say_all(lines: Iterable[str]) -> None:
 
 
 def say_json(value: Any) -> None:
+    print(as_json(value))
+
+
+def as_json(value: Any) -> str:
     import json
 
-    print(json.dumps(_plain(value), allow_nan=False))
+    return json.dumps(_plain(value), allow_nan=False)
 
 
 def _plain(value: Any) -> Any:
-    """Strict JSON has no NaN, bytes or complex numbers."""
+    """The value without what strict JSON lacks: NaN, infinity, bytes and complex numbers."""
     if isinstance(value, dict):
         return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

@@ -1,28 +1,66 @@
 """`tfckpt verify`."""
 
 import argparse
+import sys
 from collections.abc import Iterator
+from typing import Any
 
+from tfckpt import storage
 from tfckpt.cli import common
-from tfckpt.cli.output import FINE, FOUND, say, say_all, say_json
-from tfckpt.ops.verify import Problem, verdict, verify
+from tfckpt.cli.output import FAILED, FINE, FOUND, note, redact, say, say_all, say_json
+from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.ops.verify import Problem, Report, verdict, verify
 from tfckpt.util import text
 
-_SCREENFUL = 20  # after so many names, their cause has scrolled away
+_SCREENFUL = 20  # after this many names, their cause has scrolled away
 
 
 def run(args: argparse.Namespace) -> int:
-    report = verify(args.path, step=args.step, finite=args.finite, **common.bulk_options(args))
+    statuses, records = [], []
+    for path in args.paths:
+        try:
+            report = _verify(args, path)
+        except CheckpointError as error:
+            if len(args.paths) == 1:
+                raise
+            message = redact(str(error), args.paths)
+            note(message)
+            statuses.append(FAILED)
+            records.append(_record(_unchecked(path)) | {"ok": False, "error": message})
+            lines = [f"{records[-1]['path']}: could not be checked"]
+        else:
+            statuses.append(FINE if report.ok else FOUND)
+            records.append(_record(report))
+            lines = [*by_cause(report.problems), f"{report.path}: {verdict(report)}"]
+        if not args.json:
+            say_all(lines)
+            sys.stdout.flush()  # the next path may take minutes
     if args.json:
-        say_json(vars(report) | {"ok": report.ok, "problems": list(map(vars, report.problems))})
-    else:
-        say_all(by_cause(report.problems))
-        say(f"{report.path}: {verdict(report)}")
-    return FINE if report.ok else FOUND
+        say_json(records if len(records) > 1 else records[0])
+    elif len(statuses) > 1:
+        say(f"{statuses.count(FINE):,} of {len(statuses):,} are ok")
+    return max(statuses)
+
+
+def _verify(args: argparse.Namespace, path: str) -> Report:
+    try:
+        checkpoint = common.open_input(args, path)
+    except CorruptCheckpointError as error:
+        return Report(error.file or "", 0, 0, [Problem(None, str(error))])
+    with checkpoint:
+        return verify(checkpoint, finite=args.finite, threads=args.threads, progress=args.progress)
+
+
+def _unchecked(path: str) -> Report:
+    return Report(storage.without_credentials(path), 0, 0, [])
+
+
+def _record(report: Report) -> dict[str, Any]:
+    return vars(report) | {"ok": report.ok, "problems": list(map(vars, report.problems))}
 
 
 def by_cause(problems: list[Problem]) -> Iterator[str]:
-    """Each cause once, and below it the tensors that it hits."""
+    """Each cause once, and below it the tensors that it affects."""
     causes: dict[str, list[str]] = {}
     for problem in problems:
         mention = text.printable(f"tensor '{text.shorten(problem.tensor or '')}': ")

@@ -1,7 +1,8 @@
-"""The output side of `convert` and `average`."""
+"""How `convert` and `average` write their output."""
 
 import argparse
 import re
+import warnings
 from typing import Any
 
 from tfckpt import formats, storage
@@ -9,7 +10,6 @@ from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
-from tfckpt.lazy.array import LazyArrays
 from tfckpt.ops import commit
 from tfckpt.ops.save import Destination, Layout, destination, writable_arrays, write
 from tfckpt.util import text
@@ -22,10 +22,14 @@ _OTHER_SUFFIX = re.compile(
 
 
 def checked_destination(args: argparse.Namespace) -> Destination:
-    """Where the output goes, once its options are known to be right and its place to be free."""
-    where = destination(args.output, args.format, args.storage_options)
+    """Where the output goes. Wrong options and an existing output fail here, before any reading."""
+    # The library warns about some of the names that the command refuses. Don't say both.
+    with warnings.catch_warnings(record=True) as held:
+        where = destination(args.output, args.format, args.storage_options)
     _layout(args, where)
     _refuse_misleading_name(args, where)
+    for warning in held:
+        warnings.warn(warning.message, stacklevel=1)
     if not args.force and not getattr(args, "dry_run", False):
         for name in commit.existing_files(where.folder, where.name, where.format).names:
             raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(name))
@@ -33,7 +37,7 @@ def checked_destination(args: argparse.Namespace) -> Destination:
 
 
 def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> None:
-    """Any name will do as a V2 prefix, so a slip would pass for a success."""
+    """Any name is a valid V2 prefix, so without this a wrong name would seem to succeed."""
     folder, name, format, _ = where
     stat = folder.stat(name) if name else None
     if stat and stat.is_folder and not folder.has_file(name + filenames.INDEX):
@@ -50,13 +54,15 @@ def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> Non
 
 
 def _layout(args: argparse.Namespace, where: Destination) -> Layout:
-    return Layout.of(where.format, args.max_shard_size, args.alignment, args.compress)
+    metadata = dict(args.metadata)
+    return Layout.of(where.format, args.max_shard_size, args.alignment, args.compress, metadata)
 
 
 def write_and_report(
     args: argparse.Namespace, where: Destination, source: Checkpoint, extra: dict[str, Any]
 ) -> None:
-    arrays: LazyArrays = writable_arrays(where, source)
+    """Write `source`, and say what was written. `extra` has more keys for --json."""
+    arrays = writable_arrays(where, source)
     layout = _layout(args, where)
     name = write(where, contents_of(source).view(arrays), layout, args.threads, args.progress)
     path = storage.without_credentials(where.spelled(name))

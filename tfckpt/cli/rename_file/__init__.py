@@ -3,6 +3,7 @@
 columns.py and records.py parse its two forms. A line that could be misread is an error.
 """
 
+import json
 import math
 import os
 import re
@@ -16,9 +17,6 @@ from tfckpt.edit import names
 from tfckpt.errors import InvalidError, os_errors, warn
 
 _MAX_SIZE = 100_000_000
-# UTF-16 and UTF-32 need their byte-order mark: without it, any short file could pass for them.
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
-_WESTERN = ["cp1252", "latin_1"]  # the second covers five bytes that the first leaves undefined
 # Punctuation alone, such as "-" or "?", or the error of a spreadsheet's formula.
 _PLACEHOLDER = re.compile(r"[-=:>?.*]*|#N/A|#[A-Z/0]+[!?]")
 
@@ -59,22 +57,18 @@ def _text(path: str) -> str:
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InvalidError("this is a spreadsheet. Save it as CSV.", path)
     # Names are not prose, and the library's statistics misjudge them. With a sample of one byte and
-    # no threshold, it takes the first encoding in which the whole file is valid.
+    # no threshold, it takes the Unicode encoding if the whole file is valid in it.
     match = charset_normalizer.from_bytes(
         data,
         steps=1,
         chunk_size=1,
         threshold=math.inf,
-        cp_isolation=_UNICODE + _WESTERN,
+        cp_isolation=[json.detect_encoding(data).removesuffix("-sig"), "cp1252"],
         preemptive_behaviour=False,
     ).best()
-    if match is None or "\0" in str(match)[:4]:
-        raise InvalidError(
-            "this is not text, or it is UTF-16 or UTF-32 without a byte-order mark. "
-            "Save it as UTF-8.",
-            path,
-        )
-    if match.encoding in _WESTERN:
+    if match is None:
+        raise InvalidError("this is not text in Unicode or Windows-1252. Save it as UTF-8.", path)
+    if match.encoding == "cp1252":
         warn(f"{path} is not UTF-8; reading it as Windows-1252")
     return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
