@@ -15,6 +15,7 @@ from tfckpt.edit.transpose import transpose
 from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.formats.base import WithMetadata
 from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.columns import layouts, total_bytes
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.lazy.ranges import OpenOptions
@@ -85,7 +86,7 @@ class Contents(NamedTuple):
         return array
 
     def summary(self) -> str:
-        size = text.size(sum(array.nbytes for array in self.arrays.values()))
+        size = text.size(total_bytes(self.arrays))
         count = text.count(len(self.arrays), "tensor")
         return f"'{text.printable(self.label)}': {self.format}, {count}, {size}"
 
@@ -119,7 +120,7 @@ class Checkpoint(Mapping[str, Array]):
         """The listing: a dict of name, dtype, shape and nbytes per tensor, as pandas takes it."""
         return [
             {"name": name, "dtype": array.dtype.name, "shape": array.shape, "nbytes": array.nbytes}
-            for name, array in self._arrays.items()
+            for name, array in zip(self._arrays, layouts(self._arrays), strict=True)
         ]
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Decoding all of an index's entries at once gives what protobuf gives for each alone."""
 
+import itertools
 import random
 
 import numpy as np
@@ -9,7 +10,9 @@ from google.protobuf.message import DecodeError
 from tests.helpers.forge import extents, field, shape
 from tfckpt.errors import Malformed
 from tfckpt.formats.bundle import entries
+from tfckpt.formats.sstable import block
 from tfckpt.messages import BundleEntryProto
+from tfckpt.util.crc import unmask
 
 # Both sides of each change in a varint's length, and of the range of an int32.
 EDGES = [2**bits + step for bits in (0, 7, 14, 21, 28, 31, 32, 35, 42, 49, 56) for step in (-1, 0)]
@@ -75,12 +78,13 @@ def decode(messages, rng):
         starts.append(len(data))
         stops.append(len(data) + len(message))
         data += message + rng.choice([b"", b"\xff" * 9, *usual(rng)])
-    return entries.decode(data, list(messages), np.array(starts, int), np.array(stops, int))
+    return entries.decode([(data, block.Entries(list(messages), starts, stops))])
 
 
 def assert_agrees(messages, rng):
     parsed = {key: BundleEntryProto.FromString(message) for key, message in messages.items()}
-    rows, found_sliced = decode(messages, rng)
+    decoded = decode(messages, rng)
+    rows, found_sliced = decoded.rows, decoded.sliced
     assert found_sliced == {key: entry for key, entry in parsed.items() if entry.slices}
 
     found = []
@@ -120,3 +124,16 @@ def test_a_truncated_entry_is_refused_exactly_when_protobuf_refuses_it():
 
 def test_no_entries():
     assert_agrees({}, random.Random(0))
+
+
+@pytest.mark.parametrize("shard", [0, 1, 300])
+def test_entries_are_encoded_as_protobuf_would(shard):
+    places = list(itertools.product([*EDGES, 2**63 - 1], [0, 1, 2**40], [0, 1, 0xA282EAD8]))
+    offsets, sizes, masked = np.array(places).T
+    layout = BundleEntryProto(dtype=1, shape=b"").SerializeToString()
+    assert entries.encode([layout] * len(places), shard, offsets, sizes, unmask(masked)) == [
+        BundleEntryProto(
+            dtype=1, shape=b"", shard_id=shard, offset=o, size=s, crc32c=c
+        ).SerializeToString()
+        for o, s, c in places
+    ]

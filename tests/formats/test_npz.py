@@ -1,3 +1,4 @@
+import sys
 import zipfile
 
 import ml_dtypes
@@ -9,6 +10,7 @@ from tests.helpers.samples import BITS, EVERY_DTYPE, is_mapped, numpy_dtype, sam
 from tests.helpers.support import FIXTURES, fingerprints
 from tests.helpers.written import CASES, path_of
 from tfckpt.formats.npz import zipper
+from tfckpt.util import deflate
 
 EXTENSIONS = [name for name in EVERY_DTYPE if hasattr(ml_dtypes, name)]
 VARIANT = "iterator/.ATTRIBUTES/ITERATOR_STATE"
@@ -215,3 +217,11 @@ def test_layout_version_1_keeps_opening(tmp_path):
     assert {n: (ckpt.tensors[n].tf_dtype, ckpt[n].tolist()) for n in expected} == expected
     assert ckpt.tensors["variant"].tf_dtype == "variant"
     assert tfckpt.verify(tfckpt.convert(ckpt, tmp_path / "v2")).ok
+
+
+def test_zlib_stands_in_where_isal_has_no_wheel(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "isal", None)
+    monkeypatch.setattr(deflate, "_library", deflate._library.__wrapped__)
+    path = tfckpt.save(tmp_path / "m.npz", {"w": np.arange(9999)}, compress=True)
+    with np.load(path) as loaded:
+        assert loaded["w"].tolist() == tfckpt.load(path)["w"].tolist() == list(range(9999))

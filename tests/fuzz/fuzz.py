@@ -121,7 +121,7 @@ def sstable(data, folder):
             repair(index, start)
     for file in as_block, bytes(data):
         with refusal():
-            Table(Memory(file, "table")).contents()
+            list(Table(Memory(file, "table")).contents())
 
 
 def sstable_seeds(folder):

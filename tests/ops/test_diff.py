@@ -59,7 +59,7 @@ def test_every_kind_of_change(diff, formats):
         ([3.0], [4.0], {"rtol": 0.25}, None),
         ([4.0], [3.0], {"rtol": 0.25}, (1, 1 / 3)),
         ([4.0], [2.0], {"rtol": 0.5, "atol": 1}, None),
-        ([1e308], [-1e308], {}, (INF, INF)),
+        ([1e308], [-1e308], {}, (INF, 2)),
         ([2**62 + 1], [2**62], {}, (1, 2.0**-62)),
         ([2**63 - 1], [-(2**63)], {}, (2.0**64, 2)),
         (np.uint8([0]), np.uint8([255]), {}, (255, 1)),
@@ -120,7 +120,10 @@ def test_large_tensors(diff):
     b[0, 1], b[-1, -1] = 0.5, b[-1, -1] + 3
     found = diff({"w": a, "old": a}, {"w": b, "new": a}, ("v1", "npz"), threads=2)
     assert found.renamed == {"old": "new"}
-    assert found.changed["w"].detail == "2 of 2,500,000 differ, largest difference 3 (relative 1)"
+    assert (
+        found.changed["w"].detail
+        == "2 of 2,500,000 differ, largest difference 3 (relative 1), |a-b|/|b| 1.33e-09"
+    )
 
 
 def test_damage_is_no_difference(tmp_path):

@@ -12,12 +12,15 @@ import contextlib
 import enum
 import threading
 from collections.abc import Callable, Hashable, Iterable
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 from tfckpt.errors import CheckpointError
+from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.ranges import ByteRange
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.storage.source import CHUNK, Memory, Source, Window
+from tfckpt.util.crc import crc32c
 
 T = TypeVar("T")
 
@@ -65,6 +68,9 @@ class ReadContext:
         """Whose map a read of this range views, or None if it makes a copy."""
         return self.options.mmap if range.opened.mmap and range.source.can_map else None
 
+    def maps_any(self, ranges: Iterable[ByteRange]) -> bool:
+        return any(map(self.maps, ranges))
+
     def read(self, range: ByteRange, start: int, stop: int) -> memoryview:
         data = self._bytes(range, start, stop)
         if not self.must_verify(range):
@@ -88,6 +94,16 @@ class ReadContext:
             crc, done = range.algorithm.extend(part, crc) if verify else 0, done + len(part)
         if verify:
             self._record_crc(range, start, start + done, crc)
+
+    def read_run(
+        self, source: Source, offsets: Array, sizes: Array, crcs: Array
+    ) -> list[bytes] | None:
+        """Read and verify neighbouring ranges, given as columns. None if a checksum is wrong."""
+        starts = offsets - offsets[0]
+        stops = starts + sizes
+        data = bytes(source.read(int(offsets[0]), int(stops[-1])))
+        parts = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+        return parts if list(map(crc32c, parts, repeat(0))) == crcs.tolist() else None
 
     def open(self, range: ByteRange) -> Source:
         """Verify a whole range now, and give it to a parser that jumps around in it."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfckpt.errors import NoRoomError, tensor_errors
-from tfckpt.lazy import boxes
+from tfckpt.lazy import boxes, runs
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import LARGE, ReadContext, ReadOptions
@@ -29,17 +29,26 @@ def load_array(
 
 
 def load_arrays(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
-    """Small arrays share the threads, and each large one gets them all."""
-    small = {name: array for name, array in arrays.items() if array.nbytes <= LARGE}
-    results = map_chunks(small.items(), functools.partial(_load, copy), job, split=False)
-    loaded = dict(zip(small, itertools.chain.from_iterable(results), strict=True))
-    if len(small) == len(arrays):
-        return loaded
-    for name, array in arrays.items():
-        if name not in small:
-            loaded[name] = load_array(name, array, None, job.options, copy)
-            job.progress.advance(array.nbytes)
-    return {name: loaded[name] for name in arrays}
+    """Tiny arrays go in runs, small ones share the threads, and a large one gets them all."""
+    parts = runs.split(arrays) if copy else list(arrays.items())
+    small = [item for item in runs.singles(parts) if item[1].nbytes <= LARGE]
+    results = map_chunks(small, functools.partial(_load, copy), job, split=False)
+    done = list(itertools.chain.from_iterable(results))[::-1]
+    loaded: dict[str, Array] = {}
+    for part in parts:
+        if isinstance(part, runs.Run):
+            loaded.update(zip(part.names, _copies(part, job), strict=True))
+        elif part[1].nbytes <= LARGE:
+            loaded[part[0]] = done.pop()
+        else:
+            loaded[part[0]] = load_array(*part, None, job.options, copy)
+            job.progress.advance(part[1].nbytes)
+    return loaded
+
+
+def _copies(run: runs.Run, job: Job) -> list[Array]:
+    pairs = zip(run.layouts, run.read(job), strict=True)
+    return [np.ndarray(layout.shape, layout.dtype.numpy, data).copy() for layout, data in pairs]
 
 
 def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:
@@ -73,6 +82,12 @@ def _load(copy: bool, array: LazyArray, box: Box | None, context: ReadContext) -
             values = array.read(box, context)
             if copy:
                 return values if values.base is None else values.copy()
+            if (
+                values.base is not None
+                and values.nbytes < _SMALL
+                and not context.maps_any(array.ranges())
+            ):
+                values = values.copy()  # or it would keep the bytes of its neighbours alive
         else:
             array.validate()
             values = np.empty(array.shape, array.dtype.numpy)

@@ -14,6 +14,7 @@ from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.storage.source import CHUNK
 from tfckpt.util import text
+from tfckpt.util.crc import Bytes
 
 _MAX_BLOCK = 128 << 20
 
@@ -34,8 +35,16 @@ class MemoryArray(LazyArray):
         values = self._values[boxes.index(box) if box else ...]
         return values if values.dtype is self.dtype.numpy else values.astype(self.dtype.numpy)
 
+    def read_bytes(self, box: Box | None, context: ReadContext) -> Bytes:
+        if box is None and self.nbytes < 4096 and self._values.dtype is self.dtype.numpy:
+            return self._values.tobytes()
+        return super().read_bytes(box, context)
+
     def ranges(self) -> tuple[()]:
         return ()
+
+    def validate(self) -> None:
+        pass
 
 
 class ExternalArray(LazyArray):

@@ -105,8 +105,29 @@ def of_block(block: Array) -> Stats:
     )
 
 
+def _of_float32(block: Array, scratch: Array) -> Stats | None:
+    """The same in fewer passes. None if a value is not finite, or sums would lose precision."""
+    low, high, count = float(block.min()), float(block.max()), len(block)
+    if not math.isfinite(high - low):
+        return None
+    zeros = int(np.count_nonzero(block == 0)) if low <= 0 <= high else 0
+    wide = scratch[:count]
+    wide[:] = block
+    mean, square = (
+        float(np.einsum("i->", wide)) / count,
+        float(np.einsum("i,i", wide, wide)) / count,
+    )
+    if (variance := square - mean * mean) < 1e-4 * square:
+        return None
+    return Stats(count, low, high, (mean - low) / 2, math.sqrt(variance), zeros)
+
+
 def of_array(values: Array) -> Stats:
-    return functools.reduce(Stats.merge, map(of_block, blocks(values)), Stats())
+    scratch = np.empty(min(values.size, BLOCK)) if values.dtype == np.float32 else None
+    each = (
+        (scratch is not None and _of_float32(b, scratch)) or of_block(b) for b in blocks(values)
+    )
+    return functools.reduce(Stats.merge, each, Stats())
 
 
 def _of_chunk(array: LazyArray, box: Box | None, context: ReadContext) -> Stats:

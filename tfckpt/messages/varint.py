@@ -1,6 +1,6 @@
 """Protobuf's varints: seven bits a byte, low bits first, the top bit set on all but the last."""
 
-from typing import Protocol, overload
+from typing import Any, Protocol, overload
 
 import numpy as np
 
@@ -50,6 +50,12 @@ def sizes(values: Numbers) -> Numbers:
 
 
 def encode_many(values: Numbers) -> memoryview:
+    digits, used = digits_of(values)
+    return memoryview(digits[used])
+
+
+def digits_of(values: Numbers) -> tuple[Any, Any]:
+    """A row of bytes for each value, and which of them belong to its varint."""
     width = max(1, -(-int(values.max(initial=0)).bit_length() // 7))
     digits = np.empty((len(values), width), np.uint8)
     used = np.ones((len(values), width), bool)
@@ -58,7 +64,7 @@ def encode_many(values: Numbers) -> memoryview:
         used[:, i + 1] = more = values != 0
         digits[:, i] = low | more.view(np.uint8) << 7
     digits[:, -1] = values
-    return digits[used].data
+    return digits, used
 
 
 def decode_many(data: memoryview) -> Numbers:

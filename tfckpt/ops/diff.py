@@ -8,18 +8,16 @@ import hashlib
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.errors import InvalidError
-from tfckpt.lazy import dtypes, stats
+from tfckpt.lazy import distance, dtypes, stats
 from tfckpt.lazy.array import LazyArray, LazyArrays, require_readable
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.derived import DerivedArray
+from tfckpt.lazy.distance import Distance
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.stream import Job, job, map_chunks
 from tfckpt.util.crc import Bytes
@@ -29,7 +27,8 @@ from tfckpt.util.crc import Bytes
 class Change:
     """How one tensor differs. `kind` is "shape", "dtype" or "values"; `detail` says it in words.
 
-    `max_abs` and `max_rel` (relative to the second checkpoint) are None unless numbers were
+    `max_abs` and `max_rel` (relative to the second checkpoint) are for the worst element, and
+    `relative_norm` is the Euclidean norm of a - b over that of b. They are None unless numbers were
     compared, and infinite where a NaN or an infinity faces something else.
     """
 
@@ -37,6 +36,7 @@ class Change:
     detail: str
     max_abs: float | None = None
     max_rel: float | None = None
+    relative_norm: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -111,7 +111,7 @@ def diff(
     with job("comparing", pairs, threads, progress) as comparing:
         results = map_chunks(pairs.items(), functools.partial(_compare, rtol, atol), comparing)
         for name, gaps in zip(pairs, results, strict=True):
-            if change := _change(old[name], new[name], functools.reduce(_Gap.merge, gaps)):
+            if change := _change(old[name], new[name], functools.reduce(Distance.merge, gaps)):
                 changed[name] = change
         renamed = _pair_by_content(removed, added, comparing.quiet())
     return Diff(
@@ -133,56 +133,27 @@ class _Pair(DerivedArray):
         return self.inputs[0].read(box, context)
 
 
-class _Gap(NamedTuple):
-    differing: int = 0  # elements beyond the tolerance
-    max_abs: float = 0.0
-    max_rel: float = 0.0
-
-    def merge(self, other: _Gap) -> _Gap:
-        return _Gap(self[0] + other[0], max(self[1], other[1]), max(self[2], other[2]))
-
-
-def _change(old: LazyArray, new: LazyArray, gap: _Gap) -> Change | None:
+def _change(old: LazyArray, new: LazyArray, gap: Distance) -> Change | None:
     if not stats.has_stats(old):
         return Change("values", "its contents differ") if gap.differing else None
     largest = f"largest difference {gap.max_abs:.3g} (relative {gap.max_rel:.3g})"
+    largest += f", |a-b|/|b| {gap.relative_norm:.3g}"
+    figures = gap.max_abs, gap.max_rel, gap.relative_norm
     if old.dtype is not new.dtype:
-        return Change("dtype", f"{old.dtype.name} -> {new.dtype.name}, {largest}", *gap[1:])
+        return Change("dtype", f"{old.dtype.name} -> {new.dtype.name}, {largest}", *figures)
     detail = f"{gap.differing:,} of {math.prod(old.shape):,} differ, {largest}"
-    return Change("values", detail, *gap[1:]) if gap.differing else None
+    return Change("values", detail, *figures) if gap.differing else None
 
 
 def _compare(
     rtol: float, atol: float, pair: LazyArray, box: Box | None, context: ReadContext
-) -> _Gap:
+) -> Distance:
     assert isinstance(pair, _Pair)
     if not stats.has_stats(pair):
         first, second = (_digest(array, box, context) for array in pair.inputs)
-        return _Gap(first != second)
+        return Distance(first != second)
     a, b = (array.read(box, context) for array in pair.inputs)
-    gaps = (_gap(x, y, rtol, atol) for x, y in zip(stats.blocks(a), stats.blocks(b), strict=True))
-    return functools.reduce(_Gap.merge, gaps, _Gap())
-
-
-def _gap(a: Array, b: Array, rtol: float, atol: float) -> _Gap:
-    if a.dtype == b.dtype and a.tobytes() == b.tobytes():
-        return _Gap()
-    with np.errstate(all="ignore"):
-        x, y = stats.widen(a), stats.widen(b)
-        if a.dtype == b.dtype and a.dtype.kind in "iu":  # float64 would merge large neighbours
-            distance = (
-                np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
-            ) * 1.0
-        else:
-            distance = np.abs(x - y)
-        size = np.abs(y)
-        if not math.isfinite(distance.max()):
-            equal = (x == y) | (np.isnan(x) & np.isnan(y))
-            odd = ~np.isfinite(distance)
-            distance[odd], size[odd] = np.where(equal[odd], 0, math.inf), 1
-        differing = np.count_nonzero(distance > (atol + rtol * size if rtol else atol))
-        relative = np.fmax.reduce(distance / size, initial=0.0)  # skips 0/0
-        return _Gap(int(differing), float(distance.max()), float(relative))
+    return distance.between(a, b, rtol, atol)
 
 
 def _digest(array: LazyArray, box: Box | None, context: ReadContext) -> bytes:

@@ -143,7 +143,7 @@ def _inflate(packed: Source, size: int, crc: int) -> Iterator[bytes]:
         for chunk in packed.chunks(0, packed.size):
             data: bytes | memoryview = chunk
             while size >= 0 and (out := stream.decompress(data, CHUNK)):
-                size, actual = size - len(out), zlib.crc32(out, actual)
+                size, actual = size - len(out), CRC32.extend(out, actual)
                 data = stream.unconsumed_tail
                 yield out
     except zlib.error as error:

@@ -1,11 +1,12 @@
 """CRC-32C for TensorFlow's files and CRC-32 for zip, in parts that can be joined."""
 
 import functools
-import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import crc32c as _crc32c
+
+from tfckpt.util import deflate
 
 # No arrays: given an object array, crc32c would hash its pointers. Go through `dtypes.raw`.
 Bytes = bytes | bytearray | memoryview
@@ -24,11 +25,11 @@ class Algorithm(NamedTuple):
 
 
 CRC32C = Algorithm(_crc32c.crc32c, 0x82F63B78)
-CRC32 = Algorithm(zlib.crc32, 0xEDB88320)
+CRC32 = Algorithm(deflate.crc32, 0xEDB88320)
 crc32c = CRC32C.extend
 
 
-def mask(crc: int) -> int:
+def mask(crc: Integers) -> Integers:
     """The form in which TensorFlow stores a CRC."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 

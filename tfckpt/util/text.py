@@ -11,6 +11,12 @@ def decode_name(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogateescape")
 
 
+def decode_names(raw: list[bytes]) -> list[str]:
+    """`decode_name` of each, in one call unless a name holds the separator."""
+    names = decode_name(b"\n".join(raw)).split("\n")
+    return names if len(names) == len(raw) else list(map(decode_name, raw))
+
+
 def encode_name(name: str) -> bytes:
     return name.encode("utf-8", "surrogateescape")
 

@@ -24,7 +24,7 @@ def make_bridge(new: Written, staging: Staging, folder: Folder) -> Written | Non
             return None
     count, out = len(new.shards) + 1, staging.create()
     with contextlib.closing(LocalFile(staged.path, staging.label)) as source:
-        index.write(out.write, count, index.Index(source).items)
+        index.write(out.write, count, dict(index.Index(source).items))
     out.close()
     out.sync()
     shards = enumerate(new.shards.values())

@@ -1,10 +1,12 @@
 """The index file, as messages."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 
 from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.bundle import entries
+from tfckpt.formats.sstable import block
 from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.sstable.reader import Table
 from tfckpt.messages import BundleHeaderProto, VersionDef
@@ -21,12 +23,16 @@ class Index:
         if source.high_latency and source.size <= _ONE_REQUEST:
             source = Memory(source.read(0, source.size), source.label)
         self._table = Table(source)
-        self._data, keys, starts, stops = self._table.contents()
-        self._rest = keys[1:], starts[1:], stops[1:]  # after the header
+        blocks = (each for each in self._table.contents() if each[1].keys)
+        data, (keys, starts, stops) = next(blocks, (b"", block.Entries([], [], [])))
+        # What follows the header. It can be gone through only once.
+        self._rest = itertools.chain(
+            [(data, block.Entries(keys[1:], starts[1:], stops[1:]))], blocks
+        )
         with self._table.parsing():
             if keys[:1] != [b""]:
                 raise Malformed("it has no bundle header")
-            value = self._data[starts[0] : stops[0]]
+            value = data[starts[0] : stops[0]]
             if value.startswith(b"\x0a"):
                 raise InvalidError(
                     "this is a V1 checkpoint, not an index. Rename it without `.index`.",
@@ -42,20 +48,19 @@ class Index:
     @property
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         """Each key and its encoded entry."""
-        return ((key, self._data[start:stop]) for key, start, stop in zip(*self._rest, strict=True))
+        for data, found in self._rest:
+            yield from ((key, data[start:stop]) for key, start, stop in zip(*found, strict=True))
 
     def entries(self) -> entries.Entries:
         with self._table.parsing():
-            return entries.decode(self._data, *self._rest)
+            return entries.decode(self._rest)
 
 
-def write(
-    out: Callable[[Bytes], object], shard_count: int, items: Iterable[tuple[bytes, bytes]]
-) -> None:
-    """Write an index of keys, in order, and their encoded entries."""
+def write(out: Callable[[Bytes], object], shard_count: int, items: Mapping[bytes, bytes]) -> None:
+    """Write an index, given the encoded entry of each key."""
     header = BundleHeaderProto(num_shards=shard_count, version=VersionDef(producer=protos.VERSION))
     builder = TableBuilder(out)
     builder.add(b"", header.SerializeToString())
-    for key, value in items:
-        builder.add(key, value)
+    keys = sorted(items)
+    builder.add_all(keys, list(map(items.__getitem__, keys)))
     builder.finish()

@@ -1,17 +1,16 @@
 """Turn a bundle's index into arrays. Every size and offset is checked first."""
 
 import copy
-import itertools
 import math
-import operator
-from collections.abc import Iterable
 from typing import NamedTuple
+
+import numpy as np
 
 from tfckpt.errors import Malformed
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.bundle import varlen
 from tfckpt.formats.bundle.diagnosis import Bundle
-from tfckpt.formats.bundle.entries import Row
+from tfckpt.formats.bundle.entries import Entries
 from tfckpt.formats.bundle.index import BIG, Index
 from tfckpt.formats.bundle.shard import Shard
 from tfckpt.formats.slices import (
@@ -23,6 +22,7 @@ from tfckpt.formats.slices import (
 )
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, UnreadableArray, unknown_dtype
+from tfckpt.lazy.columns import Columns, Layout
 from tfckpt.lazy.derived import byte_swapped
 from tfckpt.lazy.dtypes import STRING, VARIANT, DType, Shape
 from tfckpt.lazy.partitioned import PartitionedArray
@@ -33,20 +33,24 @@ from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
 
+_ANY_SIZE = 2**63 - 1
+
 
 def read(folder: Folder, prefix: str, opened: OpenOptions) -> LazyArrays:
     source = folder.file(prefix + filenames.INDEX)
     index = Index(source)
-    rows, sliced = index.entries()
+    entries = index.entries()
     reader = _Reader(Bundle(folder, prefix, source, index.header.num_shards), index)
-    arrays = reader.stored(rows, opened)
-    return reader.joined(sliced, arrays) if sliced else arrays
+    arrays = reader.stored(entries, opened)
+    return reader.joined(entries.sliced, arrays) if entries.sliced else arrays
 
 
-class _Layout(NamedTuple):
+class _Kind(NamedTuple):
+    """What entries with the same dtype and shape have in common."""
+
     dtype: DType
     shape: Shape
-    kind: type[RangeArray]
+    array: type[RangeArray]
     least: int  # the range of sizes that its data may have
     most: int
     unreadable: LazyArray | None = None
@@ -57,55 +61,69 @@ class _Reader:
         self._bundle, self._file = bundle, bundle.index.label
         self._big_endian = index.header.endianness == BIG
 
-    def _layout(self, entry: BundleEntryProto) -> _Layout:
+    def _kind(self, entry: BundleEntryProto) -> _Kind:
         dtype = dtypes.by_number(entry.dtype)
         try:
             shape = protos.decode_shape(entry.shape)
         except Malformed as error:
-            return _Layout(dtype, (), StoredArray, 1, 0, self._unreadable(dtype, (), error))
+            return _Kind(dtype, (), StoredArray, 1, 0, self._unreadable(dtype, (), error))
         count = math.prod(shape)
         if dtype.itemsize:
             size = count * dtype.itemsize
-            return _Layout(dtype, shape, StoredArray, size, size)
+            return _Kind(dtype, shape, StoredArray, size, size)
         if dtype is STRING:
             kind = varlen.BigEndianStringArray if self._big_endian else varlen.StringArray
-            return _Layout(dtype, shape, kind, count + 4, 2**63)
+            return _Kind(dtype, shape, kind, count + 4, _ANY_SIZE)
         if dtype is VARIANT:
-            return _Layout(dtype, shape, varlen.VariantArray, 5 * count, 2**63)
-        return _Layout(dtype, shape, StoredArray, 1, 0, unknown_dtype(dtype, shape, self._file))
+            return _Kind(dtype, shape, varlen.VariantArray, 5 * count, _ANY_SIZE)
+        return _Kind(dtype, shape, StoredArray, 1, 0, unknown_dtype(dtype, shape, self._file))
 
-    def stored(self, rows: Iterable[Row], opened: OpenOptions) -> LazyArrays:
-        """An array for each entry with data. This loop sets the speed of a large index."""
+    def stored(self, entries: Entries, opened: OpenOptions) -> LazyArrays:
+        """The entries with data. Only those that are not plain numbers get an array now."""
+        kinds = [self._kind(parse(BundleEntryProto, layout)) for layout in entries.layouts]
+        ids, numbers, offsets, sizes, _ = entries.columns
+        facts = [
+            (min(k.least, _ANY_SIZE), min(k.most, _ANY_SIZE), k.array is StoredArray) for k in kinds
+        ]
+        least, most, is_plain = np.array(facts, np.int64).reshape(-1, 3).T[:, ids]
+        exists = (numbers >= 0) & (numbers < self._bundle.count)
+        fits = exists & (offsets >= 0) & (least <= sizes) & (sizes <= most)
+        self._bundle.shards_in_use = set(
+            numbers[exists & (np.diff(numbers, prepend=-1) != 0)].tolist()
+        )
+        shards = {number: Shard(self._bundle, number) for number in self._bundle.shards_in_use}
 
-        layouts: dict[bytes, tuple[DType, Shape, type[RangeArray], int, int, LazyArray | None]] = {}
-        arrays: dict[str, LazyArray] = {}
-        for number, in_shard in itertools.groupby(rows, operator.itemgetter(2)):
-            shard, last, end = Shard(self._bundle, number), "", 0
-            exists = 0 <= number < self._bundle.count
-            for key, layout, _, offset, size, crc in in_shard:
-                name = key.decode("utf-8", "surrogateescape")
-                if layout not in layouts:  # as a plain tuple, which unpacks faster
-                    layouts[layout] = (*self._layout(parse(BundleEntryProto, layout)),)
-                dtype, shape, kind, least, most, unreadable = layouts[layout]
-                if not least <= size <= most or offset < 0 or not exists:
-                    problem = f"{size:,} bytes at {offset:,} don't fit its shape and dtype"
-                    if not exists:
-                        problem = f"it lies in shard {number:,} of {self._bundle.count:,}"
-                    arrays[name] = copy.copy(unreadable) or self._unreadable(dtype, shape, problem)
-                    continue
-                if offset < end:  # shared bytes would let a small file claim any amount of memory
-                    other = arrays[last]
-                    arrays[last] = self._unreadable(
-                        other.dtype, other.shape, "its data overlaps another's"
-                    )
-                arrays[name] = kind(dtype, shape, ByteRange(shard, offset, size, crc, opened))
-                last, end = name, offset + size
-            shard.expected_size = end
-            self._bundle.shards_in_use |= {number} if exists else set()
+        rows = np.flatnonzero(fits)
+        is_last = np.diff(numbers[rows], append=-1) != 0
+        for row in rows[is_last].tolist():
+            shards[int(numbers[row])].expected_size = int(offsets[row]) + int(sizes[row])
+        # Shared bytes would let a small file claim any amount of memory.
+        overlapping = rows[:-1][~is_last[:-1] & (np.diff(offsets[rows]) < sizes[rows[:-1]])]
+
+        others: dict[int, LazyArray] = {}
+        is_huge = (offsets | sizes) >= 2**61  # its end might not fit a column
+        for row in np.flatnonzero(~fits | (is_plain == 0) | is_huge).tolist():
+            layout, number, offset, size, crc = entries.columns[:, row].tolist()
+            dtype, shape, array, _, _, unreadable = kinds[layout]
+            if fits[row]:
+                others[row] = array(
+                    dtype, shape, ByteRange(shards[number], offset, size, crc, opened)
+                )
+                continue
+            problem = f"{size:,} bytes at {offset:,} don't fit its shape and dtype"
+            if not exists[row]:
+                problem = f"it lies in shard {number:,} of {self._bundle.count:,}"
+            others[row] = copy.copy(unreadable) or self._unreadable(dtype, shape, problem)
+        for row in overlapping.tolist():
+            dtype, shape, *_ = kinds[ids[row]]
+            others[row] = self._unreadable(dtype, shape, "its data overlaps another's")
+
+        shared = [Layout(kind.dtype, kind.shape, kind.least) for kind in kinds]
+        layouts = list(map(shared.__getitem__, ids.tolist()))
+        arrays = Columns(entries.names, layouts, shards, entries.columns[1:], others, opened)
         if self._big_endian:
             return {
-                name: byte_swapped(p) if isinstance(p, StoredArray) else p
-                for name, p in arrays.items()
+                n: byte_swapped(a) if isinstance(a, StoredArray) else a for n, a in arrays.items()
             }
         return arrays
 
@@ -123,7 +141,7 @@ class _Reader:
         return result | wholes
 
     def _join(self, key: bytes, entry: BundleEntryProto, arrays: LazyArrays) -> LazyArray:
-        dtype, shape, *_, unreadable = self._layout(entry)
+        dtype, shape, *_, unreadable = self._kind(entry)
         if unreadable:
             return unreadable
         parts: dict[bytes, Partition] = {}

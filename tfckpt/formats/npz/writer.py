@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from tfckpt.formats.base import Target, Written, one_file
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, padding, widening
 from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import ChunkReader
-from tfckpt.lazy import dtypes
+from tfckpt.lazy import dtypes, runs
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.columns import layouts
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.lazy.stream import map_chunks
@@ -55,28 +56,40 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Part:
         return zipper.pack(widening.widened(array).read_bytes(box, context))
 
-    def add(name: str, note: Note, parts: Iterable[Part]) -> None:
+    def extra(name: str, note: Note) -> bytes:
         if _key(name) != name:
-            note["name"] = text.encode_name(name).hex()
-        zipper.add(members[name].encode(), _extra(note), parts)
+            note = note | {"name": text.encode_name(name).hex()}
+        return _extra(note)
 
-    numeric = [item for item in arrays.items() if item[1].dtype.itemsize]
-    widens = any(dtype.is_extension for dtype in {array.dtype for _, array in numeric})
-    chunks = map_chunks(numeric, pack, job._replace(expansion=4 if widens else 1))
-    # Some readers walk the file from array to array, and stop at the lengths after a string array.
-    for name, array in sorted(arrays.items(), key=lambda item: not item[1].dtype.itemsize):
-        if array.dtype.itemsize:
-            wide = widening.wide_dtype(array.dtype)
-            head = zipper.pack(header.encode(wide.numpy, array.shape))
-            note = {} if wide is array.dtype else {"dtype": array.dtype.name}
-            add(name, note, itertools.chain([head], next(chunks)))
-            continue
-        with job.reading(name) as context:
-            note, data = (_variant if array.dtype is VARIANT else _strings)(array, context)
-            threads = job.options.threads if array.nbytes > 1 << 20 else 1
-            add(name, note, imap(zipper.pack, data, threads, len))
-        job.progress.advance(array.nbytes)
-    zipper.finish(members[name].encode() for name in arrays)
+    kinds = {layout.dtype for layout in layouts(arrays)}
+    notes = {
+        d: {} if widening.wide_dtype(d) is d else {"dtype": d.name} for d in kinds if d.itemsize
+    }
+    parts = list(arrays.items()) if any(notes.values()) else runs.split(arrays)
+    numeric = [item for item in runs.singles(parts) if item[1].dtype.itemsize]
+    chunks = map_chunks(numeric, pack, job._replace(expansion=4 if any(notes.values()) else 1))
+    for part in parts:
+        if isinstance(part, runs.Run):
+            for name, layout, data in zip(part.names, part.layouts, part.read(job), strict=True):
+                head = header.encode(layout.dtype.numpy, layout.shape)
+                zipper.add_small(members[name], extra(name, {}), head + data)
+        elif part[1].dtype.itemsize:
+            name, array = part
+            head = header.encode(widening.wide_dtype(array.dtype).numpy, array.shape)
+            packed = itertools.chain([zipper.pack(head)], next(chunks))
+            zipper.add(members[name], extra(name, notes[array.dtype]), packed)
+
+    # These go last: some readers walk from array to array, and stop at the lengths of strings.
+    for name, array in runs.singles(parts):
+        if not array.dtype.itemsize:
+            with job.reading(name) as context:
+                note, stream = (_variant if array.dtype is VARIANT else _strings)(array, context)
+                threads = job.options.threads if array.nbytes > 1 << 20 else 1
+                zipper.add(
+                    members[name], extra(name, note), imap(zipper.pack, stream, threads, len)
+                )
+            job.progress.advance(array.nbytes)
+    zipper.finish(members.values())
     return one_file(target, out)
 
 
@@ -86,19 +99,24 @@ def _extra(note: Note) -> bytes:
 
 def _key(name: str) -> str:
     """What `np.load` will call the tensor. Zip names are UTF-8 and end at a NUL."""
+    if name.isprintable():
+        return name
     return text.encode_name(name).decode(errors="backslashreplace").replace("\0", "\\x00")
 
 
-def _member_names(arrays: LazyArrays) -> dict[str, str]:
+def _member_names(arrays: LazyArrays) -> dict[str, bytes]:
     """`np.load` looks `x.npy` up as a member first, so beside that tensor, `x` takes no suffix."""
     keys = {_key(name): name for name in arrays}
     clashes = [key for key in keys if key.endswith(SUFFIX) and key + SUFFIX in keys]
-    clashes += [name for name in arrays if keys[_key(name)] != name]
+    if len(keys) < len(arrays):
+        clashes += [name for name in arrays if keys[_key(name)] != name]
     if clashes:
         raise InvalidError(
             f"np.load could not tell {text.quoted(clashes)} from another tensor. Rename it."
         )
-    return {name: key if key + SUFFIX in keys else key + SUFFIX for key, name in keys.items()}
+    return {
+        name: (key if key + SUFFIX in keys else key + SUFFIX).encode() for key, name in keys.items()
+    }
 
 
 def _variant(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Bytes]]:

@@ -3,6 +3,7 @@
 file    (local header | data) ... | central directory | zip64 end and locator | end record
 """
 
+import functools
 import struct
 import zlib
 from collections.abc import Iterable
@@ -11,12 +12,14 @@ from typing import NamedTuple
 from tfckpt.storage import zips
 from tfckpt.storage.staging import Output
 from tfckpt.util.crc import CRC32, Bytes
+from tfckpt.util.deflate import deflate
 
 ZIP64_FROM = 0xFFFFFFFF  # sizes and offsets from here on need the zip64 fields
 _SEE_ZIP64 = 0xFFFFFFFF
 _VERSION = 45  # of the zip specification, for zip64
 _DATE = 0x21  # 1980-01-01, so that equal tensors give equal files
 _ALIGNMENT, _ALIGNMENT_FIELD = 64, 0xD935
+_SIZES = struct.Struct("<HHQQ")  # the zip64 field
 _LAST_DEFLATE_BLOCK = b"\3\0"
 
 
@@ -30,43 +33,50 @@ def field(kind: int, data: bytes) -> bytes:
     return struct.pack("<HH", kind, len(data)) + data
 
 
+@functools.cache
+def _padding(used: int) -> bytes:
+    return field(_ALIGNMENT_FIELD, struct.pack("<H", _ALIGNMENT) + bytes(-(used + 6) % _ALIGNMENT))
+
+
 class Zipper:
     def __init__(self, out: Output, compress: bool) -> None:
         self._out, self._method = out, zlib.DEFLATED if compress else 0
+        self._common = _VERSION, zips.UTF8_NAME, self._method, 0, _DATE
+        self._end = _LAST_DEFLATE_BLOCK if compress else b""
         self._directory: dict[bytes, bytes] = {}
 
     def pack(self, data: Bytes) -> Part:
-        """Runs on any thread. Flushed deflate streams can be joined into one."""
-        packed = data
-        if self._method:
-            stream = zlib.compressobj(wbits=-15)
-            packed = stream.compress(data) + stream.flush(zlib.Z_SYNC_FLUSH)
-        return Part(packed, len(data), CRC32.extend(data, 0))
+        """Runs on any thread."""
+        return Part(deflate(data) if self._method else data, len(data), CRC32.extend(data, 0))
 
     def add(self, name: bytes, extra: bytes, parts: Iterable[Part]) -> None:
+        """Stream a member. Its header gets the sizes and the CRC afterwards."""
         out, offset = self._out, self._out.size
-        # Room for zip64 sizes, and padding so that a map of the data is aligned.
-        used = offset + zips.LOCAL_HEADER.size + len(name) + len(extra) + 20 + 6
-        filler = field(_ALIGNMENT_FIELD, struct.pack("<H", _ALIGNMENT) + bytes(-used % _ALIGNMENT))
-        out.write(self._local(name, extra + filler, 0, 0, 0))
+        out.write(self._local(name, extra, 0, 0, 0, offset))
         start, size, crc = out.size, 0, 0
         for part in parts:
             out.write(part.data)
             size, crc = size + part.size, CRC32.join(crc, part.crc, part.size)
-        if self._method:
-            out.write(_LAST_DEFLATE_BLOCK)
-        packed = out.size - start
-        out.patch(offset, self._local(name, extra + filler, crc, packed, size))
-        self._directory[name] = self._central(name, extra, crc, packed, size, offset)
+        out.write(self._end)
+        facts = name, extra, crc, out.size - start, size, offset
+        out.patch(offset, self._local(*facts))
+        self._directory[name] = self._central(*facts)
 
-    def _common(self, crc: int) -> tuple[int, ...]:
-        return _VERSION, zips.UTF8_NAME, self._method, 0, _DATE, crc
+    def add_small(self, name: bytes, extra: bytes, data: bytes) -> None:
+        packed = deflate(data) + self._end if self._method else data
+        facts = name, extra, zlib.crc32(data), len(packed), len(data), self._out.size
+        self._out.write(self._local(*facts) + packed)
+        self._directory[name] = self._central(*facts)
 
-    def _local(self, name: bytes, extra: bytes, crc: int, packed: int, size: int) -> bytes:
-        extra = field(1, struct.pack("<QQ", size, packed)) + extra
+    def _local(
+        self, name: bytes, extra: bytes, crc: int, packed: int, size: int, offset: int
+    ) -> bytes:
+        """It always has zip64 sizes, and padding so that a map of the data is aligned."""
+        used = offset + zips.LOCAL_HEADER.size + len(name) + _SIZES.size + len(extra)
+        extra = _SIZES.pack(1, 16, size, packed) + extra + _padding(used % _ALIGNMENT)
         sizes = _SEE_ZIP64, _SEE_ZIP64, len(name), len(extra)
         return (
-            zips.LOCAL_HEADER.pack(zips.LOCAL_SIGNATURE, *self._common(crc), *sizes) + name + extra
+            zips.LOCAL_HEADER.pack(zips.LOCAL_SIGNATURE, *self._common, crc, *sizes) + name + extra
         )
 
     def _central(
@@ -77,14 +87,13 @@ class Zipper:
             packed = size = offset = _SEE_ZIP64
         made_on_unix, mode = 3 << 8 | _VERSION, 0o100644 << 16
         rest = packed, size, len(name), len(extra), 0, 0, 0, mode, offset
-        head = struct.pack("<4s6H3I5H2I", b"PK\1\2", made_on_unix, *self._common(crc), *rest)
+        head = struct.pack("<4s6H3I5H2I", b"PK\1\2", made_on_unix, *self._common, crc, *rest)
         return head + name + extra
 
     def finish(self, names: Iterable[bytes]) -> None:
         """Write the directory, which lists the members in this order."""
         out, start, count = self._out, self._out.size, len(self._directory)
-        for name in names:
-            out.write(self._directory[name])
+        out.write(b"".join(map(self._directory.__getitem__, names)))
         end, size = out.size, out.size - start
         if count >= 0xFFFF or end >= ZIP64_FROM:
             totals = 44, _VERSION, _VERSION, 0, 0, count, count, size, start

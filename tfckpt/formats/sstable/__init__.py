@@ -12,3 +12,4 @@ MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48
 TRAILER_SIZE = 5
 PLAIN, SNAPPY = 0, 1
+RESTART_INTERVAL = 16  # entries, in the data blocks that TensorFlow writes

@@ -1,14 +1,18 @@
 """Write a table, with TensorFlow's choices of block size, restarts and separators."""
 
+import itertools
 import struct
 from collections.abc import Callable, Iterable
 
-from tfckpt.formats.sstable import FOOTER_SIZE, MAGIC, PLAIN, TRAILER_SIZE
+import numpy as np
+
+from tfckpt.formats.sstable import FOOTER_SIZE, MAGIC, PLAIN, RESTART_INTERVAL, TRAILER_SIZE
+from tfckpt.lazy.dtypes import Array
 from tfckpt.messages import varint
 from tfckpt.util.crc import Bytes, crc32c, mask
 
 BLOCK_SIZE = 256 << 10
-RESTART_INTERVAL = 16
+_BATCH = 2048  # entries
 
 
 class _Block:
@@ -35,6 +39,27 @@ class _Block:
         self.count += 1
         self.last_key = key
         return offset + len(head) + sizes[1] + size + 4 * len(self._restarts) + 4
+
+    def add_short(self, keys: list[bytes], values: list[bytes]) -> tuple[int, int]:
+        """Add short entries until the block is full. Returns their count and the block's size."""
+        lengths, sizes = (
+            np.fromiter(map(len, each), np.intp, len(keys)) for each in (keys, values)
+        )
+        numbers = self.count + np.arange(len(keys))
+        is_restart = (numbers % self._interval == 0) & (numbers > 0)
+        shared = _common_prefixes([self.last_key[:128], *keys]) * ~is_restart
+        taken = 3 + lengths - shared + sizes
+        stops = self._written + len(self._buffer) + taken.cumsum()
+        totals = stops + 4 * (len(self._restarts) + is_restart.cumsum()) + 4
+        count = min(int(np.searchsorted(totals, BLOCK_SIZE)) + 1, len(keys))
+
+        heads = np.stack([shared, lengths - shared, sizes], 1)[:count].astype(np.uint8).view("V3")
+        rests = [key[skip:] for key, skip in zip(keys[:count], shared.tolist(), strict=False)]
+        parts = zip(heads.reshape(-1).tolist(), rests, values, strict=False)
+        self._buffer += b"".join(itertools.chain.from_iterable(parts))
+        self._restarts += (stops - taken)[:count][is_restart[:count]].tolist()
+        self.count, self.last_key = self.count + count, keys[count - 1]
+        return count, int(totals[count - 1])
 
     def extend(self, data: Bytes) -> None:
         for part in self._buffer, data:
@@ -73,6 +98,23 @@ class TableBuilder:
         if block_size >= BLOCK_SIZE:
             self._close_block()
 
+    def add_all(self, keys: list[bytes], values: list[bytes]) -> None:
+        """Like `add` for each. NumPy lays out those whose sizes fit one byte."""
+        done = 0
+        while done < len(keys):
+            batch = keys[done : done + _BATCH], values[done : done + _BATCH]
+            if max(max(map(len, each)) for each in batch) > 0x7F:
+                for key, value in zip(*batch, strict=True):
+                    self.add(key, value)
+                done += _BATCH
+                continue
+            if not self._block.count:
+                self._first_keys.append(keys[done])
+            count, block_size = self._block.add_short(*batch)
+            done += count
+            if block_size >= BLOCK_SIZE:
+                self._close_block()
+
     def finish(self) -> None:
         self._close_block()
         metaindex = self._place(_Block(self._write, 1))
@@ -100,6 +142,16 @@ def _common_prefix(a: bytes, b: bytes) -> int:
     size = len(a) if len(a) < len(b) else len(b)
     difference = int.from_bytes(a[:size], "big") ^ int.from_bytes(b[:size], "big")
     return size - (difference.bit_length() + 7 >> 3)
+
+
+def _common_prefixes(keys: list[bytes]) -> Array:
+    """The `_common_prefix` of each key and the next."""
+    lengths = np.fromiter(map(len, keys), np.intp, len(keys))
+    rows = np.array(keys, f"S{lengths.max() + 1}").view(np.uint8).reshape(len(keys), -1)
+    differs = rows[1:] != rows[:-1]
+    differs[:, -1] = True
+    shared: Array = np.minimum(differs.argmax(axis=1), lengths[:-1])
+    return shared
 
 
 def _separator(last: bytes, following: bytes | None) -> bytes:

@@ -4,12 +4,9 @@ import bisect
 import contextlib
 from collections.abc import Iterator
 
-import numpy as np
-
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
 from tfckpt.formats.sstable import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE, block
 from tfckpt.lazy.context import ReadContext, ReadOptions
-from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.ranges import ByteRange, OpenOptions
 from tfckpt.messages import varint
 from tfckpt.storage import damage
@@ -92,9 +89,9 @@ class Table:
     def _block(self, handle: Handle) -> Block:
         return Block(self.source, handle[0], handle[1] + TRAILER_SIZE, 0, self._opened)
 
-    def _read(self, block: Block) -> bytes:
+    def _read(self, stored: Block) -> bytes:
         with ReadContext(ReadOptions()) as context:
-            return self.open(block, context)[:]
+            return self.open(stored, context)[:]
 
     def open(self, block: Block, context: ReadContext) -> Source:
         """A block's contents, verified and decompressed."""
@@ -118,22 +115,18 @@ class Table:
         """The offset and size of each value in a block. Reads only the keys of a large one."""
         with self.parsing():
             entries = block.entries(contents if contents.size > _SMALL_BLOCK else contents[:])
-            return {key: (start, stop - start) for key, start, stop in zip(*entries, strict=True)}
+            return {key: (int(a), int(b - a)) for key, a, b in zip(*entries, strict=True)}
 
-    def contents(self) -> tuple[bytes, list[bytes], Array, Array]:
-        """All blocks end to end; every key, in order; and where its value starts and stops."""
-        blocks, keys, places, size = [], list[bytes](), [np.zeros((2, 0), np.int64)], 0
+    def contents(self) -> Iterator[tuple[bytes, block.Entries]]:
+        """Each data block, and its entries."""
+        last: list[bytes] = []
         with self.parsing():
             for each in self._blocks:
-                blocks.append(self._read(each))
-                found = block.entries(blocks[-1])
-                if keys and found.keys and found.keys[0] <= keys[-1]:
+                found = block.entries(data := self._read(each))
+                if last and found.keys and found.keys[:1] <= last:
                     raise Malformed("its keys are duplicated or out of order")
-                keys += found.keys
-                places.append(np.array(found[1:], np.int64) + size)
-                size += len(blocks[-1])
-        starts, stops = np.concatenate(places, axis=1)
-        return b"".join(blocks), keys, starts, stops
+                last = found.keys[-1:] or last
+                yield data, found
 
     @contextlib.contextmanager
     def parsing(self) -> Iterator[None]:

@@ -189,4 +189,4 @@ class _Slice(LazyArray):
             self._values(context).read_into(box, out, context)
 
     def is_view(self, context: ReadContext) -> bool:
-        return bool(FIELDS[self.dtype.name].raw) and any(map(context.maps, self.ranges()))
+        return bool(FIELDS[self.dtype.name].raw) and context.maps_any(self.ranges())
