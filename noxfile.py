@@ -82,6 +82,21 @@ def integration(session):
     session.run("pytest", "tests/integration", *session.posargs, env={"TFCKPT_WEED": str(weed)})
 
 
+@nox.session
+def cloud(session):
+    """FTP, SFTP, Azure, Google Cloud and the Hugging Face Hub, on loopback. Needs npm."""
+    backends = "adlfs", "gcsfs", "huggingface_hub", "paramiko", "sshfs"
+    session.install("-e", ".[test]", *backends, "asyncssh", "pyftpdlib")
+    azurite = os.environ.get("TFCKPT_AZURITE") or shutil.which("azurite-blob")
+    if not azurite:
+        prefix = session.cache_dir.resolve() / "azurite"
+        azurite = prefix / "node_modules" / ".bin" / "azurite-blob"
+        if not azurite.exists():
+            install = "npm", "install", "--no-audit", "--no-fund", "--prefix", prefix, "azurite"
+            session.run(*install, external=True)
+    session.run("pytest", "tests/cloud", *session.posargs, env={"TFCKPT_AZURITE": str(azurite)})
+
+
 @nox.session(venv_backend="virtualenv")
 def bert(session):
     """Load real BERT weights with transformers' own TensorFlow loader. Downloads the model."""

@@ -22,7 +22,7 @@ def run_row(name, inputs, launchers, rounds, seconds) -> report.Result:
     if len(set().union(*prints.values())) != 1 or not (prints[jobs.OURS] and prints[jobs.TF]):
         sys.exit(f"{name}: the sides did not get the same values: {prints}")
     summaries = {side: report.Summary.of(each) for side, each in runs.items()}
-    return report.Result(name, row["title"], row["target"], summaries)
+    return report.Result(name, row["title"], row["target"], row["limit"], summaries)
 
 
 def main() -> None:
@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of: {' '.join(jobs.ROWS)}")
     parser.add_argument("--small", action="store_true", help="tiny inputs, to test the benchmark")
     parser.add_argument("--rounds", type=int, default=3, help="processes per side and row")
+    parser.add_argument("--seconds", type=float, default=2, help="for repeats in each process")
     parser.add_argument("--inputs", type=Path, help="keep the inputs (20 GB) here for another run")
     parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
     args = parser.parse_args()
@@ -38,12 +39,18 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = args.inputs or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
-        ours = ["tfckpt.cli.convert", "tfckpt.ops.diff", "tfckpt.ops.average", "safetensors.numpy"]
+        ours = [
+            "tfckpt.cli.convert",
+            "tfckpt.cli.ls",
+            "tfckpt.ops.diff",
+            "tfckpt.ops.average",
+            "safetensors.numpy",
+        ]
         launchers = {
             side: stack.enter_context(contextlib.closing(measuring.Launcher(modules)))
             for side, modules in [(jobs.OURS, ours), (jobs.TF, ["benchmarks.tensorflow_side"])]
         }
-        effort = (1, 0) if args.small else (args.rounds, 4)
+        effort = (1, 0) if args.small else (args.rounds, args.seconds)
         results = []
         for name in args.rows or jobs.ROWS:
             results.append(run_row(name, Inputs(folder, args.small), launchers, *effort))

@@ -73,6 +73,14 @@ class Inputs:
             lambda p, t: safetensors.save_file(t, p),
         )
 
+    def weights(self) -> str:
+        """100 MB that compress as trained weights do: normal, with a small spread."""
+        random, shape = np.random.default_rng(0), (2500 // self.scale, 1000)
+        return self._made(
+            "weights",
+            lambda: {f"w{i}": random.standard_normal(shape, np.float32) / 50 for i in range(10)},
+        )
+
     def with_adam(self) -> str:
         """3.1 GB, two thirds of it Adam's slots."""
         shapes = {

@@ -4,6 +4,9 @@ A row gives, for each side, the ways in which that side can do the job; the fast
 """
 
 import ast
+import contextlib
+import io
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +18,7 @@ import numpy as np
 import tfckpt
 from benchmarks import limits
 from benchmarks.inputs import Inputs, safetensors, tf
+from tfckpt.cli import main
 
 OURS, TF, ONE_THREAD, SAFETENSORS = "tfckpt", "TF", "1 thread", "safetensors"
 
@@ -27,6 +31,7 @@ class Row(NamedTuple):
     # What a side holds before the clock starts; its ways get that as their argument.
     prepare: Callable[[str], object] | None = None
     cold: bool = False
+    limit: str | None = None  # the side that shows what the hardware allows
     replaces: bool = False  # the output of one repeat stays for the next
 
 
@@ -58,7 +63,7 @@ def _saving(title, target, path, out, format="v2", more=(), replaces=False):
 def views(inputs, out):
     path = inputs.gpt2()
     more = {"bare CRC": [lambda: limits.bare_crc(_data(path))]}
-    return _reading("3 GB V2, as checked views", 5, path, False, more)
+    return _reading("3 GB V2, as checked views", 5, path, False, more)._replace(limit="bare CRC")
 
 
 def owned(inputs, out):
@@ -67,7 +72,9 @@ def owned(inputs, out):
         "memory copy": [lambda: limits.memory_copy(_data(path))],
         SAFETENSORS: [lambda: safetensors.load_file(other)],
     }
-    return _reading("3 GB V2, as owned arrays", 2, path, True, more)._replace(files=[path, other])
+    return _reading("3 GB V2, as owned arrays", 2, path, True, more)._replace(
+        files=[path, other], limit="memory copy"
+    )
 
 
 def npz(inputs, out):
@@ -78,7 +85,42 @@ def npz(inputs, out):
         TF: [lambda: tf.to_npz(path, out)],
         "cp": [lambda: limits.cp(_data(path), out)],
     }
-    return Row("3 GB V2, to .npz", 4, [path], sides)
+    return Row("3 GB V2, to .npz", 4, [path], sides, limit="cp")
+
+
+def npz_cold(inputs, out):
+    row = npz(inputs, out)._replace(title="3 GB V2, to .npz, cold cache", target=None, cold=True)
+    del row.sides[ONE_THREAD]
+    return row
+
+
+def deflated(inputs, out):
+    path, out = inputs.weights(), out + ".npz"
+    sides = {
+        OURS: [lambda: tfckpt.convert(path, out, compress=True)],
+        TF: [lambda: tf.to_npz(path, out, np.savez_compressed)],
+    }
+    return Row("100 MB of weights, to a deflated .npz", 15, [path], sides)
+
+
+def stats(inputs, out):
+    path = inputs.gpt2()
+
+    def ours():
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            main(["ls", path, "--stats", "--json"])
+        return {t["name"]: rounded(**t["stats"]) for t in json.loads(printed.getvalue())["tensors"]}
+
+    def rounded(mean, std, **exact):
+        """The two sides sum in different precisions."""
+        return np.array([*(exact[name] for name in sorted(exact)), round(mean, 1), round(std, 1)])
+
+    sides = {
+        OURS: [ours],
+        TF: [lambda: {name: rounded(**each) for name, each in tf.stats(path).items()}],
+        "verify": [lambda: tfckpt.verify(path) and None],
+    }
+    return Row("3 GB V2, `ls --stats`", 3, [path], sides, limit="verify")
 
 
 def save(inputs, out):
@@ -88,7 +130,7 @@ def save(inputs, out):
         "cp": [lambda _: limits.cp(_data(path), out)],
         SAFETENSORS: [lambda tensors: safetensors.save_file(tensors, out) or out],
     }
-    return _saving("3 GB V2, saved", 1.5, path, out, more=more)
+    return _saving("3 GB V2, saved", 1.5, path, out, more=more)._replace(limit="cp")
 
 
 def _one_row(title, target, inputs, verify):
@@ -108,7 +150,7 @@ def row_checked(inputs, out):
 
 
 def row_unchecked(inputs, out):
-    return _one_row("the same row, `verify=False`", 100, inputs, False)
+    return _one_row("the same row, `verify=False`", 150, inputs, False)
 
 
 def v1_floats(inputs, out):
@@ -131,15 +173,21 @@ def tiny_list(inputs, out):
         OURS: [lambda: {each["name"]: each["shape"] for each in tfckpt.open(path).records()}],
         TF: [lambda: tf.listing(path)],
     }
-    return Row("100,000 tiny tensors, listed with shapes", 1.5, [path], sides)
+    return Row("100,000 tiny tensors, listed with shapes", 2, [path], sides)
 
 
 def tiny_read(inputs, out):
-    return _reading("100,000 tiny tensors, read", 2, inputs.tiny(), True)
+    return _reading("100,000 tiny tensors, read", 3, inputs.tiny(), True)
 
 
 def tiny_save(inputs, out):
-    return _saving("100,000 tiny tensors, saved", 0.5, inputs.tiny(), out)
+    return _saving("100,000 tiny tensors, saved", 1.5, inputs.tiny(), out)
+
+
+def tiny_npz(inputs, out):
+    path, out = inputs.tiny(), out + ".npz"
+    sides = {OURS: [lambda: tfckpt.convert(path, out)], TF: [lambda: tf.to_npz(path, out)]}
+    return Row("100,000 tiny tensors, to .npz", 3, [path], sides)
 
 
 def partitions(inputs, out):
@@ -164,8 +212,13 @@ def start_up(inputs, out):
             for line in lines
         }
 
-    sides = {OURS: [ours], TF: [lambda: dict(ast.literal_eval(run("-c", script)))]}
-    return Row("a new process, to a printed listing", 20, [path], sides)
+    dependencies = "import numpy, crc32c, google.protobuf.message_factory"
+    sides = {
+        OURS: [ours],
+        TF: [lambda: dict(ast.literal_eval(run("-c", script)))],
+        "imports alone": [lambda: run("-c", dependencies) or None],
+    }
+    return Row("a new process, to a printed listing", 20, [path], sides, limit="imports alone")
 
 
 def save_v1(inputs, out):
@@ -188,7 +241,7 @@ def cold(inputs, out):
     }
     row = _reading("3 GB V2, as views, cold cache", None, path, False, more, cold=True)
     del row.sides[ONE_THREAD]
-    return row
+    return row._replace(limit="plain read")
 
 
 def _editing(title, paths, ours, theirs):
@@ -232,14 +285,15 @@ def compare(inputs, out):
         paths,
         lambda: {n: np.float32(c.max_abs) for n, c in tfckpt.diff(*paths).changed.items()},
         lambda: tf.compare(*paths),
-    )
+    )._replace(target=4)
 
 
 ROWS: dict[str, Callable[[Inputs, str], Row]] = {
     row.__name__: row
     for row in (
-        *(views, owned, npz, save, row_checked, row_unchecked, v1_floats, v1_integers, strings),
-        *(tiny_list, tiny_read, tiny_save, partitions, start_up),
+        *(views, owned, npz, npz_cold, deflated, save, stats),
+        *(row_checked, row_unchecked, v1_floats, v1_integers, strings),
+        *(tiny_list, tiny_read, tiny_save, tiny_npz, partitions, start_up),
         *(save_v1, save_strings, replace, cold, strip, cast, average, compare),
     )
 }

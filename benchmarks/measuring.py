@@ -57,7 +57,7 @@ def describe(inputs: Inputs, name: str) -> dict:
     os.sync()
     for path in files_of(row.files):
         limits.read(path)
-    return {"title": row.title, "target": row.target, "sides": list(row.sides)}
+    return {"title": row.title, "target": row.target, "limit": row.limit, "sides": list(row.sides)}
 
 
 def measure(inputs: Inputs, name: str, side: str, turn: int, seconds: float) -> dict:
@@ -88,8 +88,15 @@ def measure(inputs: Inputs, name: str, side: str, turn: int, seconds: float) -> 
         rss = rss or peak_rss()
         if turn == 0:
             prints.add(fingerprint(result))
+    size = sum(file.stat().st_size for file in scratch.iterdir() if file.is_file())
     shutil.rmtree(scratch)
-    return {"times": times, "first_way": ways[0][0], "rss": rss, "prints": prints - {None}}
+    return {
+        "times": times,
+        "first_way": ways[0][0],
+        "rss": rss,
+        "size": size,
+        "prints": prints - {None},
+    }
 
 
 class Launcher:

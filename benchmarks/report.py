@@ -18,6 +18,7 @@ class Summary(NamedTuple):
     spread: float  # how far the median lies above the best
     first_call: float
     rss: int
+    size: int  # of what it wrote
 
     @classmethod
     def of(cls, runs: list[dict]) -> "Summary":
@@ -30,6 +31,7 @@ class Summary(NamedTuple):
             statistics.median(by_way[way]) / min(by_way[way]) - 1,
             statistics.median(run["times"][run["first_way"]][0] for run in firsts),
             max(run["rss"] for run in firsts),
+            runs[0]["size"],
         )
 
 
@@ -37,6 +39,7 @@ class Result(NamedTuple):
     name: str
     title: str
     target: float | None
+    limit: str | None
     sides: dict[str, Summary]
 
     @property
@@ -70,31 +73,49 @@ def machine(*packages: str) -> str:
 
 
 def tables(results: list[Result]) -> str:
-    main, others = [], []
+    main, details, others, sizes = [], [], [], ""
     for result in results:
-        ours, theirs = result.sides[OURS], result.sides[TF]
+        both = ours, theirs = result.sides[OURS], result.sides[TF]
         missed = " (missed)" if result.target and result.ratio < result.target else ""
+        limit = (
+            result.limit and f"{ours.best / result.sides[result.limit].best:.2f} x {result.limit}"
+        )
         in_child = result.name == "start_up"  # the work is not in the process that we measure
-        main.append(
+        memory = ["" if in_child else megabytes(side.rss) for side in both]
+        times, ratio = [seconds(side.best) for side in both], f"**{result.ratio:.3g}**"
+        main.append([result.title, *times, ratio, limit or "", memory[0]])
+        details.append(
             [
                 result.title,
-                *(f"{seconds(side.best)} +{side.spread:.0%}" for side in (ours, theirs)),
-                f"**{result.ratio:.3g}**",
                 f"{result.target:g}{missed}" if result.target else "",
-                *(seconds(side.first_call) for side in (ours, theirs)),
-                *("" if in_child else megabytes(side.rss) for side in (ours, theirs)),
+                *(seconds(side.first_call) for side in both),
+                *(f"+{side.spread:.0%}" for side in both),
+                memory[1],
             ]
         )
         others += [
-            [result.title, name, f"{seconds(s.best)} +{s.spread:.0%}", f"{ours.best / s.best:.2f}"]
-            for name, s in result.sides.items()
+            [result.title, name, seconds(side.best), f"{ours.best / side.best:.2f}"]
+            for name, side in result.sides.items()
             if name not in (OURS, TF)
         ]
-    header = ["Job", "tfckpt", "TF", "Times TF's speed", "Goal"]
-    header += ["tfckpt, first call", "TF, first call", "tfckpt, peak RSS", "TF, peak RSS"]
+        if result.name == "deflated":
+            sizes = (
+                f" The deflated file has {ours.size / theirs.size:.3f} times the size of NumPy's."
+            )
+    header = ["Job", "tfckpt", "TF", "Times TF's speed", "Time over the limit", "Memory"]
+    more = ["Job", "Goal", "First call", "TF's", "Spread", "TF's", "TF's memory"]
     beside = ["Job", "Beside", "Its time", "tfckpt's time over it"]
-    where = machine("tensorflow-cpu", "numpy", "protobuf", "crc32c", "safetensors")
-    return "\n\n".join([markdown(header, main), markdown(beside, others), where])
+    where = machine("tensorflow-cpu", "numpy", "protobuf", "crc32c", "isal", "safetensors")
+    return "\n\n".join(
+        [
+            markdown(header, main),
+            where + sizes,
+            "### Goals, first calls and spreads",
+            markdown(more, details),
+            "### Beside other ways",
+            markdown(beside, others),
+        ]
+    )
 
 
 def chart(results: list[Result], path: Path) -> None:

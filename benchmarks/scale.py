@@ -14,9 +14,9 @@ import numpy as np
 import tfckpt
 from benchmarks import limits, measuring, report
 from benchmarks.inputs import floats, tiny_shapes
-from tfckpt.formats.bundle.reader import Partitioned
-from tfckpt.lazy.memory import InMemory
-from tfckpt.lazy.partitioned import Part
+from tfckpt.lazy.array import Partition
+from tfckpt.lazy.memory import MemoryArray
+from tfckpt.lazy.partitioned import PartitionedArray
 from tfckpt.tensor import Tensor
 
 GB = 10**9
@@ -36,13 +36,13 @@ def write_tiny(path, count):
 
 def write_partitioned(path, count, rows):
     """No public call makes partitions, so this one is built from the inside."""
-    piece = InMemory(floats({"part": (rows, 1000)})["part"])
+    part = MemoryArray(floats({"part": (rows, 1000)})["part"])
     parts = [
-        Part(((i * rows, rows), (0, 1000)), ((i * rows, i * rows + rows), (0, 1000)), piece)
+        Partition(((i * rows, rows), (0, 1000)), ((i * rows, i * rows + rows), (0, 1000)), part)
         for i in range(count)
     ]
-    joined = Partitioned(piece.dtype, (count * rows, 1000), parts, path)
-    tfckpt.save(path, {"table": Tensor("table", joined, True, False)})
+    joined = PartitionedArray(part.dtype, (count * rows, 1000), parts, path)
+    tfckpt.save(path, {"table": Tensor("table", joined)})
 
 
 def verify(path):
@@ -53,7 +53,11 @@ def convert(path):
     tfckpt.convert(path, path + "-out.npz")
 
 
-def listing(path):
+def names(path):
+    list(tfckpt.open(path))
+
+
+def records(path):
     tfckpt.open(path).records()
 
 
@@ -90,7 +94,12 @@ def cases(folder, shrink):
         writer = write_bulk, size * GB // shrink, 40 * size
         yield f"{size} GB, cold cache", writer, (verify, read, convert, cp), True
     for count in 100_000, 1_000_000:
-        yield f"{count:,} tiny tensors", (write_tiny, count // shrink), (listing, load), False
+        yield (
+            f"{count:,} tiny tensors",
+            (write_tiny, count // shrink),
+            (names, records, load),
+            False,
+        )
     for count in 64, 640:
         writer = write_partitioned, count, max(800 // shrink, 1)
         yield f"{count} partitions of 3.2 MB", writer, (load, convert), False

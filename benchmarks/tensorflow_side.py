@@ -76,9 +76,19 @@ def listing(path):
     return tf.train.load_checkpoint(path).get_variable_to_shape_map()
 
 
-def to_npz(path, out):
-    np.savez(out, **get_tensor(path))
+def to_npz(path, out, save=np.savez):
+    save(out, **get_tensor(path))
     return out
+
+
+def stats(path):
+    reader, found = tf.train.load_checkpoint(path), {}
+    for name in reader.get_variable_to_shape_map():
+        values = reader.get_tensor(name)
+        masks = {"zeros": values == 0, "nan": np.isnan(values), "inf": np.isinf(values)}
+        figures = {each: float(getattr(values, each)()) for each in ("min", "max", "mean", "std")}
+        found[name] = figures | {each: np.count_nonzero(mask) for each, mask in masks.items()}
+    return found
 
 
 def strip(path, out):

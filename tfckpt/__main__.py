@@ -1,5 +1,5 @@
 import sys
 
-from tfckpt.cli import main
+from tfckpt.cli import start
 
-sys.exit(main())
+sys.exit(start())

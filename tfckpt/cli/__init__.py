@@ -5,6 +5,7 @@ and an exit status, never a traceback.
 """
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -23,6 +24,16 @@ from tfckpt.errors import (
 from tfckpt.util import signals
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for those signals
+
+
+def start() -> int:
+    """`main` in a process of its own, whose settings it may change for a quick start and end."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads for nothing
+    gc.set_threshold(100_000)  # imports and large listings make many objects, and no garbage
+    try:
+        return main()
+    finally:
+        gc.freeze()  # skips the last collection
 
 
 def main(argv: Sequence[str] | None = None) -> int:
