@@ -18,6 +18,7 @@ from tfckpt.graphdef.nodes import (
     Node,
     Nodes,
     Ref,
+    in_order,
     upstream,
 )
 from tfckpt.graphdef.retype import Retyper
@@ -107,6 +108,7 @@ def _freeze(
     inputs = promised + [name for name, node in used.items() if node.op == "Placeholder"]
     init = [name for name in startup.init_ops(graph) if name in nodes]
     nodes = upstream(nodes, roots + inputs + init + startup.table_fillers(graph, nodes))
+    graph.ops.require_outputs(nodes)
     nodes = inline(graph, nodes, namer, budget)
 
     # Of the loading, keep only the part that fills the tables in use.
@@ -117,7 +119,7 @@ def _freeze(
     tables = Tables(graph, weights, namer, bindings.restore_of)
     initializer = tables.add_initializer(nodes, roots, init)
     roots += [*inputs, initializer] if initializer else inputs
-    nodes = upstream(nodes, roots)
+    nodes = in_order(upstream(nodes, roots))
 
     # Turn the variables into constants.
     variables = [node for node in nodes.values() if node.op in VARIABLES]

@@ -23,12 +23,17 @@ HEAD_SIZE = 1 << 14  # enough to see past a licence at the top of a text file
 IN_PLACE_FROM = 1 << 12
 
 _SIZE = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
-# A .meta and a GraphDef both start with field 1. In a GraphDef that is a node: a name and an op.
+_FIRST, _SECOND = rb"\x0a" + _SIZE, rb"\x12" + _SIZE  # the starts of fields 1 and 2
+_NAME = _FIRST + rb"[^\x00-\x1f]+"
+_NODE = _FIRST + _NAME + _SECOND + rb"[A-Za-z_]"  # its name, and its op
+# A .meta and a GraphDef both start with field 1, so what is inside that must tell them apart.
 _BINARY_STARTS: dict[bytes, Kind] = {
-    rb"\x08\x01\x12" + _SIZE + rb"[\x0a\x12]": SavedModel,
-    rb"\x0a" + _SIZE + rb"\x0a" + _SIZE + rb"[^\x00-\x1f]+\x12[\x01-\x7f][A-Za-z_]": GraphDef,
-    rb"\x0a" + _SIZE + rb"(\x0a" + _SIZE + rb"[^\x00-\x1f]+)?\x12" + _SIZE + rb"\x0a": MetaGraphDef,
-    rb"(\x0a[\x00-\x7f].{0,127}?)?\x12" + _SIZE + rb"\x0a" + _SIZE + rb"\x0a": MetaGraphDef,
+    rb"\x08\x01" + _SECOND + rb"[\x0a\x12]": SavedModel,
+    _NODE: GraphDef,
+    _FIRST + rb"(" + _NAME + rb")?" + _SECOND + rb"\x0a": MetaGraphDef,  # with a list of ops
+    rb"(\x0a[\x00-\x7f].{0,127}?)?" + _SECOND + _NODE: MetaGraphDef,  # with none
+    _SECOND + _FIRST + _FIRST + _NAME: GraphDef,  # its library comes first
+    rb"\x22[\x00-\x0f].{0,15}?" + _NODE: GraphDef,  # its versions come first
 }
 _TEXT_START = re.compile(r"(?:\s|#[^\n]*\n)*(\w+)\s*[:{<]")
 _FIRST_FIELDS: dict[str, Kind] = {
@@ -94,6 +99,7 @@ def load(source: Source, in_place_from: int = IN_PLACE_FROM) -> GraphFile:
             "file, a saved_model.pb, a graph.pbtxt or a frozen .pb.",
             source.label,
         )
+    source.verify_container()
     kind, is_text = found
     parsed: SavedModel | MetaGraphDef | GraphDef
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from tfckpt.graphdef.nodes import Attrs, Node, PartialShape, Ref, inconsistent, shape_of
+from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, Ref, inconsistent, shape_of
 from tfckpt.messages.graph import AttrValue, MetaGraphDef, OpDef, OpList
 from tfckpt.messages.pool import packaged
 
@@ -92,6 +92,11 @@ class Ops:
                 return output, place
             place -= output.size
         raise inconsistent(f"{node} has no output {port}")
+
+    def require_outputs(self, nodes: Nodes) -> None:
+        """Raise if a node takes an output that its source doesn't have."""
+        for name, port in {ref for node in nodes.values() for ref in node.inputs if ref.port}:
+            self.locate(nodes[name], port)
 
     def dtype(self, node: Node, port: int) -> int:
         """The number of a tensor's dtype, or 0 if it is unknown."""

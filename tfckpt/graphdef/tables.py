@@ -7,9 +7,10 @@ from collections.abc import Callable
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef import startup
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import Namer, Node, Nodes, Ref, upstream
+from tfckpt.graphdef.nodes import Namer, Node, Nodes, Ref, shape_proto, upstream
 from tfckpt.graphdef.restores import TABLE_IMPORTS, Restore, shared_name
 from tfckpt.graphdef.values import Value, Weights
+from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 
 INITIALIZER = "init_all_tables"
@@ -100,6 +101,12 @@ class Tables:
                 self._weights.label,
                 values.key,
             )
+        if len(keys.shape) != 1:
+            # A dense table's keys are a matrix, which the import takes only as an unknown shape.
+            name = self._namer(f"{table.name}/keys_of_any_shape")
+            attrs = {"dtype": restore.node.attr("Tin"), "shape": AttrValue(shape=shape_proto(None))}
+            nodes[name] = Node(name, "PlaceholderWithDefault", (inputs[1],), attrs=attrs)
+            inputs[1] = Ref(name)
         name = self._namer(f"{table.name}/import")
         nodes[name] = Node(name, restore.node.op, tuple(inputs), attrs=restore.node.attrs)
         return name

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 
-from tfckpt import storage
+from tfckpt import formats, storage
 from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
-from tfckpt.formats import filenames, sniff
+from tfckpt.formats import sniff
 from tfckpt.graphdef import load
 from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.nodes import VARIABLES
+from tfckpt.graphdef.restores import RESTORES
 from tfckpt.graphdef.values import Weights
 from tfckpt.locate import graph_file
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
-
-_FROZEN = "graphdef"
 
 
 def graph_and_weights(
@@ -27,31 +27,30 @@ def graph_and_weights(
     """A graph can do without weights, so the lack of them is an error only when one is needed."""
     if graph is not None or step is not None or isinstance(path, Checkpoint):
         contents = contents_of(path, options, step)
-        source = _graph_of(contents, options) if graph is None else _graph_at(graph, options)
-        return _load(source), Weights(contents.arrays, contents.label)
+        file = _graph_of(contents, options) if graph is None else _graph_at(graph, options)
+        return _load(file), Weights(contents.arrays, contents.label)
 
     folder, name = storage.split(path, options)
-    named = _graph_file(folder, name)
-    if named and name == graph_file.TRAINING_GRAPH:
-        path = folder.typed_path("", folder.label())
-    elif named and not name.endswith(filenames.META) and name not in filenames.SAVED_MODEL:
+    named = _load(source) if (source := _graph_file(folder, name)) else None
+    if named and not named.library.callers_of(named.nodes, VARIABLES | RESTORES):
         return _alone(named)
     try:
         contents = contents_of(path, options)
     except (CorruptCheckpointError, InvalidError, NotFoundError) as error:
-        found = named or graph_file.alone(folder, name)
-        if found is None or not _is_graph(found):
+        if named:
+            return named, Weights({}, named.label, error)
+        if (source := graph_file.alone(folder, name)) is None or not _is_graph(source):
             raise
-        return _load(found), Weights({}, found.label, error)
-    source = named or _graph_of(contents, options)
-    if contents.format == _FROZEN:
-        return _alone(source)
-    return _load(source), Weights(contents.arrays, contents.label)
+        return _load(source), Weights({}, source.label, error)
+    loaded = named or _load(_graph_of(contents, options))
+    if contents.format == formats.GRAPHDEF.name:
+        return _alone(loaded)
+    return loaded, Weights(contents.arrays, contents.label)
 
 
-def _alone(source: Source) -> tuple[GraphFile, Weights]:
-    problem = "its variables need a checkpoint. Pass that, and this file as the graph (--graph)."
-    return _load(source), Weights({}, source.label, InvalidError(problem, source.label))
+def _alone(graph: GraphFile) -> tuple[GraphFile, Weights]:
+    problem = "its state is in a checkpoint. Pass that, and this file as the graph (--graph)."
+    return graph, Weights({}, graph.label, InvalidError(problem, graph.label))
 
 
 def _load(source: Source) -> GraphFile:
@@ -81,7 +80,7 @@ def _graph_at(path: storage.Path, options: storage.Options) -> Source:
 
 
 def _graph_of(contents: Contents, options: storage.Options) -> Source:
-    if contents.format == _FROZEN:
+    if contents.format == formats.GRAPHDEF.name:
         return _graph_at(contents.path, options)
     found = graph_file.of_saved_model(contents.path, options)
     if found := found or graph_file.beside(contents.folders[0], contents.label):

@@ -71,6 +71,7 @@ def read_graph(
     if isinstance(weights.error, CorruptCheckpointError):
         warn(f"the graph is not compared with its checkpoint. {weights.error}")
     with graph.errors():
+        graph.ops.require_outputs(graph.nodes)
         in_order(graph.nodes)  # refuses a cycle
         graph.library.reached(graph.nodes.values())  # and one of functions
         named = {name: signatures.read(graph, name) for name in signatures.names(graph)}
