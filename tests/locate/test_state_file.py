@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.helpers.packing import files_of, pack
 from tests.helpers.runs import every_kind, fails, make, opens, put, state
 from tfckpt.locate import state_file
 
@@ -146,3 +147,11 @@ def test_a_link_to_the_folder_is_no_move(tmp_path):
 def test_any_name_survives_quoting(raw):
     name = raw.decode("utf-8", "surrogateescape")
     assert state_file.parse(f"{FIELD}: {state_file._quote(name)}\n".encode()).latest == name
+
+
+def test_a_state_file_in_a_zip_is_checked(tmp_path):
+    make(tmp_path / "run", "m-1", "m-3")
+    state(tmp_path / "run", "m-3")
+    archive = pack(tmp_path / "run.zip", "zip", files_of(tmp_path / "run"))
+    archive.write_bytes(archive.read_bytes().replace(b'"m-3"', b'"m-1"'))
+    fails(archive, "fails its checksum")

@@ -68,6 +68,11 @@ def test_missing_parts_are_named(tmp_path, start, lost, advice):
         fails(path, f"1 of its 2 parts .*part-00001-of-00002. .*{advice}", FileNotFoundError)
 
 
+def test_a_save_that_was_stopped_while_writing(tmp_path):
+    put(tmp_path, "m_temp/part-00000-of-00001.data-00000-of-00001.tempstate77", b"half")
+    fails(tmp_path, "did not finish this save.*part-00000-of-00001", FileNotFoundError)
+
+
 def test_a_merge_that_stopped_halfway(tmp_path):
     lay_out(tmp_path)[0].rename(tmp_path / "m-2.data-00000-of-00002")
     for path in tmp_path, tmp_path / "m-2":

@@ -5,12 +5,7 @@ from typing import NamedTuple
 from tfckpt.formats import GRAPHDEF, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, is_later, newest, search
-from tfckpt.locate.location import (
-    Location,
-    by_content,
-    exactly,
-    saved_model,
-)
+from tfckpt.locate.location import Location, by_content, exactly, saved_model
 from tfckpt.locate.state_file import State
 from tfckpt.locate.state_path import follow, last_name
 from tfckpt.storage.folder import Folder
@@ -22,7 +17,7 @@ _MAX_GRAPHS = 8  # if a folder has more, they are listed without being read
 class Choice(NamedTuple):
     location: Location
     doubt: str = ""  # the warning, if the choice was a guess
-    chosen_in: Folder | None = None  # set if we took the latest, and the user named no step
+    chosen_in: Folder | None = None  # the folder in which we looked for the latest, if we did
 
 
 def in_folder(folder: Folder, step: int | None, state_name: str = filenames.STATE_FILE) -> Choice:
@@ -117,7 +112,7 @@ def _highest(listing: FolderListing) -> Choice:
 
 
 def latest_unfinished(folder: Folder, saves: list[Location]) -> Choice:
-    """Prefer a save that has all its parts. Reading another says which are missing."""
+    """Prefer a save that has all its parts. If none has, reading it will name the missing ones."""
     saves = unfinished.complete(saves) or saves
     return Choice(newest(saves) or not_found.ambiguous(folder, saves), "", folder)
 
@@ -129,4 +124,5 @@ def _frozen_graphs(listings: list[FolderListing]) -> list[Location]:
         return graphs  # reading an only graph tells whether it is frozen
     from tfckpt.formats import frozen
 
+    # If none is frozen, reading the first one says so.
     return [g for g in graphs if not frozen.has_variables(g.folder.file(g.name))] or graphs[:1]

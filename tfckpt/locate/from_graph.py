@@ -5,10 +5,7 @@ from tfckpt.locate import not_found
 from tfckpt.locate.choose import Choice, in_folder
 from tfckpt.locate.graph_file import TRAINING_GRAPH
 from tfckpt.locate.listing import FolderListing, is_likely
-from tfckpt.locate.location import (
-    Location,
-    exactly,
-)
+from tfckpt.locate.location import Location, exactly
 from tfckpt.storage.folder import Folder
 
 

@@ -43,18 +43,16 @@ def _by_name(folder: Folder, name: str, step: int | None) -> Choice:
         return Choice(found)
     if found:
         return _in_series(found.folder, found.stem, step)
-    # Beside a file of any other name, the rules below can only fail, so spare their cost.
-    if (
-        filenames.prefix_of(name) == name
-        and (found := by_content(folder, name))
-        and found.format is GRAPHDEF
-    ):
-        return from_graph(found, step)
+    other = by_content(folder, name)  # a format of the last resort, if any
+    if other and other.format is GRAPHDEF:
+        if filenames.prefix_of(name) == name:
+            return from_graph(other, step)
+        other = None  # it has the name of a checkpoint's file, such as an index, so report that
     try:
         return _as_folder(folder, name, step) or _completed(folder, name, step)
     except (InvalidError, NotFoundError):
-        if step is None and (found := by_content(folder, name)) and found.format is not GRAPHDEF:
-            return Choice(found)
+        if other and step is None:
+            return Choice(other)
         raise
 
 

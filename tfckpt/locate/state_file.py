@@ -47,7 +47,9 @@ def read(folder: Folder, name: str) -> State | None:
     stat = folder.stat(name)
     if stat is None or stat.is_folder or stat.size > _MAX_SIZE:
         return None
-    return parse(folder.file(name)[:])
+    file = folder.file(name)
+    file.verify_container()  # in a zip, a flipped bit could name another step
+    return parse(file[:])
 
 
 def parse(data: bytes) -> State | None:

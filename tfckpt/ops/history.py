@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any
 
 from tfckpt import storage
-from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError, warn
+from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, is_about_the_data, warn
 from tfckpt.formats import V1, V2, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, newest
@@ -134,8 +134,10 @@ def _is_complete(location: Location, labels: set[str]) -> bool:
                     return False
             if array.dtype.kind != "unknown":
                 array.validate()
-    except (CorruptCheckpointError, InvalidError, NotFoundError):
-        return False
+    except CheckpointError as error:
+        if is_about_the_data(error) or isinstance(error, NotFoundError):
+            return False
+        raise
     return True
 
 

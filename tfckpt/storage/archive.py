@@ -19,6 +19,7 @@ from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder, Stat
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
 from tfckpt.storage.spool import Spool, Spooled
+from tfckpt.util.locks import cached_property
 
 ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
 # How gzip, bzip2 and xz files start.
@@ -48,7 +49,7 @@ class Archive:
         self.source = parent.file(name)
         self.opened: dict[tuple[str, ...], Source] = {}
 
-    @functools.cached_property
+    @cached_property
     def tree(self) -> _Tree:
         is_zip = self.source[:4] == zips.LOCAL_SIGNATURE
         root: _Tree = {}
@@ -213,6 +214,14 @@ class ArchiveFolder(Folder):
         if key not in self._archive.opened:  # so that a member is unpacked once
             self._archive.opened.setdefault(key, node.open(self.label(name)))
         return self._archive.opened[key]
+
+    def close_archive_file(self) -> None:
+        """Let go of the archive's own file, but keep what has been unpacked."""
+        parent = self._archive.parent
+        if isinstance(parent, ArchiveFolder):
+            parent.close_archive_file()
+        elif parent.has_real_folders:
+            parent.close()
 
     def close(self) -> None:
         self._archive.spool.close()

@@ -18,6 +18,7 @@ from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 from tfckpt.util import text
 from tfckpt.util.crc import CRC32C
+from tfckpt.util.locks import ForkSafeLock, cached_property
 
 _SAMPLE_TENSORS = 16
 _SAMPLE_BYTES = 64 << 20
@@ -69,22 +70,23 @@ class Bundle:
     def __init__(self, folder: Folder, prefix: str, index: Source, count: int) -> None:
         self.folder, self.prefix, self.index, self.count = folder, prefix, index, count
         self.shards_in_use: set[int] = set()
+        self.lock = ForkSafeLock()  # so that threads don't all parse the indexes at once
 
     def name(self, shard: int) -> str:
         return filenames.data_shard(self.prefix, shard, self.count)
 
-    @functools.cached_property
+    @cached_property
     def listing(self) -> dict[str, bool]:
         return self.folder.listing() or {}
 
-    @functools.cached_property
+    @cached_property
     def _absent(self) -> str:
         absent = [n for n in map(self.name, sorted(self.shards_in_use)) if n not in self.listing]
         if len(absent) < 2 or not self.listing:
             return ""
         return f" ({len(absent):,} of {self.count:,} are: {text.some(absent, 10)})"
 
-    @functools.cached_property
+    @cached_property
     def _misnamed(self) -> dict[int, str]:
         """By size, the files that may be a shard under another name."""
 
@@ -100,11 +102,11 @@ class Bundle:
         names = list(filter(is_misnamed, names))[:_MAX_SIBLINGS]
         return {stat.size: name for name in reversed(names) if (stat := self.folder.stat(name))}
 
-    @functools.cached_property
+    @cached_property
     def ranges(self) -> dict[int, list[_Range]]:
         return _ranges_by_shard(self.index)
 
-    @functools.cached_property
+    @cached_property
     def siblings(self) -> dict[int, list[_Sibling]]:
         """By shard, the other indexes in the folder. Copies of ours come first."""
         own = self.prefix + filenames.INDEX
@@ -142,9 +144,10 @@ class ShardDiagnosis:
 
     def __init__(self, bundle: Bundle, shard: int, file: Source, expected_size: int) -> None:
         self._bundle, self._shard, self._file, self._expected = bundle, shard, file, expected_size
-        self._ranges = bundle.ranges.get(shard, [])
+        with bundle.lock:
+            self._ranges = bundle.ranges.get(shard, [])
 
-    @functools.cached_property
+    @cached_property
     def truncation(self) -> str:
         actual = self._file.size
         every = {r.tensor for r in self._ranges}
@@ -155,7 +158,7 @@ class ShardDiagnosis:
             + (self._proven_cause or f"{damage.FETCH_AGAIN} {_RESCUE}")
         )
 
-    @functools.cached_property
+    @cached_property
     def _proven_cause(self) -> str | None:
         return self._line_ends() or self._sibling()
 
@@ -167,7 +170,7 @@ class ShardDiagnosis:
         )
         return self._proven_cause or self._other_save or self._zero_fill(offset, size) or unknown
 
-    @functools.cached_property
+    @cached_property
     def _other_save(self) -> str | None:
         # Skip tensors of zeros: they may be zero-filled, or optimizer slots that every save shares.
         tried = [r for r in _sample(self._ranges) if self._is_nonzero(r)]
@@ -205,7 +208,9 @@ class ShardDiagnosis:
 
     def _sibling(self) -> str | None:
         """Look for another index in the folder that fits this data where ours doesn't."""
-        for name, size, sample in self._bundle.siblings.get(self._shard, ()):
+        with self._bundle.lock:
+            siblings = self._bundle.siblings.get(self._shard, ())
+        for name, size, sample in siblings:
             if size == self._file.size and all(map(self._matches, sample)):
                 return (
                     f"The index and the data come from different saves: the data matches '{name}'. "

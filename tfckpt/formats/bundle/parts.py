@@ -18,7 +18,7 @@ from tfckpt.util import text
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
     """All parts for a pattern such as `part-?????-of-00002`, or else the one part of that name."""
-    if not filenames.V1_PATTERN.fullmatch(name):
+    if not filenames.V1_PATTERN.fullmatch(name) and folder.has_file(name + filenames.INDEX):
         return _read_one(folder, name, opened)
     label = folder.label(name)
     if absent := missing(folder, name):
@@ -44,7 +44,10 @@ def _describe_missing(folder: Folder, name: str, absent: list[str]) -> str:
     if folder.has_file(absent[0] + filenames.INDEX):
         advice = filenames.where_a_merge_moves(absent[0])
     else:
-        advice = "If it ran on several machines, gather the parts from each in this folder."
+        advice = (
+            "It may still be writing, or it was stopped. If it ran on several machines, gather "
+            "the parts from each in this folder."
+        )
     return (
         f"TensorFlow did not finish this save, and {len(absent):,} of its "
         f"{len(filenames.v1_files(name)):,} parts are missing or incomplete: "
