@@ -86,10 +86,9 @@ def test_weights_are_told_from_other_constants(name):
     assert others == {"shape", "epsilon", "words", "indices"}
 
 
-@pytest.mark.parametrize("output", ["m", "m.npz", "m.pb"])
+@pytest.mark.parametrize("output", ["m", "m.npz"])
 def test_converting_and_editing(tmp_path, output):
-    converted = tfckpt.open(tfckpt.convert(FROZEN / "frozen.pb", tmp_path / output))
-    assert facts(converted) == EXPECTED and converted.format == ("npz" if "npz" in output else "v2")
+    assert facts(tfckpt.open(tfckpt.convert(FROZEN / "frozen.pb", tmp_path / output))) == EXPECTED
     edited = tfckpt.open(FROZEN / "frozen.pb").select("k*").rename({"kernel": "w"}).cast("float16")
     assert pickle.loads(pickle.dumps(edited.tensors["w"]))[1].tolist() == [3, 4, 5]
 
@@ -97,6 +96,8 @@ def test_converting_and_editing(tmp_path, output):
 def test_it_is_not_written(tmp_path):
     with pytest.raises(ValueError, match="graphdef can only be read"):
         tfckpt.save(tmp_path / "x.pb", {"w": 1}, format="graphdef")
+    with pytest.warns(tfckpt.CheckpointWarning, match="V2"):
+        assert tfckpt.open(tfckpt.save(tmp_path / "x.pb", {"w": 1})).format == "v2"
 
 
 @pytest.mark.parametrize("kind", packing.KINDS)

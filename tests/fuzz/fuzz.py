@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import traceback
 import warnings
 import zipfile
 import zlib
@@ -395,7 +396,16 @@ def fuzz(name, seconds, home):
         (corpus / f"seed-{number}").write_bytes(seed)
     flags = f"-max_total_time={seconds} -timeout=10 -rss_limit_mb=1024 -max_len=4096 -verbosity=0"
     arguments = [*flags.split(), "-print_final_stats=1", f"-artifact_prefix={home}/find-{name}-"]
-    atheris.Setup([sys.argv[0], *arguments, str(corpus)], lambda data: run(name, data, folder))
+
+    def attempt(data):
+        try:
+            run(name, data, folder)
+        except Exception:
+            # atheris would die on a message that is not UTF-8, before it has saved the input.
+            report = traceback.format_exc().encode("ascii", "backslashreplace").decode()
+            raise RuntimeError(report) from None
+
+    atheris.Setup([sys.argv[0], *arguments, str(corpus)], attempt)
     atheris.Fuzz()
 
 

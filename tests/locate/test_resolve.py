@@ -239,6 +239,15 @@ def test_a_step_that_cannot_be_read_is_not_passed_over(tmp_path, monkeypatch, er
         fails(path, "not now", error)
 
 
+def test_a_denied_file_of_any_name_may_be_the_checkpoint(tmp_path, monkeypatch):
+    def file(self, name):
+        raise DeniedError("not yours", name)
+
+    make(tmp_path, "m", kind="v1")
+    monkeypatch.setattr(LocalFolder, "file", file)
+    fails(tmp_path, "not yours", PermissionError)
+
+
 # Folders as they are published.
 
 

@@ -157,6 +157,9 @@ def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
         for listing in listings:
             _refuse_emptied_saved_model(listing)
         advice = "Check the path, and that the .index and .data-* files were copied."
+    for listing in listings:
+        for error in listing.denied.values():  # a V1 file can have any name
+            raise error
     problem = "there is no checkpoint in this folder or a few levels below it."
     if state:
         problem = f"its state file names '{text.shorten(state.latest)}', which is not there."
