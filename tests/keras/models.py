@@ -90,7 +90,7 @@ def sequential(keras, names=(None, None, None), widths=(4, 4, 4), **options):
     return keras.Sequential([keras.Input((4,)), *layers])
 
 
-def branches(keras, names=(None, None), merged=False, created=(0, 1), towers=False):
+def branches(keras, names=(None, None), merged=False, created=(0, 1), towers=False, head=None):
     """Two parallel layers of one shape. Merging the first one's two activations reorders them."""
     layers, made = keras.layers, {}
     for i in created:
@@ -101,7 +101,7 @@ def branches(keras, names=(None, None), merged=False, created=(0, 1), towers=Fal
     a = made[0](x)
     a = layers.ReLU()(a) if merged else layers.ReLU()(layers.Activation("linear")(a))
     b = layers.Activation("tanh")(made[1](x))
-    return keras.Model(x, layers.Dense(2)(layers.Concatenate()([b, a])))
+    return keras.Model(x, (head or layers.Dense(2))(layers.Concatenate()([b, a])))
 
 
 def attention_by_keywords(keras, names=(None, None, None)):
@@ -181,7 +181,8 @@ def subclassed(keras, attribute="first", names=("a", "b"), gap=True, tracker=Tru
             self.add_weight(name="offset", shape=(4,), trainable=False)
 
         def call(self, x):
-            return (x + self.terms[0]) * self.factor * self.terms[1] + self.non_trainable_weights[0]
+            x = (x + self.terms[0]) * self.factor * self.terms[1]
+            return x + self.non_trainable_weights[0]
 
     class Net(keras.Model):
         sample_shape = (4,)
@@ -231,10 +232,10 @@ def pooled(make):
     )
 
 
-def random_graph(keras, seed, change=None):
+def random_graph(keras, seed, *changes):
     """Layers of one width, so that any two of a class could be swapped.
 
-    A `change` alters the code, but not what it computes: "depths" moves the layers that do
+    A change alters the code, but not what it computes: "depths" moves the layers that do
     nothing, "creation" creates the layers in another order, and "names" renames them.
     """
     layers, rng = keras.layers, np.random.default_rng(seed)
@@ -249,11 +250,12 @@ def random_graph(keras, seed, change=None):
     count = rng.integers(4, 9)
     kinds = rng.integers(len(makers), size=count)
     is_named = rng.random(count) < named_share(seed)
-    order = np.random.default_rng(seed).permutation(count) if change == "creation" else range(count)
-    prefix = "other" if change == "names" else "part"
+    shuffled = np.random.default_rng(seed).permutation(count)
+    order = shuffled if "creation" in changes else range(count)
+    prefix = "other" if "names" in changes else "part"
     made = {i: makers[kinds[i]](f"{prefix}{i}" if is_named[i] else None) for i in order}
 
-    padding = np.random.default_rng([seed, change == "depths"])
+    padding = np.random.default_rng([seed, "depths" in changes])
     tensors, ends = [keras.Input((4,))], []
     for i in [*range(count), rng.integers(count)]:  # the last one is shared
         sources = sorted(set(rng.integers(len(tensors), size=rng.integers(1, 3)).tolist()))

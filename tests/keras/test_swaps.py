@@ -54,6 +54,12 @@ def test_automatic_names_against_an_unchanged_graph(strict):
     assert_refused(model, "branches", "'dense_1', 'dense' have equal shapes", strict=strict)
 
 
+@pytest.mark.parametrize("created", [(0, 1), (1, 0)])
+def test_a_changed_graph_whose_layers_are_evidently_created_in_another_order(created):
+    model = models.branches(keras, merged=True, created=created, head=keras.layers.Dense(2))
+    assert_refused(model, "branches", "could be mixed up", strict=False)
+
+
 def test_renamed_branches_in_an_unchanged_graph():
     with pytest.warns(tfckpt.CheckpointWarning, match="matched by position"):
         assert_loads(models.branches(keras, "xy"), "named branches")

@@ -73,7 +73,7 @@ def _root(contents: Contents) -> StoredObject:
             "save it. Read it with tfckpt.load(), and assign each weight by name.",
             contents.label,
         )
-    root = read_objects(contents.arrays)
+    root = read_objects(contents.arrays, contents.roles())
     if root.trainable and "_all_variables" in root.children:
         raise InvalidError(
             "model.export() wrote it, which keeps a list of variables but not the layers. Read it "

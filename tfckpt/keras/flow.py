@@ -12,6 +12,7 @@ from typing import Any
 import keras
 
 from tfckpt.keras.live import Layer
+from tfckpt.util.locks import cached_property
 
 
 class Flow:
@@ -56,7 +57,7 @@ class Flow:
                 return True
         return False
 
-    @functools.cached_property
+    @cached_property
     def _upstream(self) -> dict[str, int]:
         """For each layer, the places of the layers that feed it, as the bits of an integer."""
         upstream: dict[str, int] = {}
@@ -69,7 +70,7 @@ class Flow:
         bits = (1 << self._places[name] | upstream.get(name, 0) for name in _sources(arguments))
         return functools.reduce(operator.or_, bits, 0)
 
-    @functools.cached_property
+    @cached_property
     def _configs(self) -> Any:
         """The config is the only public account of the connections."""
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -12,6 +11,7 @@ import numpy as np
 from tfckpt.keras import names
 from tfckpt.keras.stored import ANY_SUMMARY, comparable_shape
 from tfckpt.lazy.dtypes import Array, Shape
+from tfckpt.util.locks import cached_property
 
 _DEPTHWISE = keras.layers.DepthwiseConv1D, keras.layers.DepthwiseConv2D
 
@@ -80,11 +80,11 @@ class Layer:
         below = [weight for each in self.layers + inner for weight in each.weights]
         self.weights: list[Weight] = list(dict.fromkeys(self.own_weights + below))
 
-    @functools.cached_property
+    @cached_property
     def names(self) -> frozenset[str]:
         return frozenset([self.name]).union(*(layer.names for layer in self.layers))
 
-    @functools.cached_property
+    @cached_property
     def chosen_names(self) -> frozenset[str]:
         inner = frozenset[str]().union(*(layer.chosen_names for layer in self.layers))
         if self.stem is None:
@@ -92,13 +92,13 @@ class Layer:
         # A name built on an automatic one, such as `block_3_dense`, shifts along with it.
         return frozenset(name for name in inner if not name.startswith(f"{self.name}_"))
 
-    @functools.cached_property
+    @cached_property
     def stems(self) -> list[str]:
         """The stems of the automatic names, this layer's first."""
         inner = (stem for layer in self.layers for stem in layer.stems)
         return list(dict.fromkeys([self.stem, *inner] if self.stem else inner))
 
-    @functools.cached_property
+    @cached_property
     def shapes(self) -> tuple[Shape, ...]:
         return tuple(sorted(weight.shape for weight in self.weights))
 

@@ -16,6 +16,7 @@ from tfckpt.keras.flow import Flow
 from tfckpt.keras.live import Layer
 from tfckpt.keras.stored import StoredObject
 from tfckpt.util import text
+from tfckpt.util.locks import cached_property
 
 Pairs = dict[Layer, StoredObject]
 Group = tuple[list[Layer], list[StoredObject]]
@@ -75,10 +76,15 @@ class OrderedMatch:
 
     def _pair_group(self, live: list[Layer], stored: list[StoredObject], same_shapes: bool) -> None:
         by_position = dict(zip(live, stored, strict=True))
-        numbered = ((stem, names.by_number(live, stored, stem)) for stem in live[0].stems)
-        stem, by_number = next((each for each in numbered if each[1]), ("", None))
+        numbered = (names.by_number(live, stored, stem) for stem in live[0].stems)
+        by_number = next(filter(None, numbered), None)
         if by_number == by_position or self._flow.is_chain(live):
             self.pairs |= by_position
+            if same_shapes and self._agree_by_chance(live, stored):
+                self.conflicts.append(
+                    f"{_listed(live)} have equal shapes, and both the graph and the order in "
+                    "which its layers were created have changed"
+                )
         elif not same_shapes:
             return
         elif by_number is None or self._reversed(by_number):
@@ -96,7 +102,7 @@ class OrderedMatch:
         else:
             self.pairs |= by_number
             moved = _listed(layer for layer in live if by_number[layer] is not by_position[layer])
-            if not self._same_layout(live, stored) and self._created_alike(stem):
+            if not (self._same_layout(live, stored) or self._creation_changed):
                 self.doubts.append(
                     f"{moved} are stored in another order, so they were matched in the "
                     "order of their creation, which their automatic names give"
@@ -123,16 +129,33 @@ class OrderedMatch:
         span = self._gaps[0][start : next(joins, None)]
         return span == self._gaps[1][self._place[stored[0]] :][: len(span)]
 
-    def _created_alike(self, stem: str) -> bool:
-        """Whether the order of creation fits all layers with this stem, whatever their shapes."""
-        live = [layer for layer in self._live if stem in layer.stems]
-        stored = [layer for layer in self._stored if names.numbers(layer, stem)]
-        pairs = names.by_number(live, stored, stem)
-        return bool(
-            pairs
-            and all(layer.shapes == other.shapes for layer, other in pairs.items())
-            and not self._reversed(pairs)
+    def _agree_by_chance(self, live: list[Layer], stored: list[StoredObject]) -> bool:
+        """Whether positions and numbers are both known to be unreliable for this group."""
+        return (
+            self._gaps[0] != self._gaps[1]
+            and not self._flow.is_chain(live)
+            and not self._same_layout(live, stored)
+            and self._creation_changed
         )
+
+    @cached_property
+    def _creation_changed(self) -> bool:
+        """Whether the numbers of some stem contradict the shapes of its layers, or the flow."""
+        for stem in {stem for layer in self._live for stem in layer.stems}:
+            live = [layer for layer in self._live if stem in layer.stems]
+            stored = [layer for layer in self._stored if names.numbers(layer, stem)]
+            common = {layer.shapes for layer in live} & {layer.shapes for layer in stored}
+            pairs = names.by_number(
+                [layer for layer in live if layer.shapes in common],
+                [layer for layer in stored if layer.shapes in common],
+                stem,
+            )
+            if pairs and (
+                any(layer.shapes != other.shapes for layer, other in pairs.items())
+                or self._reversed(pairs)
+            ):
+                return True
+        return False
 
     def _reversed(self, pairs: Pairs) -> list[tuple[Layer, Layer]]:
         places = {layer: self._place[pairs[layer]] for layer in self._live if layer in pairs}

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterator
 
-from tfckpt.edit import roles
+from tfckpt.edit.roles import Roles
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.graph import Graph, Node
 from tfckpt.util import text
+from tfckpt.util.locks import cached_property
 
 # A SavedModel lists each layer's variables again, and keeps metrics and RNN states in `keras_api`.
 _SUMMARIES = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
-# An object with one of these attributes is a random generator, a loss scale or a lookup layer.
-_MARKS = {"_state_var", "current_loss_scale", "token_counts", "lookup_table"}
-_METRIC_VARIABLES = {
+# An object that has only these variables is a lookup layer, or a metric, generator or loss scale.
+_OF_LOOKUPS = {"idf_weights", "tf_idf_weights", "num_documents"}
+_OF_STATE = {
     *("total", "count", "_total", "_count", "accumulator", "total_cm", "total_confusion_matrix"),
     *("true_positives", "true_negatives", "false_positives", "false_negatives"),
-    *("num_samples", "squared_sum", "sum", "residual", "total_mse", "intermediate_weights"),
+    *("num_samples", "squared_sum", "sum", "residual", "total_mse"),
+    *("_state_var", "current_loss_scale", "good_steps"),
 }
 _LAYER = re.compile(r"(layer|layer_with_weights)-([0-9]{1,9})")
 # The shape of Discretization's summary, whose length depends on the data that it has seen.
@@ -53,7 +54,7 @@ class StoredObject:
         self.is_state = False  # an optimizer, a metric or the like
         self.trainable: list[StoredWeight] = []  # as a SavedModel lists them
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> list[StoredWeight]:
         """The weights in this object and below it."""
         found: dict[StoredWeight, None] = {}
@@ -67,15 +68,15 @@ class StoredObject:
                     queue.append(child)
         return list(found)
 
-    @functools.cached_property
+    @cached_property
     def names(self) -> frozenset[str]:
         return frozenset(scope for weight in self.weights for scope in weight.scopes)
 
-    @functools.cached_property
+    @cached_property
     def shapes(self) -> tuple[Shape, ...]:
         return tuple(sorted(weight.shape for weight in self.weights))
 
-    @functools.cached_property
+    @cached_property
     def layers(self) -> list[StoredObject]:
         """The layers with weights of a Sequential or functional model, in order."""
         # Old versions number a layer only among all layers, and not among those with weights.
@@ -125,14 +126,14 @@ def comparable_shape(name: str, shape: Shape) -> Shape:
     return ANY_SUMMARY if name == "summary" and shape[:-1] == (2,) else shape
 
 
-def read_objects(arrays: LazyArrays) -> StoredObject:
+def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
     """The root object of an object-based checkpoint."""
-    graph, role = Graph.of(arrays), roles.classify(arrays)
+    graph = Graph.of(arrays)
     weights, of_optimizers = {}, set()
     for node, attribute, (key, *_) in graph.owners(arrays):
-        if key in role.optimizer:
+        if key in roles.optimizer:
             of_optimizers.add(node)
-        elif attribute.name == keys.VALUE and key not in role.averages:
+        elif attribute.name == keys.VALUE and key not in roles.averages:
             weights[node] = StoredWeight(key, attribute.full_name, arrays[key])
 
     objects = {node: StoredObject() for node in graph.nodes}
@@ -148,25 +149,22 @@ def read_objects(arrays: LazyArrays) -> StoredObject:
         }
         if listed := node.children.get("trainable_variables"):
             stored.trainable = [weights[v] for v in listed.children.values() if v in weights]
-        if node is not graph.root:
-            stored.is_state = (
-                not of_optimizers.isdisjoint(node.children.values())
-                or not _MARKS.isdisjoint(node.children)
-                or (node not in layers and _is_metric(node))
-            )
-        if stored.is_state and node in layers:
+        if _has_only(node, _OF_LOOKUPS):
             stored.children = {}
+        elif node not in layers:
+            is_optimizer = not of_optimizers.isdisjoint(node.children.values())
+            stored.is_state = is_optimizer or _has_only(node, _OF_STATE)
     for child in objects[graph.root].children.values():
         if isinstance(child, StoredWeight):
             child.is_counter = child.array.dtype.kind == "int" and not child.shape
     return objects[graph.root]
 
 
-def _is_metric(node: Node) -> bool:
+def _has_only(node: Node, known: set[str]) -> bool:
     variables = {name for name, child in node.children.items() if child.is_variable}
     others = (child for name, child in node.children.items() if name not in _SUMMARIES | variables)
     return (
         bool(variables)
-        and variables <= _METRIC_VARIABLES
+        and variables <= known
         and not any(below.is_variable for child in others for below in child.reach())
     )
