@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoTokenizer, BertForPreTraining, load_tf_weights_in_bert
+from transformers import AutoTokenizer, BertConfig, BertForPreTraining, load_tf_weights_in_bert
 
 import tfckpt
 import tfckpt.compat
@@ -40,7 +40,7 @@ def original_tensors(model):
 @pytest.fixture(scope="module")
 def hub():
     assert importlib.util.find_spec("tensorflow") is None
-    return BertForPreTraining.from_pretrained(MODEL).eval()
+    return in_fresh_memory(BertForPreTraining.from_pretrained(MODEL))
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,16 @@ def path(hub, tmp_path_factory):
     return tfckpt.save(folder / "bert_model.ckpt", dict(original_tensors(hub), global_step=0))
 
 
+def in_fresh_memory(model):
+    """The layout and alignment of the weights in memory change the order of sums."""
+    for parameter in model.parameters():
+        parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+    return model.eval()
+
+
 def assert_same_outputs(model, hub):
+    for name, parameter in in_fresh_memory(model).named_parameters():
+        assert torch.equal(parameter, hub.get_parameter(name)), name
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     inputs = tokenizer("The capital of France is [MASK].", return_tensors="pt")
     with torch.no_grad():
@@ -66,14 +75,10 @@ def test_the_loader_of_transformers_reads_our_checkpoint(hub, path):
     assert len(shapes) == 207
     assert shapes["bert/encoder/layer_11/intermediate/dense/kernel"] == [768, 3072]
 
-    fresh = BertForPreTraining(hub.config).eval()
+    fresh = BertForPreTraining(hub.config)
     assert not torch.equal(fresh.bert.pooler.dense.weight, hub.bert.pooler.dense.weight)
     with torch.no_grad(), tfckpt.compat.as_tensorflow():
         load_tf_weights_in_bert(fresh, hub.config, path)
-    for name, parameter in fresh.named_parameters():
-        assert torch.equal(parameter, hub.get_parameter(name)), name
-        # The loader leaves kernels transposed in memory, which changes the order of sums.
-        parameter.data = parameter.data.contiguous()
     assert_same_outputs(fresh, hub)
 
 
@@ -84,7 +89,7 @@ def test_one_command_makes_the_file_for_from_pretrained(hub, path, cli, monkeypa
     result = cli(*shlex.split(command.replace("\\\n", "")))
     assert result.status == 0, result.err
 
-    hub.config.save_pretrained("bert")
+    BertConfig.from_pretrained(MODEL).save_pretrained("bert")
     model, loading = BertForPreTraining.from_pretrained("bert", output_loading_info=True)
     assert loading["missing_keys"] == loading["unexpected_keys"] == loading["mismatched_keys"] == []
-    assert_same_outputs(model.eval(), hub)
+    assert_same_outputs(model, hub)
