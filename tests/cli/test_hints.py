@@ -45,7 +45,12 @@ def test_dropping_variables_inside_a_saved_model(cli):
 
 @pytest.mark.parametrize(
     ("output", "advice"),
-    [("w.h5", "--format v2"), ("w.safetensor", "--format v2"), ("out", "folder")],
+    [
+        ("w.h5", "--format v2"),
+        ("w.safetensor", "--format v2"),
+        ("out", "folder"),
+        ("w.pb", "freeze"),
+    ],
 )
 def test_a_misleading_output_name_is_refused(cli, tmp_path, output, advice):
     (tmp_path / "out").mkdir()

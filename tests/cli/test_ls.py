@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.helpers.support import corpus
+from tests.helpers.support import FIXTURES, corpus
 
 KERNEL = "enc/dense/kernel"
 
@@ -150,3 +150,9 @@ def test_it_says_when_roles_are_a_guess(cli, objects):
     os.remove(objects + ".data-00000-of-00001")
     status, _, err = cli("ls", objects)
     assert (status, "roles are guessed" in err, "missing" in err) == (0, True, True)
+
+
+def test_shapes_and_axes_of_a_frozen_graph_are_not_parameters(cli):
+    listing = cli("ls", FIXTURES / "frozen" / "frozen.pb", "--json").json
+    assert set(listing["roles"]) == {"model", "other constants"}
+    assert listing["parameters_by_role"] == {"model": listing["parameters"]}

@@ -37,6 +37,8 @@ def test_the_tour_is_committed_without_outputs():
         ('open("sample")', "text/plain", "27 tensors"),
         ("ckpt.tensors[", "text/html", "<img"),
         ("records()", "text/html", "<td>encoder/dense/kernel</td>"),
+        ("tfckpt.history", "text/html", "<th>modified</th>"),
+        ('open("saved_model")', "text/html", ">hidden/kernel<"),
         ("tfckpt.diff", "text/html", "7 changed"),
         ("tfckpt.verify", "text/html", "ok, 7 tensors"),
         ("tfckpt.compat", "text/plain", "300"),
@@ -48,10 +50,10 @@ def test_what_the_cells_show(client, source, kind, expected):
     assert expected in cell.outputs[-1].data[kind]
 
 
-@pytest.mark.parametrize("mapping", ["ckpt", "tensors"])
+@pytest.mark.parametrize("mapping", ["ckpt", "ckpt.tensors"])
 @pytest.mark.parametrize("typed", ["", "enc", "encoder/dense_1/ke"])
 def test_tab_completes_names(client, mapping, typed):
-    run(client, "tensors = ckpt.tensors")  # IPython evaluates no property for a completion
+    run(client, 'ckpt = tfckpt.open("sample")')  # one whose `tensors` nothing has used yet
     code = f'{mapping}["{typed}'
     reply = client.wait_for_reply(client.kc.complete(code))["content"]
     lines = [code[: reply["cursor_start"]] + match for match in reply["matches"]]

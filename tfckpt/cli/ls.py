@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     nbytes, parameters = collections.Counter[str](), collections.Counter[str]()
     for name, record in records.items():
         nbytes[record["role"]] += record["nbytes"]
-        if arrays[name].dtype.itemsize:  # strings and variants are not parameters
+        # Strings, variants and a frozen graph's shapes and axes are not parameters.
+        if arrays[name].dtype.itemsize and name not in roles.constants:
             parameters[record["role"]] += math.prod(record["shape"])
 
     if args.json:

@@ -44,9 +44,10 @@ def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> Non
         example = folder.child(name).label("model" + (*format.suffixes, ".ckpt")[0])
         raise InvalidError(f"this is a folder. Add a name, as in {example}", folder.label(name))
     if args.format is None and _OTHER_SUFFIX.search(name):
+        freeze = " For a frozen graph, use `tfckpt freeze`." if name.lower().endswith(".pb") else ""
         raise InvalidError(
-            f"tfckpt can't write that kind of file. End the name in {_suffixes()}, or pass "
-            "--format v2 to use it as a checkpoint's prefix.",
+            f"{args.command} can't write that kind of file. End the name in {_suffixes()}, or pass "
+            f"--format v2 to use it as a checkpoint's prefix.{freeze}",
             folder.label(name),
         )
     if (by_suffix := formats.by_suffix(name)) and by_suffix is not format:

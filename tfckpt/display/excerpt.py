@@ -1,6 +1,5 @@
-"""Parts of a tensor to print, read in bounded memory however far apart their elements lie."""
+"""Parts of a tensor to print. They are lazy arrays, so a huge slice can be read chunk by chunk."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.derived import DerivedArray
 from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.gather import Positions, gather
 
 EDGE = 3  # elements at each end of an axis, as NumPy prints them
 
@@ -19,40 +19,28 @@ EDGE = 3  # elements at each end of an axis, as NumPy prints them
 class Excerpt(DerivedArray):
     """The elements at some positions on each axis. An axis that is given as an int is dropped."""
 
-    def __init__(self, array: LazyArray, positions: Sequence[int | Sequence[int]]) -> None:
+    def __init__(self, array: LazyArray, positions: Sequence[int | Positions]) -> None:
         shape = tuple(len(axis) for axis in positions if not isinstance(axis, int))
         LazyArray.__init__(self, array.dtype, shape)
         self.inputs, self._positions = [array], positions
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         box = boxes.whole(self.shape) if box is None else box
-        parts = iter(box)
+        shape, parts = boxes.shape_of(box), iter(box)
+        if not all(shape):
+            return np.empty(shape, self.dtype.numpy)
         positions = [
-            [axis] if isinstance(axis, int) else axis[slice(*next(parts))]
+            range(axis, axis + 1) if isinstance(axis, int) else axis[slice(*next(parts))]
             for axis in self._positions
         ]
-        values = np.empty([len(axis) for axis in positions], self.dtype.numpy)
-        if values.size:
-            self._fill(values, positions, context)
-        return values.reshape(boxes.shape_of(box))
-
-    def _fill(self, out: Array, positions: list[Sequence[int]], context: ReadContext) -> None:
-        """Halve the request until the stored bytes that it spans fit in a chunk."""
-        [array] = self.inputs
-        box = tuple((min(axis[0], axis[-1]), max(axis[0], axis[-1]) + 1) for axis in positions)
-        spanned = math.prod(boxes.shape_of(boxes.enclosing_chunk(array.shape, box)))
-        if spanned * (array.dtype.itemsize or 64) > array.chunk_bytes():
-            at = next(at for at, axis in enumerate(positions) if len(axis) > 1)
-            middle = len(positions[at]) // 2
-            for half in slice(middle), slice(middle, None):
-                halved = [*positions[:at], positions[at][half], *positions[at + 1 :]]
-                self._fill(out[(slice(None),) * at + (half,)], halved, context)
-            return
-        values = array.read(box, context)
-        for at, axis in enumerate(positions):
-            step = slice(None, None, axis.step) if isinstance(axis, range) else None
-            values = values[(slice(None),) * at + (step or np.subtract(axis, box[at][0]),)]
-        out[...] = values
+        # `gather` takes ascending positions, so read a reversed axis forwards and then flip it.
+        order = [slice(None, None, -1 if axis[0] > axis[-1] else 1) for axis in positions]
+        ascending = [
+            range(axis[0], axis[0] + 1) if len(axis) == 1 else axis[way]
+            for axis, way in zip(positions, order, strict=True)
+        ]
+        flip: tuple[Any, ...] = (*order, ...)
+        return gather(self.inputs[0], ascending, context)[flip].reshape(shape)
 
 
 def indexed(array: LazyArray, index: tuple[Any, ...]) -> Excerpt:
@@ -73,7 +61,7 @@ def indexed(array: LazyArray, index: tuple[Any, ...]) -> Excerpt:
 def edges(array: LazyArray) -> Excerpt:
     """What NumPy prints of a large array, plus one element per axis that it replaces with "..."."""
     positions = [
-        range(size) if size <= 2 * EDGE else [*range(EDGE + 1), *range(size - EDGE, size)]
+        range(size) if size <= 2 * EDGE else np.r_[: EDGE + 1, size - EDGE : size]
         for size in array.shape
     ]
     return Excerpt(array, positions)

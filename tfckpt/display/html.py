@@ -18,6 +18,7 @@ from tfckpt.util import text
 _MAX_ROWS, _MAX_CHILDREN = 800, 100  # of a whole tree, and of one scope
 _OPEN_ROWS = 20  # a tree starts unfolded as far as fits in this many rows
 _MAX_TABLE_ROWS, _MAX_STRINGS, _BINS = 200, 10, 48
+_VALUE = ".ATTRIBUTES/VARIABLE_VALUE"  # ends nearly every TF2 key, and would fill the column
 
 
 def _escape(value: object, limit: int = 300) -> str:
@@ -80,12 +81,14 @@ def checkpoint(
         share = 100 * scope.nbytes / (total or 1)
         shape = list(scope.array.shape) if scope.array else text.count(len(scope.members), "tensor")
         dtype = scope.array.dtype.name if scope.array else ""
-        variable = ""
+        label, variable = scope.label, ""
         if variable_names:
+            if label.endswith(_VALUE):
+                label = label.removesuffix(_VALUE) + "\N{HORIZONTAL ELLIPSIS}"
             name = tree.variable_name(scope, variable_names)
             variable = f'<span class="v">{_escape(name, 160)}</span>'
         return (
-            f'<{tag} class="r"><span class="n">{_escape(scope.label, 160)}</span>{variable}'
+            f'<{tag} class="r"><span class="n">{_escape(label, 160)}</span>{variable}'
             f'<span class="s d">{shape}</span><span class="t d">{_escape(dtype)}</span>'
             f'<span class="z">{text.size(scope.nbytes)}</span>'
             f'<span class="b"><i style="width:{share:.1f}%"></i></span>'
@@ -106,7 +109,10 @@ def checkpoint(
 
     values = sum(math.prod(array.shape) for array in arrays.values())
     totals = text.count(len(arrays), "tensor"), text.count(values, "value"), text.size(total)
-    return _page(label, " &middot; ".join((format, *totals)), inside(top))
+    body = inside(top)
+    if variable_names:
+        body = f'<div class="o">{body}</div><div class="d">&hellip; stands for {_VALUE}</div>'
+    return _page(label, " &middot; ".join((format, *totals)), body)
 
 
 def tensor(name: str, array: LazyArray, options: ReadOptions) -> str:

@@ -4,7 +4,8 @@ Its colours are the page's own text colour, or translucent, so that it suits any
 names are one letter each, as every row of a view is saved in the notebook's file.
 
     all views   h heading, d dimmed, n name
-    the tree    r row, v variable name, s shape, t dtype, z size, b bar, p percentage
+    the tree    r row, v variable name, s shape, t dtype, z size, b bar, p percentage,
+                o object-based, where the variable names take the bar's place
     a tensor    f panels, c chart, g histogram, x axis, k colour key
 """
 
@@ -20,11 +21,11 @@ STYLE = """<style>
 .tfckpt summary{cursor:pointer;list-style:none}
 .tfckpt summary::-webkit-details-marker{display:none}
 .tfckpt .r .n{flex:1;min-width:8em;padding-left:1.2em}
-.tfckpt .r .n:before{content:"";display:inline-block;width:1.2em;margin-left:-1.2em}
+.tfckpt .r .n:before{content:"";float:left;width:1.2em;margin-left:-1.2em}
 .tfckpt summary.r .n:before{content:"\\25B8"}
 .tfckpt details[open]>summary.r .n:before{content:"\\25BE"}
 .tfckpt details>:not(summary){margin-left:1.2em}
-.tfckpt .v{width:15em}
+.tfckpt .v{width:14em}.tfckpt .o .b{display:none}.tfckpt .o .s{width:8.5em}
 .tfckpt .s{width:10em}.tfckpt .t{width:6.5em}
 .tfckpt .z,.tfckpt .p{width:4.5em;text-align:right;white-space:nowrap}
 .tfckpt .b{width:6em;height:.6em;background:#8883}
