@@ -21,10 +21,15 @@ def test_a_line_for_each_difference(cli):
         "added come",
         "renamed old to new",
         "shape s int64 [1] -> int64 []",
-        "dtype t float64 -> float16, largest difference 0 (relative 0)",
-        "values w 1 of 2 differ, largest difference inf (relative inf)",
+        "dtype t float64 -> float16, largest difference 0 (relative 0), |a-b|/|b| 0",
+        "values w 1 of 2 differ, largest difference inf (relative inf), |a-b|/|b| inf",
         "1 added, 1 removed, 3 changed, 1 renamed",
     ]
+
+
+def test_how_far_a_tensor_moved(cli):
+    change = cli("diff", "a", "near", "--json").json["changed"]["w"]
+    assert change["relative_norm"] == pytest.approx(1 / np.hypot(4, 1))
 
 
 def test_json(cli):

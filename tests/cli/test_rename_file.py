@@ -88,7 +88,7 @@ def test_short_files_in_the_windows_encoding(read):
 
 def test_a_comment_in_another_encoding(read):
     with pytest.warns(CheckpointWarning, match="not UTF-8"):
-        assert read("# имена\nstep,n".encode("cp1251")) == {"step": "n"}
+        assert read("# 名前、変更\nstep,n".encode("shift_jis")) == {"step": "n"}
 
 
 @pytest.mark.parametrize("invisible", "\u200b\u200c\u200d\u200e\u202a\u2060\ufeff\xad\ufe0f\u3164")
@@ -120,6 +120,7 @@ def test_a_skipped_line_that_might_be_a_rename_is_mentioned(read, top):
         assert read(top + "step,n") == {"step": "n"}
 
 
+@pytest.mark.filterwarnings("ignore:.*not UTF-8")
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -147,7 +148,7 @@ def test_a_skipped_line_that_might_be_a_rename_is_mentioned(read, top):
         ('{"step": ""}', "not a new name"),
         ("step,#N/A", "not a new name"),
         ("step,-", "not a new name"),
-        (b"\x81\x8d\xff", "Save it as UTF-8"),
+        (b"\xf7\0\x08\x01\x81", "control character"),
         ("", "renames nothing"),
         ("old,new\n", "renames nothing"),
         ("{}", "renames nothing"),

@@ -153,3 +153,11 @@ def test_damage_is_found_before_anything_is_printed(cli, tmp_path, value, option
     flip(path + ".data-00000-of-00001", 700_000)
     status, out, err = cli("show", path, "t", *options)
     assert (status, out, "tensor 't'" in err) == (1, "", True)
+
+
+@pytest.mark.parametrize(("typed", "index"), [("...", ...), ("::-3", np.s_[::-3])])
+@pytest.mark.parametrize("dtype", [np.int64, bytes])
+def test_the_summary_of_a_slice_that_is_not_loaded(show, monkeypatch, dtype, typed, index):
+    monkeypatch.setattr("tfckpt.cli.show._AT_ONCE", 100)
+    values = np.arange(10_000, 20_000).astype(dtype)
+    assert show(values, "--slice", typed).out.splitlines()[-1] == str(values[index])

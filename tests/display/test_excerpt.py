@@ -16,3 +16,22 @@ def test_indexing_equals_numpy(data, shape):
     index = index if isinstance(index, tuple) else (index,)
     found = load_array("t", excerpt.indexed(MemoryArray(values), index), None, ReadOptions())
     assert (found.shape, found.tolist()) == (values[index].shape, values[index].tolist())
+
+
+@given(st.data(), npst.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4))
+def test_strings_that_span_chunks(data, shape):
+    values = data.draw(npst.arrays(object, shape, elements=st.binary(max_size=7)))
+    index = data.draw(npst.basic_indices(shape))
+    index = index if isinstance(index, tuple) else (index,)
+    found = load_array("t", excerpt.indexed(InPieces(values), index), None, ReadOptions())
+    assert found.tolist() == np.asarray(values[index], object).tolist()
+
+
+class InPieces(MemoryArray):
+    def lengths(self, context):
+        for lengths in super().lengths(context):
+            yield from np.array_split(lengths, 3)
+
+    def contents(self, context):
+        data = b"".join(super().contents(context))
+        yield from (data[start : start + 3] for start in range(0, len(data), 3))

@@ -47,14 +47,17 @@ def run(args: argparse.Namespace) -> int:
         return _as_numpy(array, load_array(name, array, box, options))
 
     count, figures = math.prod(array.shape), None
-    if count <= _AT_ONCE:
+    # Strings can't be read chunk by chunk, so they are loaded if all of them are to be printed.
+    if count <= _AT_ONCE or (not array.dtype.itemsize and (args.json or args.full)):
         array = MemoryArray(load_array(name, array, None, options))
     if stats.has_stats(array):
         progress = args.progress and count > _AT_ONCE
         with job("measuring", {name: array}, args.threads, progress) as measuring:
             figures = stats.measure({name: array}, measuring)[name].record()
-    else:
-        read(excerpt.edges(array), None)  # so that damage is found before anything is printed
+    summary = None
+    if count > _SUMMARISE_ABOVE and not (args.json or args.full):
+        whole_excerpt = array if isinstance(array, excerpt.Excerpt) else excerpt.indexed(array, ())
+        summary = read(whole_excerpt.edges(), None)  # now, so that damage is found before printing
 
     if args.json:
         head = {"name": name, "dtype": whole.dtype.name, "shape": array.shape, "stats": figures}
@@ -73,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
             say("", *terminal.histogram(*histogram))
             say_all([] if sample.is_all else [f"(sampled: {len(sample.values):,} values)"])
     say("")
-    say_all(_text_values(array, args.full, read))
+    say_all(_text_values(array, summary, args.full, read))
     return FINE
 
 
@@ -118,7 +121,7 @@ def _json_values(array: LazyArray, outer: Box, read: Read) -> Iterator[str]:
     yield "]"
 
 
-def _text_values(array: LazyArray, full: bool, read: Read) -> Iterator[str]:
+def _text_values(array: LazyArray, summary: Array | None, full: bool, read: Read) -> Iterator[str]:
     def string(value: Any) -> str:
         return repr(value) if full or len(value) <= _MAX_STRING else f"{value[:_MAX_STRING]!r}..."
 
@@ -127,10 +130,9 @@ def _text_values(array: LazyArray, full: bool, read: Read) -> Iterator[str]:
             values, 100, threshold=threshold, edgeitems=excerpt.EDGE, formatter={"object": string}
         ).splitlines()
 
-    count = math.prod(array.shape)
-    if not full and count > _SUMMARISE_ABOVE:
-        yield from lines(read(excerpt.edges(array), None), 0)
-    elif count <= _AT_ONCE:
+    if summary is not None:
+        yield from lines(summary, 0)
+    elif math.prod(array.shape) <= _AT_ONCE:
         yield from lines(read(array, None), sys.maxsize)
     else:
         for box in boxes.chunks(array.shape, _AT_ONCE):

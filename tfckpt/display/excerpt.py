@@ -1,5 +1,7 @@
 """Parts of a tensor to print. They are lazy arrays, so a huge slice can be read chunk by chunk."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.derived import DerivedArray
-from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.gather import Positions, gather
 
 EDGE = 3  # elements at each end of an axis, as NumPy prints them
@@ -40,7 +42,53 @@ class Excerpt(DerivedArray):
             for axis, way in zip(positions, order, strict=True)
         ]
         flip: tuple[Any, ...] = (*order, ...)
-        return gather(self.inputs[0], ascending, context)[flip].reshape(shape)
+        pick = _gather_strings if self.dtype is STRING else gather
+        values: Array = pick(self.inputs[0], ascending, context)[flip]
+        return values.reshape(shape)
+
+    def edges(self) -> Excerpt:
+        """What NumPy prints of a large array, and one more element per axis for its "..."."""
+        positions = [
+            axis if isinstance(axis, int) or len(axis) <= 2 * EDGE else _ends(axis)
+            for axis in self._positions
+        ]
+        return Excerpt(self.inputs[0], positions)
+
+
+def _ends(axis: Positions) -> Array:
+    return np.concatenate([axis[: EDGE + 1], axis[-EDGE:]])
+
+
+def _gather_strings(
+    array: LazyArray, positions: Sequence[Positions], context: ReadContext
+) -> Array:
+    """Like `gather`, but streamed, as reading any box of strings would load them all."""
+    array.validate()
+    wanted = np.ravel_multi_index(np.ix_(*positions), array.shape).ravel() if positions else [0]
+    spans: list[tuple[int, int]] = []  # where each wanted string starts and stops in the contents
+    first = offset = 0
+    for lengths in array.lengths(context):
+        stops = np.cumsum(lengths) + np.uint64(offset)
+        here = np.subtract(
+            wanted[len(spans) : np.searchsorted(wanted, first + len(lengths))], first
+        )
+        here = here.astype(np.intp)
+        spans += zip((stops - lengths)[here].tolist(), stops[here].tolist(), strict=True)
+        first, offset = first + len(lengths), offset + int(lengths.sum())
+
+    found = [bytearray() for _ in spans]
+    at = offset = 0
+    for data in array.contents(context):
+        while at < len(spans) and spans[at][0] < offset + len(data):
+            start, stop = spans[at]
+            found[at].extend(data[max(start - offset, 0) : stop - offset])
+            if stop > offset + len(data):
+                break
+            at += 1
+        offset += len(data)
+    values = np.empty(len(found), object)
+    values[:] = list(map(bytes, found))
+    return values.reshape([len(axis) for axis in positions])
 
 
 def indexed(array: LazyArray, index: tuple[Any, ...]) -> Excerpt:
@@ -56,12 +104,3 @@ def indexed(array: LazyArray, index: tuple[Any, ...]) -> Excerpt:
         if isinstance(item, int) and not -size <= item < size:
             raise IndexError(f"index {item} is out of bounds for an axis of size {size}")
     return Excerpt(array, [range(n)[item] for item, n in zip(items, array.shape, strict=True)])
-
-
-def edges(array: LazyArray) -> Excerpt:
-    """What NumPy prints of a large array, plus one element per axis that it replaces with "..."."""
-    positions = [
-        range(size) if size <= 2 * EDGE else np.r_[: EDGE + 1, size - EDGE : size]
-        for size in array.shape
-    ]
-    return Excerpt(array, positions)

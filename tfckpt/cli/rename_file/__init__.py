@@ -17,6 +17,7 @@ from tfckpt.edit import names
 from tfckpt.errors import InvalidError, os_errors, warn
 
 _MAX_SIZE = 100_000_000
+_WESTERN = ["cp1252", "latin_1"]  # the second covers five bytes that the first leaves undefined
 # Punctuation alone, such as "-" or "?", or the error of a spreadsheet's formula.
 _PLACEHOLDER = re.compile(r"[-=:>?.*]*|#N/A|#[A-Z/0]+[!?]")
 
@@ -63,12 +64,11 @@ def _text(path: str) -> str:
         steps=1,
         chunk_size=1,
         threshold=math.inf,
-        cp_isolation=[json.detect_encoding(data).removesuffix("-sig"), "cp1252"],
+        cp_isolation=[json.detect_encoding(data).removesuffix("-sig"), *_WESTERN],
         preemptive_behaviour=False,
     ).best()
-    if match is None:
-        raise InvalidError("this is not text in Unicode or Windows-1252. Save it as UTF-8.", path)
-    if match.encoding == "cp1252":
+    assert match is not None  # any bytes are valid Latin-1
+    if match.encoding in _WESTERN:
         warn(f"{path} is not UTF-8; reading it as Windows-1252")
     return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
