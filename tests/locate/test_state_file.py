@@ -1,6 +1,8 @@
 import codecs
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -155,3 +157,11 @@ def test_a_state_file_in_a_zip_is_checked(tmp_path):
     archive = pack(tmp_path / "run.zip", "zip", files_of(tmp_path / "run"))
     archive.write_bytes(archive.read_bytes().replace(b'"m-3"', b'"m-1"'))
     fails(archive, "fails its checksum")
+
+
+def test_a_name_beyond_ascii_in_an_ascii_locale(tmp_path):
+    make(tmp_path, "é-1", "é-2")
+    state(tmp_path, "é-1")
+    code = "import sys, tfckpt; print(tfckpt.open(sys.argv[1]).path[-1])"
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], env=env).strip() == b"1"

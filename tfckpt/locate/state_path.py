@@ -14,6 +14,7 @@ from tfckpt.locate.location import Location, exactly
 from tfckpt.locate.state_file import State
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.local import LocalFolder
+from tfckpt.util import text
 
 _LEADS_OUT = re.compile(r"^[/\\]|^[A-Za-z]:[/\\]|://|(^|[/\\])\.\.[/\\]")
 _MAX_DEPTH = 4
@@ -25,7 +26,11 @@ class StateTarget(NamedTuple):
 
 
 def follow(folder: Folder, state: State) -> StateTarget | None:
-    for path in dict.fromkeys([state.latest, state.latest_as_typed]):
+    paths = [state.latest, state.latest_as_typed]
+    # Where the locale is not UTF-8, Python spells the same bytes of a file name differently.
+    with contextlib.suppress(UnicodeError):
+        paths.append(os.fsdecode(text.encode_name(state.latest)))
+    for path in dict.fromkeys(paths):
         if "\0" not in path and (found := _inside(folder, path) or _outside(folder, path)):
             return found
     return None
