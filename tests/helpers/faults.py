@@ -16,7 +16,11 @@ import tfckpt
 from tfckpt.storage import staging
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+_HAS_PROC = sys.platform == "linux"
+needs_proc = pytest.mark.skipif(not _HAS_PROC, reason="needs Linux's /proc")
+lists_open_files = pytest.mark.skipif(
+    not _HAS_PROC and os.name != "nt", reason="needs a way to tell which files are open"
+)
 
 
 def generation(number):
@@ -158,5 +162,16 @@ def which(tensors):
 
 def held_files(folder):
     """A path for each descriptor that this process has of a file in the folder."""
+    if os.name == "nt":
+        return [path for path in folder.rglob("*") if path.is_file() and not _can_move(path)]
     links = (f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd"))
     return [link for link in links if os.path.realpath(link).startswith(f"{folder}/")]
+
+
+def _can_move(path):
+    try:
+        os.rename(path, f"{path}~")
+    except PermissionError:
+        return False
+    os.rename(f"{path}~", path)
+    return True

@@ -219,7 +219,7 @@ def test_refuses_a_name_that_belongs_to_something_else(folder, name, format):
     assert contents(folder) == before
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs pipes")
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs mkfifo")
 def test_does_not_replace_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "m")
     with pytest.raises(tfckpt.CheckpointError, match="pipe"):

@@ -97,7 +97,7 @@ print([[int(copy[str(number)][-1]) for number in range(2000)] for copy in copies
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limit")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setrlimit")
 @pytest.mark.parametrize("format", ["v1", "v2"])
 def test_2000_shards_under_a_limit_of_256_open_files(tmp_path, format):
     tensors = {str(number): np.full(1100, number, "f4") for number in range(2000)}

@@ -59,7 +59,7 @@ def test_trouble_during_a_rescue_is_no_damage(tmp_path, monkeypatch, cli, fault)
     assert not [name for name in os.listdir(tmp_path) if not name.startswith("m.")]
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs mkfifo")
 def test_a_pipe_for_a_shard(tmp_path):
     path = tfckpt.save(tmp_path / "m", {"w": 1})
     os.remove(shard := f"{path}.data-00000-of-00001")

@@ -14,6 +14,7 @@ from tests.helpers.faults import (
     OLD,
     held_files,
     in_child,
+    lists_open_files,
     needs_fork,
     needs_proc,
     prepare,
@@ -48,7 +49,7 @@ def test_more_shards_than_the_process_may_open(tmp_path, format):
     assert in_child(work) == 0
 
 
-@needs_proc
+@lists_open_files
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_close_lets_go_of_all_but_what_arrays_view(tmp_path, layout):
     with tfckpt.open(prepare(tmp_path, layout)) as checkpoint:
@@ -60,7 +61,7 @@ def test_close_lets_go_of_all_but_what_arrays_view(tmp_path, layout):
     assert held_files(tmp_path) == []
 
 
-@needs_proc
+@lists_open_files
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_bulk_calls_leave_nothing_open(tmp_path, layout):
     prepare(tmp_path, layout)
@@ -82,7 +83,7 @@ def test_a_file_that_lost_its_descriptor_reopens_only_the_same_version(tmp_path,
         b[:]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="a mapped file can't be truncated")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs truncating a mapped file")
 @pytest.mark.parametrize("format", ["v2", "v1", "npz", "safetensors"])
 @pytest.mark.parametrize("mmap", [True, False])
 def test_a_file_truncated_after_it_was_opened_is_an_error(tmp_path, format, mmap):

@@ -1,6 +1,7 @@
 """Memory maps."""
 
 import ctypes
+import errno
 import json
 import mmap
 import os
@@ -36,7 +37,21 @@ def test_a_write_through_a_view_harms_nothing_else(tmp_path, format):
     assert np.array(checkpoint.tensors["w"]).all()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files and MAP_NORESERVE")
+def test_a_file_too_large_for_a_private_map_is_mapped_read_only(tmp_path, monkeypatch):
+    """Windows reserves memory for all of a private map, and refuses if it has too little."""
+
+    def only_read_only(number, size, real=mmap.mmap, **options):
+        if options != {"access": mmap.ACCESS_READ}:
+            raise OSError(errno.EINVAL, "The paging file is too small")
+        return real(number, size, **options)
+
+    path = tfckpt.save(tmp_path / "m", {"w": np.arange(5000)})
+    monkeypatch.setattr(mmap, "mmap", only_read_only)
+    view = tfckpt.open(path)["w"]
+    assert is_mapped(view) and view.tolist() == list(range(5000))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs files that are sparse by default")
 def test_a_file_larger_than_memory_is_mapped(tmp_path):
     size = 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()

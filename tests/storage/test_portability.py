@@ -19,7 +19,7 @@ from tests.helpers.faults import (
     OLD,
     contents,
     held_files,
-    needs_proc,
+    lists_open_files,
     prepare,
     save,
     which,
@@ -103,7 +103,7 @@ def test_reads_where_mapping_fails(tmp_path, monkeypatch, layout):
         assert not read["a"].flags.writeable
 
 
-@needs_proc
+@lists_open_files
 class TestWhereOpenFilesAreLocked:
     """Windows won't rename, replace or delete a file that is open, and a map keeps it open."""
 
@@ -119,8 +119,8 @@ class TestWhereOpenFilesAreLocked:
             return call
 
         self.pauses = []
-        monkeypatch.setattr(os, "replace", guarded(os.replace))
-        monkeypatch.setattr(os, "remove", guarded(os.remove))
+        for name in () if os.name == "nt" else ("replace", "remove"):
+            monkeypatch.setattr(os, name, guarded(getattr(os, name)))
         monkeypatch.setattr("tfckpt.storage.local.time", types.SimpleNamespace(sleep=self.pause))
         monkeypatch.setattr("tfckpt.storage.local.gc", types.SimpleNamespace(collect=lambda: 0))
 

@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import tfckpt
 from tests.helpers.faults import LAYOUTS, NEW, OLD, before_each_step, prepare, save, which
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, locks and signals")
+needs_flock = pytest.mark.skipif(os.name == "nt", reason="needs flock")
 
 
 class During:
@@ -28,7 +29,7 @@ class During:
 
 
 @pytest.mark.parametrize("second", [1, 2])
-@pytest.mark.parametrize("has_locks", [True, pytest.param(False, marks=posix_only)])
+@pytest.mark.parametrize("has_locks", [True, pytest.param(False, marks=needs_flock)])
 def test_a_save_leaves_a_running_ones_files(tmp_path, monkeypatch, second, has_locks):
     def unsupported(*_):
         raise OSError(errno.ENOLCK, "No locks available")
@@ -41,7 +42,6 @@ def test_a_save_leaves_a_running_ones_files(tmp_path, monkeypatch, second, has_l
     assert len(os.listdir(tmp_path)) == 1 + 2 * second
 
 
-@posix_only
 def test_saves_to_one_name_commit_in_turn(tmp_path):
     failures = []
 
@@ -52,7 +52,7 @@ def test_saves_to_one_name_commit_in_turn(tmp_path):
         except tfckpt.CheckpointError as error:
             failures.append(error)
 
-    with before_each_step(lambda *step: os.sched_yield()):
+    with before_each_step(lambda *step: time.sleep(0)):
         threads = [threading.Thread(target=keep_saving, args=(t,)) for t in (OLD, NEW, OLD)]
         for step in threading.Thread.start, threading.Thread.join:
             list(map(step, threads))
@@ -60,7 +60,7 @@ def test_saves_to_one_name_commit_in_turn(tmp_path):
     assert set(os.listdir(tmp_path)) == LAYOUTS["v2x2"][1]
 
 
-@posix_only
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions")
 @pytest.mark.parametrize("new", LAYOUTS)
 @pytest.mark.parametrize(("old", "mode"), [("v2", 0o600), ("v1", 0o444), ("v2x2", 0o664)])
 def test_a_replacement_keeps_the_permissions(tmp_path, old, new, mode):
@@ -75,8 +75,7 @@ def test_a_replacement_keeps_the_permissions(tmp_path, old, new, mode):
     check()
 
 
-@posix_only
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("name", [n for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)])
 def test_a_signal_during_the_commit_waits_for_its_end(tmp_path, name):
     def stop(*_):
         raise KeyboardInterrupt

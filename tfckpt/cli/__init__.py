@@ -5,11 +5,13 @@ and an exit status, never a traceback.
 """
 
 import contextlib
+import errno
 import gc
 import importlib
 import io
 import os
 import signal
+import stat
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -53,9 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         is_damage = isinstance(error, CorruptCheckpointError) and is_about_the_data(error)
         return FOUND if is_damage else FAILED
     except OSError as error:  # from printing: the library raises only its own
+        pipe_closed = _is_closed_pipe(error)
         # Otherwise Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
+        if pipe_closed:
             return _PIPE_CLOSED
         note(f"cannot go on: {error}")
         return FAILED
@@ -67,6 +70,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         note(f"internal error: {error!r}. Please report it; `python -X dev -m tfckpt` shows more.")
         return FAILED
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    if error.errno == errno.EINVAL:  # how Windows says it
+        return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(error, BrokenPipeError)
 
 
 def _prepare_streams() -> None:

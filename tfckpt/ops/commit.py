@@ -31,7 +31,7 @@ from tfckpt.util import signals
 
 
 class ExistingFiles(NamedTuple):
-    """The files that a save at some name replaces."""
+    """The files that a save at some name replaces, spelled as the save spells its own."""
 
     head: list[str]  # those that make it a checkpoint: an index, or the only file
     data: list[str]
@@ -48,7 +48,7 @@ def existing_files(folder: Folder, name: str, format: Format) -> ExistingFiles:
         format is not V2 or formats.by_content(sample(folder, name)) is V1
     ):
         head.append(name)
-    near = sorted(each for each in folder.listing() or {} if each.startswith(name))
+    near = folder.names_starting(name)
     data, v1_shards = (
         [each for each in near if (m := pattern.fullmatch(each)) and m["prefix"] == name]
         for pattern in (filenames.DATA_SHARD, filenames.V1_SHARD)
@@ -67,6 +67,9 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: ExistingFi
             raise InvalidError("this names one shard of a V1 checkpoint. Give a prefix.", label)
         if not name or ((stat := folder.stat(name)) and stat.is_folder):
             raise InvalidError("this is a folder. Add a file name.", label)
+        stored = folder.stored_name(name)
+        if stored.endswith(filenames.INDEX) or filenames.DATA_SHARD.fullmatch(stored):
+            raise InvalidError(f"this is {stored}, a file of V2. Save under another name.", label)
         if name in old.head and state_file.parse(sample(folder, name).head):
             raise InvalidError("this is a state file. Save under another name.", label)
     counts = [int(shard[-5:]) for shard in old.v1_shards]

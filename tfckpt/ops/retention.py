@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from numbers import Integral, Real
 from typing import Generic, TypeVar
 
@@ -29,6 +29,12 @@ class Retention(Generic[T]):
     @property
     def kept(self) -> list[T]:
         return [item for item, _ in self._queue.values()]
+
+    def without(self, keys: Container[Hashable]) -> Retention[T]:
+        """The state after forgetting some checkpoints, which deletes nothing."""
+        result = copy.copy(self)
+        result._queue = {key: value for key, value in self._queue.items() if key not in keys}
+        return result
 
     def adopting(self, found: Iterable[tuple[Hashable, T, float]]) -> Retention[T]:
         """The state after taking over older checkpoints, which are deleted before our own."""

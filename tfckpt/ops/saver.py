@@ -23,7 +23,7 @@ from tfckpt.ops.save import Layout, destination, format_named, write
 class _Saved(NamedTuple):
     location: Location
     path: str  # as the caller spelled it
-    key: tuple[str, str]  # equal for any two spellings of one path
+    key: tuple[str, str]  # the folder's identity when it was saved, and the prefix
     adopted: bool = False  # perhaps TensorFlow's, with a .meta beside it
 
 
@@ -70,6 +70,7 @@ class Saver:
         """The paths that are up for deletion in turn, oldest first."""
         return [saved.path for saved in self._retention.kept]
 
+    @storage.closes_files
     def save(
         self,
         prefix: storage.Path,
@@ -96,8 +97,11 @@ class Saver:
         name = write(where, by_name, self._layout, threads, progress, series=series.name)
         location = Location(where.folder, name, where.format)
         saved = _Saved(location, where.spelled(name), _key(location))
+        if where.folder.is_same_name(name, self._state_name):  # `Checkpoint`, on some disks
+            state_file.check_replaceable(where.folder, self._state_name)
 
-        retention, evicted = self._retention.after(saved.key, saved, time.time())
+        retention = self._retention.without(self._respelled(saved))
+        retention, evicted = retention.after(saved.key, saved, time.time())
         older = [each for each in retention.kept if each.key != saved.key]
         listed = [self._entry(each, saved) for each in [*older, saved]]
         state_file.write(where.folder, self._state_name, listed, owner=series.name)
@@ -106,6 +110,7 @@ class Saver:
             _delete(evicted)
         return saved.path
 
+    @storage.closes_files
     def restore(
         self,
         path: storage.Path | Checkpoint | None,
@@ -126,12 +131,9 @@ class Saver:
                 return RestoreResult([], [], [])
             raise InvalidError("the path to restore from is None. Has anything been saved yet?")
         contents = contents_of(path, self._options)
-        try:
-            return restore(self._variables, contents, strict, self._reshape, threads, progress)
-        finally:
-            if not isinstance(path, Checkpoint):
-                Checkpoint(contents).close()
+        return restore(self._variables, contents, strict, self._reshape, threads, progress)
 
+    @storage.closes_files
     def recover_last_checkpoints(self, prefix: storage.Path) -> None:
         """Take over the complete checkpoints `prefix-<step>`, so that retention goes on.
 
@@ -145,7 +147,8 @@ class Saver:
         for location in listing.series(series.name):
             if (entry := describe(location, listing)).complete:
                 saved = _Saved(location, series.spelled(location.name), _key(location), True)
-                found.append((saved.key, saved, entry.modified))
+                if not self._respelled(saved):
+                    found.append((saved.key, saved, entry.modified))
         self._retention = self._retention.adopting(found)
 
     def __repr__(self) -> str:
@@ -157,6 +160,18 @@ class Saver:
                 "there are no variables to save. Pass allow_empty=True if that is meant."
             )
         return not self._variables
+
+    def _respelled(self, saved: _Saved) -> list[tuple[str, str]]:
+        """Our keys for the same files in another spelling, on a disk that ignores case."""
+        folder, prefix = saved.location.folder, saved.location.prefix
+        suffix = saved.location.index_files[0].removeprefix(prefix)
+        return [
+            each.key
+            for each in self._retention.kept
+            if each.key != saved.key
+            and folder.is_same_name(prefix + suffix, each.location.prefix + suffix)
+            and folder.is_same(each.location.folder)
+        ]
 
     def _entry(self, saved: _Saved, latest: _Saved) -> str:
         """How the state file beside `latest` names a checkpoint."""

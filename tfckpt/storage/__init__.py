@@ -2,7 +2,8 @@
 
 A `Folder` (folder.py) finds files by name, and a `Source` (source.py) reads one version of one
 file. Every kind keeps the same contract, which tests/storage/test_contract.py spells out, so other
-layers never ask which kind they have. Writing goes through `Staging` (staging.py).
+layers never ask which kind they have. Writing goes through `Staging` (staging.py). Every public
+call that takes a path has one of the decorators of closing.py.
 """
 
 import os
@@ -12,6 +13,8 @@ from typing import Any
 
 from tfckpt.errors import InvalidError
 from tfckpt.storage.archive import ARCHIVE_NAME, Archive, ArchiveFolder, is_archive
+from tfckpt.storage.closing import closes_files as closes_files
+from tfckpt.storage.closing import closes_files_on_error as closes_files_on_error
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.local import LocalFolder
 

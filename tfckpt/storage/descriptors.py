@@ -21,6 +21,8 @@ _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _PRIVATE: dict[str, Any] = {"access": mmap.ACCESS_COPY}
 if sys.platform == "linux":
     _PRIVATE = {"flags": mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)}
+# Windows always reserves that memory, so there a very large file can only be mapped read-only.
+_READ_ONLY: dict[str, Any] = {"access": mmap.ACCESS_READ}
 
 
 def limit() -> int:
@@ -34,15 +36,22 @@ def limit() -> int:
 def flush(path: str) -> None:
     """Wait until a file or a folder is on the disk, where the file system can tell."""
     # Windows flushes only what is open for writing. Elsewhere the file may be read-only.
-    descriptor = Descriptor(os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY))
+    number = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        _flush(number)
+    finally:
+        os.close(number)
+
+
+def _flush(number: int) -> None:
     if sys.platform == "darwin":  # whose fsync stops at the drive's cache
         import fcntl
 
         with contextlib.suppress(OSError):
-            fcntl.fcntl(descriptor.number, fcntl.F_FULLFSYNC)
+            fcntl.fcntl(number, fcntl.F_FULLFSYNC)
             return
     try:
-        os.fsync(descriptor.number)
+        os.fsync(number)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
@@ -97,8 +106,8 @@ class Descriptor:
 
     def _new_map(self) -> memoryview:
         """Empty on failure. We never close a map: it lives as long as the arrays that view it."""
-        with contextlib.suppress(OSError, ValueError, OverflowError):
-            if len(_maps) < limit() // 2:
-                _maps.add(new := mmap.mmap(self.number, 0, **_PRIVATE))
+        for kind in (_PRIVATE, _READ_ONLY) if len(_maps) < limit() // 2 else ():
+            with contextlib.suppress(OSError, ValueError, OverflowError):
+                _maps.add(new := mmap.mmap(self.number, 0, **kind))
                 return memoryview(new).toreadonly()
         return memoryview(b"")

@@ -5,11 +5,17 @@ from __future__ import annotations
 import abc
 import contextlib
 import os
+import unicodedata
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.storage.source import Source
+
+
+def fold_case(name: str) -> str:
+    """Equal for names that some disk takes for the same. Only the disk knows whether it does."""
+    return unicodedata.normalize("NFD", name.upper().casefold())
 
 
 class Stat(NamedTuple):
@@ -48,8 +54,38 @@ class Folder(abc.ABC):
     def file(self, name: str) -> Source: ...
 
     def identity(self) -> str:
-        """Equal for any two paths that lead to the same folder."""
+        """Equal for two paths that lead to the same folder, unless they differ in case."""
         return self.path("")
+
+    def is_same(self, other: Folder) -> bool:
+        return self.identity() == other.identity()
+
+    def is_same_name(self, first: str, second: str) -> bool:
+        """Whether the names are equal or, on a disk that ignores case, spell one existing file."""
+        if first == second or fold_case(first) != fold_case(second):
+            return first == second
+        # Not `samefile`: two hard links are two names, and deleting one leaves the other.
+        both_exist = self.has_file(first) and self.has_file(second)
+        return both_exist and not {first, second} <= (self.listing() or {}).keys()
+
+    def stored_name(self, name: str) -> str:
+        """The name as the listing spells it."""
+        listing = (self.listing() or {}) if self.has_file(name) else {}
+        if name in listing:
+            return name
+        return next((each for each in listing if fold_case(each) == fold_case(name)), name)
+
+    def names_starting(self, start: str) -> list[str]:
+        """The names that begin so, sorted. If the disk ignores case, respelled to begin so."""
+        listing, folded, found = self.listing() or {}, fold_case(start), set()
+        for name in listing:
+            if name.startswith(start):
+                found.add(name)
+            elif fold_case(name).startswith(folded):
+                respelled = start + fold_case(name).removeprefix(folded)
+                if respelled not in listing and self.has_file(respelled):
+                    found.add(respelled)
+        return sorted(found)
 
     def typed_path(self, name: str, typed: str | None = None) -> str:
         """A path for the user, who spelled this folder `typed`. It keeps any credentials."""
@@ -59,7 +95,7 @@ class Folder(abc.ABC):
 
     def path_from(self, start: Folder, name: str) -> str | None:
         """A relative path to one of our files from another folder, if there is one."""
-        if self.identity() == start.identity():
+        if self.is_same(start):
             return name or "./"
         if self.has_real_folders and start.has_real_folders:
             with contextlib.suppress(ValueError):  # on another drive

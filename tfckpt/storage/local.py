@@ -22,9 +22,9 @@ from tfckpt.errors import (
     from_os_error,
     os_errors,
 )
-from tfckpt.storage import descriptors
+from tfckpt.storage import closing, descriptors
 from tfckpt.storage.descriptors import Descriptor, MapOwner
-from tfckpt.storage.folder import Folder, Stat
+from tfckpt.storage.folder import Folder, Stat, fold_case
 from tfckpt.storage.source import Source
 
 # The files that hold a descriptor now, oldest first.
@@ -125,12 +125,17 @@ class LocalFile(Source):
 
 
 class LocalFolder(Folder):
-    def __init__(self, typed: str, absolute: str = "") -> None:
+    def __init__(self, typed: str, absolute: str = "", parent: LocalFolder | None = None) -> None:
         self._typed = typed
         self._absolute = absolute or (
             typed if os.path.isabs(typed) else os.path.join(os.getcwd(), typed)
         )
-        self._files: weakref.WeakSet[LocalFile] = weakref.WeakSet()
+        # Shared by all folders that were reached from one path, so that they close together.
+        self._files: weakref.WeakSet[LocalFile] = (
+            parent._files if parent else weakref.WeakSet()  # noqa: SLF001
+        )
+        if parent is None:
+            closing.after_call(self.close)
         self._made: list[str] = []  # the folders that `workspace` made, innermost first
 
     def path(self, name: str) -> str:
@@ -141,6 +146,13 @@ class LocalFolder(Folder):
 
     def identity(self) -> str:
         return os.path.join(os.path.realpath(self._absolute), "")
+
+    def is_same(self, other: Folder) -> bool:
+        ours, theirs = self.identity(), other.identity()
+        if ours != theirs and fold_case(ours) == fold_case(theirs):
+            with contextlib.suppress(OSError):  # on macOS, `realpath` keeps the case as typed
+                return os.path.samefile(ours, theirs)
+        return ours == theirs
 
     def stat(self, name: str) -> Stat | None:
         with os_errors(self.label(name), "look at it"):
@@ -164,16 +176,18 @@ class LocalFolder(Folder):
             return {}
 
     def child(self, name: str) -> LocalFolder:
-        return LocalFolder(os.path.join(self._typed, name), self.path(name))
+        return LocalFolder(os.path.join(self._typed, name), self.path(name), self)
 
     def file(self, name: str) -> Source:
         file = LocalFile(self.path(name), self.label(name))
-        self._files.add(file)
+        with _lock:
+            self._files.add(file)
         return file
 
     def close(self) -> None:
-        for file in list(self._files):
-            file.close()
+        with _lock:
+            for file in list(self._files):
+                file.close()
 
     @contextlib.contextmanager
     def workspace(self) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """A file that shows whether the process that made it is still at work.
 
-The operating system drops the lock when the process dies, however it dies. On Windows, keeping the
-file open is the lock, as nobody else can then delete it.
+The operating system drops the lock when the process dies, however it dies. On Windows, nobody can
+delete a file that is open, so there the attempt to delete it shows whether it is held.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from tfckpt.storage.descriptors import Descriptor
 
 _ABANDONED_AFTER = 24 * 3600  # seconds; for file systems that have no locks
+_PAUSE = 0.01  # seconds between attempts on Windows, which can't wait for a lock
 
 
 @contextlib.contextmanager
@@ -21,9 +22,9 @@ def holding(path: str) -> Iterator[None]:
     held = None
     try:
         while not held or not _is_at(held, path):  # the last holder deleted it while we waited
-            held = Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+            held = _create(path)
             with contextlib.suppress(OSError):
-                _lock(held, "LOCK_EX")
+                _lock(held.number)
     except BaseException:
         held = None  # the traceback would keep it locked
         remove_if_abandoned(path)
@@ -31,23 +32,26 @@ def holding(path: str) -> Iterator[None]:
     try:
         yield
     finally:
-        if sys.platform == "win32":
+        if sys.platform == "win32":  # close it first; then it stays only if another has it open
+            _unlock(held.number)
             held = None
         try:
             with contextlib.suppress(OSError):
                 os.unlink(path)
         finally:
-            with contextlib.suppress(OSError):
-                _lock(held, "LOCK_UN")  # closing would not do, as a forked child shares the lock
+            if held:
+                _unlock(held.number)  # closing would not do, as a forked child shares the lock
 
 
 def remove_if_abandoned(path: str) -> bool:
     """Whether nobody holds the file. If so, it is gone afterwards."""
     try:
         if sys.platform != "win32":
+            import fcntl
+
             descriptor = Descriptor(os.open(path, os.O_RDWR))
             try:
-                _lock(descriptor, "LOCK_EX", "LOCK_NB")
+                fcntl.flock(descriptor.number, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
                 is_recent = time.time() - os.path.getmtime(path) < _ABANDONED_AFTER
                 if isinstance(error, BlockingIOError) or is_recent:
@@ -64,8 +68,37 @@ def _is_at(descriptor: Descriptor, path: str) -> bool:
     return False
 
 
-def _lock(descriptor: Descriptor | None, *flags: str) -> None:
-    if descriptor and sys.platform != "win32":
+def _create(path: str) -> Descriptor:
+    # Windows denies access to a file for the moment in which its last holder deletes it.
+    for _ in range(20 if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            return Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+        time.sleep(_PAUSE)
+    return Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+
+
+def _lock(number: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        while True:
+            with contextlib.suppress(PermissionError):  # another has it
+                msvcrt.locking(number, msvcrt.LK_NBLCK, 1)
+                return
+            time.sleep(_PAUSE)
+    else:
         import fcntl
 
-        fcntl.flock(descriptor.number, sum(getattr(fcntl, flag) for flag in flags))
+        fcntl.flock(number, fcntl.LOCK_EX)
+
+
+def _unlock(number: int) -> None:
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(number, msvcrt.LK_UNLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(number, fcntl.LOCK_UN)

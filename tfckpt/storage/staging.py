@@ -12,7 +12,7 @@ from typing import Any
 
 from tfckpt.errors import from_os_error, os_errors
 from tfckpt.storage import descriptors, lock_file
-from tfckpt.storage.folder import Folder
+from tfckpt.storage.folder import Folder, fold_case
 from tfckpt.util.crc import Bytes
 
 TEMPORARY = ".tfckpt-"
@@ -77,7 +77,8 @@ class Staging:
     ) -> None:
         self.label, self._folder = folder.label(name), folder
         self._replaces = [name] if replaces is None else replaces
-        self._tag = f"{TEMPORARY}{zlib.crc32(ascii(owner).encode()):08x}-"
+        # `Best` and `best` may be one name. Where they are two, sharing a tag does no harm.
+        self._tag = f"{TEMPORARY}{zlib.crc32(ascii(fold_case(owner)).encode()):08x}-"
         self._run = f"{self._tag}{os.urandom(4).hex()}-"
         self._outputs: list[Output] = []
 
