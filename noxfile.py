@@ -36,6 +36,14 @@ def newest(session):
 
 
 @nox.session
+def windows(session):
+    """The same on Windows's Python under Wine. Needs micromamba, and Wine unless run as root."""
+    session.install("uv")
+    wine = "python", "tests/windows/wine.py", session.cache_dir / "windows"
+    session.run(*wine, "-m", "pytest", "-nauto", "-rfEs", *session.posargs)
+
+
+@nox.session
 def lint(session):
     """Style, and that imports point downward through the layers."""
     session.install("ruff==0.17.8", "import-linter")
