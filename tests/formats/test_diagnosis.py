@@ -230,3 +230,9 @@ def test_a_sibling_that_fits_only_where_ours_does_is_not_named(tmp_path):
     flip(tmp_path / DATA, 9000)
     assert "tensor 'b'" in complaint(path)
     assert causes(path) == []
+
+
+def test_another_programs_table_is_not_called_damaged(tmp_path):
+    (tmp_path / "000005.ldb").write_bytes(forge.table([(b"key\1\0\0\0\0\0\0\0", b"value")]))
+    with pytest.raises(ValueError, match="intact table of another program"):
+        tfckpt.open(tmp_path / "000005.ldb")

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 from collections.abc import Iterator
 
-from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.formats.sstable import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE, block
 from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.ranges import ByteRange, OpenOptions
@@ -34,6 +34,11 @@ class Block(ByteRange):
         return CorruptCheckpointError(problem, self.source.label)
 
 
+def foreign_table(source: Source) -> CheckpointError:
+    problem = "this is an intact table of another program, such as LevelDB, not a checkpoint."
+    return InvalidError(f"{problem} Read it with the program that wrote it.", source.label)
+
+
 class Table:
     """A table's list of data blocks, validated. Reads no data block until asked."""
 
@@ -43,7 +48,8 @@ class Table:
         self._blocks: list[Block] = []
         with self.parsing():
             metaindex, index = self._footer()
-            self._read(self._block(metaindex))
+            if block.entries(self._read(self._block(metaindex))).keys:  # such as LevelDB's filter
+                raise foreign_table(source)
             data, end = self._read(self._block(index)), 0
             for key, start, stop in zip(*block.entries(data), strict=True):
                 handle, _ = _handle(data[start:stop], 0)

@@ -16,7 +16,7 @@ from tfckpt.errors import (
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.slices import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
 from tfckpt.formats.sstable import TRAILER_SIZE
-from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Block, Table
+from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Block, Table, foreign_table
 from tfckpt.formats.v1 import FIELDS, values
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, UnreadableArray, unknown_dtype
@@ -134,6 +134,10 @@ class _File:
     def value(self, key: bytes, context: ReadContext) -> Source:
         block = self.block(key)
         contents, places = context.once((self, block), lambda: self._open(block, context))
+        if (
+            not key and min(places, default=b"") >= b"\1"
+        ):  # each key of V1 is empty or starts with 0
+            raise foreign_table(self.source)
         if key not in places:
             raise Malformed("a listed slice is not in the file" if key else "it is no checkpoint")
         return Window(contents, *places[key])
