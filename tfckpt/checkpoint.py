@@ -26,6 +26,7 @@ from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.storage.folder import Folder
 from tfckpt.tensor import Tensor, array_of, read
 from tfckpt.util import text
+from tfckpt.util.locks import cached_property
 
 
 class Contents(NamedTuple):
@@ -111,7 +112,7 @@ class Checkpoint(Mapping[str, Array]):
         """One of "v1", "v2", "npz", "safetensors" and "graphdef"."""
         return self._contents.format
 
-    @functools.cached_property  # IPython evaluates no `property` to complete `ckpt.tensors["`
+    @cached_property  # IPython evaluates no `property` to complete `ckpt.tensors["`
     def tensors(self) -> Mapping[str, Tensor]:
         """The same names with lazy tensors: shapes, dtypes and slices without reading it all."""
         return _Tensors(self._contents)

@@ -1,3 +1,5 @@
+import gc
+import multiprocessing
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -6,8 +8,9 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tfckpt.compat import errors, train
+from tfckpt.compat import cache, errors, gfile, train
 from tfckpt.locate.location import Location
+from tfckpt.storage.spool import Spool
 
 
 @pytest.fixture
@@ -93,10 +96,54 @@ def test_only_the_last_few_are_kept(tmp_path, parses):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
-def test_no_file_stays_open(tmp_path):
-    train.load_variable(save(tmp_path / "m", 1), "w")
-    files = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
+@pytest.mark.parametrize("kind", [None, "zip", "tar", "gztar"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda path: train.load_variable(path, "w"),
+        lambda path: train.list_variables(path),
+        lambda path: train.load_checkpoint(path).get_tensor("w"),
+        lambda path: train.latest_checkpoint(path),
+        lambda path: train.get_checkpoint_state(path),
+        lambda path: train.checkpoint_exists(f"{path}/m"),
+        lambda path: gfile.listdir(f"{path}/"),
+        lambda path: gfile.GFile(f"{path}/checkpoint").read(),
+    ],
+)
+def test_no_file_stays_open(tmp_path, kind, call):
+    path = tmp_path / "run"
+    save(path / "m", 1)
+    (path / "checkpoint").write_text('model_checkpoint_path: "m"', encoding="utf-8")
+    path = shutil.make_archive(str(path), kind, path) if kind else path
+    gc.disable()
+    try:
+        assert call(path)
+        files = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
+    finally:
+        gc.enable()
     assert not [file for file in files if file.startswith(os.path.realpath(tmp_path))]
+
+
+def test_a_compressed_archive_is_unpacked_once(tmp_path, monkeypatch):
+    save(tmp_path / "run" / "m", 1)
+    archive = shutil.make_archive(str(tmp_path / "run"), "gztar", tmp_path / "run")
+    train.load_variable(archive, "w")
+    monkeypatch.setattr(Spool, "add", None)
+    assert train.load_variable(archive, "w") == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_while_the_lock_is_held(tmp_path):
+    path = save(tmp_path / "m", 1)
+    child = multiprocessing.get_context("fork").Process(
+        target=train.load_variable, args=(path, "w")
+    )
+    with cache._lock:
+        child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_threads(tmp_path):

@@ -1,8 +1,11 @@
 import os
+import pickle
 
+import numpy as np
 import pytest
 
 import tfckpt.compat as tf
+from tests.helpers import gfile_calls
 
 gfile = tf.io.gfile
 TEXT = "caf\xe9\r\nend\n"
@@ -69,3 +72,24 @@ def test_only_local_files_are_written():
     pytest.importorskip("fsspec")
     with pytest.raises(tf.errors.UnimplementedError, match="only local files"):
         gfile.GFile("memory://gfile/new", "w")
+
+
+@pytest.mark.parametrize("call", gfile_calls.CALLS)
+def test_the_same_as_tensorflow(tmp_path, monkeypatch, call):
+    monkeypatch.chdir(tmp_path)
+    assert gfile_calls.outcome(tf, call) == gfile_calls.CALLS[call]
+
+
+@pytest.mark.parametrize(
+    ("dump", "load"),
+    [
+        (np.save, np.load),
+        (np.savez, lambda file: np.load(file)["arr_0"]),
+        (lambda file, values: pickle.dump(values, file), pickle.load),
+    ],
+)
+def test_other_libraries_take_it_as_a_file(tmp_path, dump, load):
+    with open(tmp_path / "f", "wb") as plain:
+        dump(plain, np.arange(20))
+    with gfile.GFile(tmp_path / "f", "rb") as file:
+        assert load(file).tolist() == list(range(20))

@@ -57,7 +57,7 @@ def test_strings(tmp_path):
 
 def test_partitioned_tensors_that_tensorflow_wrote(tmp_path):
     seen = 0
-    for number, index in enumerate(sorted(FIXTURES.rglob("*.index"))):
+    for number, index in enumerate(sorted(FIXTURES.glob("[0-9]*/**/*.index"))):
         checkpoint = tfckpt.open(index)
         for name, array in tfckpt.checkpoint.contents_of(checkpoint).arrays.items():
             if len(array.partitions) > 1 and len(array.shape) > 1:

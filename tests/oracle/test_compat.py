@@ -5,8 +5,10 @@ import os
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.tools import inspect_checkpoint
 
 import tfckpt.compat as ours
+from tests.helpers import gfile_calls
 from tests.helpers.support import ROOT, flip
 
 DATA = ".data-00000-of-00001"
@@ -164,6 +166,31 @@ def test_gfile(tmp_path, monkeypatch):
                 yield file.readline(), file.read()
 
     assert list(facts(ours.io.gfile)) == list(facts(tf.io.gfile))
+
+
+@pytest.mark.parametrize("call", gfile_calls.CALLS)
+def test_the_recorded_gfile_results_are_tensorflows(tmp_path, monkeypatch, call):
+    monkeypatch.chdir(tmp_path)
+    assert gfile_calls.outcome(tf, call) == gfile_calls.CALLS[call]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("", True), ("", False), ("", False, True, "^a"), ("a", False), ("absent", False)],
+)
+def test_inspect_checkpoint(tmp_path, capsys, arguments):
+    path, values = str(tmp_path / "m"), [tf.eye(2), tf.constant("s"), tf.constant(3)]
+    tf.raw_ops.SaveV2(
+        prefix=path, tensor_names=list("abc"), shape_and_slices=[""] * 3, tensors=values
+    )
+    printed = []
+    for module in inspect_checkpoint, ours.python.tools.inspect_checkpoint:
+        module.print_tensors_in_checkpoint_file(path, *arguments)
+        printed.append(sorted(capsys.readouterr().out.split("\n")))  # TF's listing has no order
+    assert printed[0] == printed[1]
+    for name in "m", "m.index", "?", "", "absent":
+        prefix = str(tmp_path / name)
+        assert ours.train.checkpoint_exists(prefix) == tf.compat.v1.train.checkpoint_exists(prefix)
 
 
 def test_tensorflow_works_after_being_stood_in_for():

@@ -1,8 +1,8 @@
-"""A drop-in for TensorFlow's checkpoint reader: `import tfckpt.compat as tf`.
+"""A stand-in for TensorFlow's checkpoint reader: `import tfckpt.compat as tf`.
 
 It has the reading functions of `tf.train`, `tf.errors`, the dtypes and a little of `tf.io.gfile`,
 with TensorFlow's return types and error classes. For a library that imports TensorFlow itself,
-use `with tfckpt.compat.as_tensorflow():`.
+use `with tfckpt.compat.as_tensorflow():`, and for a script, `python -m tfckpt.compat script.py`.
 """
 
 import sys
@@ -11,8 +11,12 @@ from typing import TYPE_CHECKING
 from tfckpt.compat import absent
 from tfckpt.compat import v1 as v1
 from tfckpt.compat.aliasing import as_tensorflow as as_tensorflow
+from tfckpt.compat.internal_paths import contrib as contrib
+from tfckpt.compat.internal_paths import python as python
 from tfckpt.compat.v1 import *  # noqa: F403
 
+__version__ = v1.__version__
+
 if not TYPE_CHECKING:
-    __getattr__ = absent.refuser("tf")
-    python = sys.modules[__name__]  # for `tensorflow.python.pywrap_tensorflow`
+    __getattr__ = absent.module_refuser("tf")
+    v2 = sys.modules[__name__]

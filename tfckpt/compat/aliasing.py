@@ -1,6 +1,7 @@
 """Stand in for the module `tensorflow`."""
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Iterator
@@ -8,18 +9,22 @@ from types import ModuleType
 
 from tfckpt.compat import absent
 
-# The submodule of tfckpt.compat that answers to each name.
-_ALIASES = {
-    "tensorflow": "",
-    "tensorflow.compat": "",
-    "tensorflow.compat.v1": ".v1",
-    "tensorflow.python": "",
-    "tensorflow.python.pywrap_tensorflow": ".pywrap_tensorflow",
-} | {
-    f"{parent}.{name}": "." + name.rpartition(".")[2]
-    for parent in ("tensorflow", "tensorflow.compat.v1")
-    for name in ("errors", "gfile", "io", "io.gfile", "train")
-}
+_OURS = "tfckpt.compat"
+_IN_BOTH_VERSIONS = "config config.experimental errors gfile io io.gfile logging train version"
+_PATHS = [
+    *(
+        f"{top}{name}"
+        for top in ("", "compat.v1.", "compat.v2.")
+        for name in _IN_BOTH_VERSIONS.split()
+    ),
+    *("compat", "compat.v1", "compat.v2", "contrib", "contrib.framework"),
+    *("python", "python.pywrap_tensorflow"),
+    *("python.framework", "python.framework.errors", "python.framework.errors_impl"),
+    *("python.platform", "python.platform.gfile", "python.platform.tf_logging"),
+    *("python.tools", "python.tools.inspect_checkpoint"),
+    *("python.training", "python.training.checkpoint_management"),
+    *("python.training.checkpoint_utils", "python.training.py_checkpoint_reader"),
+]
 
 
 def _is_tensorflow(name: str) -> bool:
@@ -30,12 +35,26 @@ class _Refuser:
     """An import hook that answers for the parts of TensorFlow that have no alias."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
+        # `from tensorflow import keras` asks for `tfckpt.compat.keras`, by the module's real name.
+        # Python keeps our message only because the error then names another module.
+        if name.startswith(f"{_OURS}."):
+            name = "tensorflow" + name.removeprefix(_OURS).replace(".v1.", ".compat.v1.")
         if _is_tensorflow(name):
             raise ModuleNotFoundError(absent.problem(name), name=name)
 
 
 def _take() -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in list(sys.modules) if _is_tensorflow(name)}
+
+
+def install() -> tuple[dict[str, ModuleType], _Refuser]:
+    """Make `import tensorflow` give the stand-in. Returns the modules it hid, and its hook."""
+    top = importlib.import_module(_OURS)
+    aliases = {f"tensorflow.{p}": functools.reduce(getattr, p.split("."), top) for p in _PATHS}
+    hidden, refuser = _take(), _Refuser()
+    sys.meta_path.insert(0, refuser)
+    sys.modules.update(aliases, tensorflow=top)
+    return hidden, refuser
 
 
 @contextlib.contextmanager
@@ -45,15 +64,10 @@ def as_tensorflow() -> Iterator[ModuleType]:
     Afterwards `sys.modules` has what it had before, a real TensorFlow included. A module that was
     first imported within the block keeps the stand-in.
     """
-    aliases = {
-        name: importlib.import_module(f"tfckpt.compat{ours}") for name, ours in _ALIASES.items()
-    }
-    before, refuser = _take(), _Refuser()
-    sys.meta_path.insert(0, refuser)
+    hidden, refuser = install()
     try:
-        sys.modules.update(aliases)
-        yield aliases["tensorflow"]
+        yield sys.modules["tensorflow"]
     finally:
         _take()
-        sys.modules.update(before)
+        sys.modules.update(hidden)
         sys.meta_path.remove(refuser)

@@ -1,19 +1,19 @@
 """Readers for the paths used last, because loaders call `load_variable` once per tensor."""
 
 import os
-import threading
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from tfckpt import storage
 from tfckpt.compat import errors, translate
-from tfckpt.compat.reader import CheckpointReader
-from tfckpt.errors import CheckpointError, NotFoundError
+from tfckpt.compat.reader import CheckpointReader, locate
+from tfckpt.errors import CheckpointError
 from tfckpt.locate.location import Location
-from tfckpt.locate.resolve import resolve
 from tfckpt.storage.archive import ArchiveFolder
+from tfckpt.storage.folder import Folder
 from tfckpt.storage.local import LocalFolder
 from tfckpt.storage.source import Source
+from tfckpt.util.locks import ForkSafeLock
 
 T = TypeVar("T")
 
@@ -27,27 +27,19 @@ class _Entry(NamedTuple):
 
 
 _entries: dict[tuple[str, str], _Entry] = {}  # by working directory and path, the last used last
-_lock = threading.Lock()
-
-
-def locate(path: storage.Path) -> Location:
-    """What `tfckpt.open` would open, with TensorFlow's errors."""
-    try:
-        return resolve(path)
-    except CheckpointError as error:
-        is_empty = isinstance(error, NotFoundError) and os.path.isdir(path)
-        raise translate.convert(error, translate.EmptyFolderError if is_empty else None) from None
+_lock = ForkSafeLock()
 
 
 def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
-    """Put a question to a reader of what is at `path` now."""
+    """Call `question` with a reader of the checkpoint that is at `path` now."""
     path = os.fsdecode(path)
     key = "" if os.path.isabs(path) else os.getcwd(), path
     with _lock:
         entry = _entries.get(key)
     if entry and not _is_unchanged(entry):
         entry = None
-    # A state file may have moved on, but not inside an unchanged archive, which is slow to open.
+    # Resolve the path each time, as its state file may now name a later step. That can't happen
+    # inside an unchanged archive, which is slow to open.
     is_fixed = entry and isinstance(entry.location.folder, ArchiveFolder)
     location = entry.location if entry and is_fixed else locate(path)
     if entry and (entry.location.path, entry.location.format) == (location.path, location.format):
@@ -55,13 +47,14 @@ def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
             return _ask(key, entry, question)
         except errors.OpError as error:
             if error.file == entry.location.label and isinstance(error, errors.NotFoundError):
-                raise  # no such name; anything else may be a data file that has been replaced
+                raise  # the tensor's name is wrong
+            # Any other error may come from a data file that was replaced, so open it afresh.
     return _ask(key, _open(location), question)
 
 
 def _open(location: Location) -> _Entry:
     folder = location.folder
-    # Before the reader, so that a change between the two shows next time.
+    # Note the indexes' versions before reading them, so that a change in between shows next time.
     with translate.converting():
         indexes = [folder.file(name) for name in location.index_files if folder.has_file(name)]
     return _Entry(location, indexes, CheckpointReader(location))
@@ -85,6 +78,12 @@ def _ask(key: tuple[str, str], entry: _Entry, question: Callable[[CheckpointRead
     try:
         return question(entry.reader)
     finally:
-        # An open file would keep a deleted checkpoint's disk space.
-        if isinstance(entry.location.folder, LocalFolder):
-            entry.location.folder.close()
+        _close_files(entry.location.folder)
+
+
+def _close_files(folder: Folder) -> None:
+    """An open file can't be deleted on Windows, and elsewhere it would keep its disk space."""
+    if isinstance(folder, ArchiveFolder):
+        folder.close_archive_file()  # what is unpacked stays, or each call would unpack it again
+    elif isinstance(folder, LocalFolder):
+        folder.close()

@@ -7,7 +7,7 @@ from tfckpt.compat import absent
 
 
 class OpError(ours.CheckpointError):
-    """The base of TensorFlow's errors, with its arguments. `node_def` and `op` are None in ours."""
+    """The base of TensorFlow's errors. In ours, `node_def` and `op` are None."""
 
     error_code = 2
 
@@ -48,14 +48,20 @@ class PermissionDeniedError(OpError):
     error_code = 7
 
 
+class FailedPreconditionError(OpError):
+    """`gfile` found a file where it needs a folder, or the reverse."""
+
+    error_code = 9
+
+
 class OutOfRangeError(OpError):
-    """A data file is cut short."""
+    """A data file is cut short, or `seek` went past the end of a file."""
 
     error_code = 11
 
 
 class UnimplementedError(OpError):
-    """`gfile` can't write there. tfckpt reads the V1 tensors for which TensorFlow raises it."""
+    """`gfile` was asked to write to a URL or into an archive."""
 
     error_code = 12
 
@@ -73,4 +79,4 @@ class DataLossError(OpError, ours.CorruptCheckpointError):
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.refuser("tf.errors")
+    __getattr__ = absent.module_refuser("tf.errors")

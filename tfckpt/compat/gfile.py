@@ -1,21 +1,30 @@
 """`tf.io.gfile` and TensorFlow 1's `tf.gfile`. URLs and paths into archives can only be read."""
 
-import contextlib
 import fnmatch
-import io
 import os
 import posixpath
 import re
-from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from tfckpt import storage
-from tfckpt.compat import absent, errors, translate
-from tfckpt.errors import NotFoundError, os_errors
-from tfckpt.storage.folder import Folder, Stat
-from tfckpt.storage.local import LocalFolder
+from tfckpt.compat import absent, errors
+from tfckpt.compat.file import GFile as GFile
+from tfckpt.compat.file import at, local_path
+from tfckpt.errors import NotFoundError
+from tfckpt.storage.folder import Stat
 
-_WILDCARD = re.compile(r"[*?[]")
+_WILDCARD = re.compile(r"[*?[]" if os.name == "nt" else r"[*?[\\]")
+_TOKEN = re.compile(r"\\(.)|\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]")  # an escape, or a set in brackets
+_CLASSES = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": " \t-\r",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
+}
 
 
 def exists(path: storage.Path) -> bool:
@@ -31,7 +40,9 @@ def isdir(path: storage.Path) -> bool:
 
 def listdir(path: storage.Path) -> list[str]:
     """The names in a folder, sorted."""
-    with _at(path) as (folder, name):
+    if not os.fsdecode(path):
+        raise errors.NotFoundError(None, None, "the path is empty. For this folder, pass '.'.")
+    with at(path, "list it") as (folder, name):
         folder = folder.child(name) if name else folder
         listing = folder.listing()
         if listing is None or not (listing or isdir(path)):
@@ -39,9 +50,9 @@ def listdir(path: storage.Path) -> list[str]:
         return sorted(listing)
 
 
-def glob(pattern: storage.Path | list[str]) -> list[str]:
-    """The paths that match a pattern, or each of a list of patterns. `*` doesn't cross `/`."""
-    if isinstance(pattern, list):
+def glob(pattern: storage.Path | Iterable[storage.Path]) -> list[str]:
+    """The paths that match a pattern, or each of several patterns. `*` doesn't cross `/`."""
+    if not isinstance(pattern, str | bytes | os.PathLike):
         return [path for each in pattern for path in glob(each)]
     pattern = os.fsdecode(pattern)
     if not _WILDCARD.search(pattern):
@@ -49,56 +60,63 @@ def glob(pattern: storage.Path | list[str]) -> list[str]:
     paths = posixpath if storage.URL.match(pattern) else os.path
     parent, last = paths.split(pattern)
     if not last:
-        return [path for path in glob(parent) if isdir(path)]
+        return glob(parent)  # TensorFlow ignores the slash in `*/`, and gives files too
+    wanted = _TOKEN.sub(_for_fnmatch, last)
     return [
         paths.join(folder, name)
-        for folder in (glob(parent) if _WILDCARD.search(parent) else [parent])
-        if isdir(folder or os.curdir)
-        for name in listdir(folder or os.curdir)
-        if fnmatch.fnmatchcase(name, last)
+        for folder in (glob(parent) if _WILDCARD.search(parent) else [parent or os.curdir])
+        if isdir(folder)
+        for name in listdir(folder)
+        if fnmatch.fnmatchcase(name, wanted)
     ]
+
+
+def _for_fnmatch(token: re.Match[str]) -> str:
+    """TensorFlow uses C's fnmatch. Python's lacks `\\*`, `[^a]` and `[[:digit:]]`."""
+    if escaped := token[1]:
+        return f"[{escaped}]" if escaped in "*?[" else escaped
+    choices = re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], ""), token[0])
+    return re.sub(r"^\[\^", "[!", choices)
 
 
 def makedirs(path: storage.Path) -> None:
     """Make a folder and its parents, unless they exist."""
-    with _at(path) as (folder, name), os_errors(folder.label(name), "make the folder"):
-        os.makedirs(_writable(folder, name), exist_ok=True)
+    with at(os.fsdecode(path) or os.curdir, "make the folder") as (folder, name):
+        os.makedirs(local_path(folder, name), exist_ok=True)
 
 
-def GFile(name: storage.Path, mode: str = "r") -> IO[Any]:
-    """An ordinary Python file. Text is UTF-8, and its line ends stay as they are."""
-    with _at(name) as (folder, name), os_errors(folder.label(name), "open it"):
-        file: IO[bytes]
-        if isinstance(folder, LocalFolder) or mode not in ("r", "rb"):
-            file = open(_writable(folder, name), mode.replace("b", "") + "b")  # noqa: SIM115
-        else:
-            file = io.BytesIO(folder.file(name)[:])
-    return file if "b" in mode else io.TextIOWrapper(file, "utf-8", newline="\n")
+# TensorFlow 1's names, which also name their arguments differently.
 
 
-Exists, IsDirectory, ListDirectory, Glob, MakeDirs = exists, isdir, listdir, glob, makedirs
+def Exists(filename: storage.Path) -> bool:
+    return exists(filename)
+
+
+def IsDirectory(dirname: storage.Path) -> bool:
+    return isdir(dirname)
+
+
+def ListDirectory(dirname: storage.Path) -> list[str]:
+    return listdir(dirname)
+
+
+def Glob(filename: storage.Path | Iterable[storage.Path]) -> list[str]:
+    return glob(filename)
+
+
+def MakeDirs(dirname: storage.Path) -> None:
+    makedirs(dirname)
+
+
 Open = FastGFile = GFile
-
-
-@contextlib.contextmanager
-def _at(path: storage.Path) -> Iterator[tuple[Folder, str]]:
-    with translate.converting():
-        yield storage.split(path)
 
 
 def _stat(path: storage.Path) -> Stat | None:
     if not (path := os.fsdecode(path)):
         return None
-    with _at(path.rstrip("/") or path) as (folder, name):
+    with at(path.rstrip("/") or path) as (folder, name):
         return folder.stat(name)
 
 
-def _writable(folder: Folder, name: str) -> str:
-    if not isinstance(folder, LocalFolder):
-        problem = "tfckpt.compat writes only local files. Use fsspec for this one."
-        raise errors.UnimplementedError(None, None, f"{folder.label(name)}: {problem}")
-    return folder.path(name)
-
-
 if not TYPE_CHECKING:
-    __getattr__ = absent.refuser("tf.io.gfile")
+    __getattr__ = absent.module_refuser("tf.io.gfile")

@@ -8,4 +8,4 @@ __all__ = ["gfile"]
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.refuser("tf.io")
+    __getattr__ = absent.module_refuser("tf.io")

@@ -1,12 +1,13 @@
-"""`pywrap_tensorflow`, where the oldest loaders get their reader."""
+"""`pywrap_tensorflow` and its successor `py_checkpoint_reader`."""
 
 from typing import TYPE_CHECKING
 
 from tfckpt.compat import absent
+from tfckpt.compat.reader import CheckpointReader
 from tfckpt.compat.train import NewCheckpointReader
 
-__all__ = ["NewCheckpointReader"]
+__all__ = ["CheckpointReader", "NewCheckpointReader"]
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.refuser("pywrap_tensorflow")
+    __getattr__ = absent.module_refuser("pywrap_tensorflow")

@@ -1,28 +1,46 @@
 """TensorFlow's `CheckpointReader`."""
 
+import os
+import weakref
 from typing import TYPE_CHECKING, Any
 
+from tfckpt import storage
 from tfckpt.compat import absent, errors, translate
 from tfckpt.compat.dtype import DType
 from tfckpt.edit import names
-from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.errors import CheckpointError, InvalidError, NotFoundError
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
 from tfckpt.locate.location import Location
+from tfckpt.locate.resolve import resolve
 from tfckpt.util import text
 
 _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 
 
-class CheckpointReader:
-    """One open checkpoint. Made by `train.load_checkpoint` or `NewCheckpointReader`."""
+def locate(path: storage.Path) -> Location:
+    """What `tfckpt.open` would open, with TensorFlow's errors."""
+    try:
+        return resolve(path)
+    except CheckpointError as error:
+        is_empty = isinstance(error, NotFoundError) and os.path.isdir(path)
+        raise translate.convert(error, translate.EmptyFolderError if is_empty else None) from None
 
-    def __init__(self, location: Location) -> None:
-        with translate.converting():
+
+class CheckpointReader:
+    """One open checkpoint. It closes its files when it is no longer referred to."""
+
+    def __init__(self, path: storage.Path | Location) -> None:
+        location = path if isinstance(path, Location) else locate(path)
+        close = weakref.finalize(self, location.folder.close)
+        try:
             self._label, self._arrays = location.label, location.read()
+        except CheckpointError as error:
+            close()
+            raise translate.convert(error) from None
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
         """Each tensor's shape, by name."""
@@ -37,7 +55,7 @@ class CheckpointReader:
         return _text(tensor_str) in self._arrays
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
-        """A checked, writable array of your own; for a scalar, a NumPy scalar or bytes."""
+        """A writable copy whose checksum is verified. A scalar comes as a NumPy scalar or bytes."""
         name = _text(tensor_str)
         if (array := self._arrays.get(name)) is None:
             raise translate.convert(names.missing(name, self._arrays, self._label))
@@ -69,7 +87,7 @@ def _text(name: str | bytes) -> str:
 
 
 def _special_kind(array: LazyArray, error: CheckpointError) -> type[errors.OpError] | None:
-    """The causes that TensorFlow tells apart and our error classes don't."""
+    """TensorFlow's error class, for the causes that it tells apart and our classes don't."""
     if array.dtype is VARIANT and isinstance(error, InvalidError):
         return errors.InternalError
     try:

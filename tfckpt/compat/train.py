@@ -1,11 +1,13 @@
 """`tf.train`'s reading functions. A path is anything that `tfckpt.open` takes."""
 
+import contextlib
 import dataclasses
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import storage
-from tfckpt.compat import absent, cache, translate
+from tfckpt.compat import absent, cache, gfile, translate
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.errors import warn
 from tfckpt.formats import filenames
@@ -26,7 +28,7 @@ class CheckpointState:
 
 def load_checkpoint(ckpt_dir_or_file: storage.Path) -> CheckpointReader:
     """A reader of a checkpoint, or of a folder's latest one."""
-    return CheckpointReader(cache.locate(ckpt_dir_or_file))
+    return CheckpointReader(ckpt_dir_or_file)
 
 
 def NewCheckpointReader(filepattern: storage.Path) -> CheckpointReader:
@@ -53,13 +55,19 @@ def load_variable(ckpt_dir_or_file: storage.Path, name: str) -> Any:
     return cache.ask(ckpt_dir_or_file, read)
 
 
+def checkpoint_exists(checkpoint_prefix: storage.Path) -> bool:
+    """Whether a V2 index has this prefix, or any file or folder matches it."""
+    prefix = os.fsdecode(checkpoint_prefix)
+    return bool(gfile.glob([prefix + filenames.INDEX, prefix]))
+
+
 def get_checkpoint_state(
     checkpoint_dir: storage.Path, latest_filename: str | None = None
 ) -> CheckpointState | None:
     """What a folder's state file says, with relative paths joined to the folder; else None."""
-    folder, _, state = _state(checkpoint_dir, latest_filename)
-    if state is None:
-        return None
+    with _state(checkpoint_dir, latest_filename) as (folder, _, state):
+        if state is None:
+            return None
     latest, *paths = (
         path if storage.URL.match(path) else _join(checkpoint_dir, folder, path)
         for path in (state.latest, *state.paths)
@@ -72,10 +80,9 @@ def latest_checkpoint(
 ) -> str | None:
     """The path of the checkpoint that a folder's state file names, or None if there is none.
 
-    In a folder that was moved or copied it is the one in that folder, with a warning.
+    If the folder was moved or copied, this gives the checkpoint in it, with a warning.
     """
-    folder, name, state = _state(checkpoint_dir, latest_filename)
-    with translate.converting():
+    with _state(checkpoint_dir, latest_filename) as (folder, name, state):
         followed = follow(folder, state) if state else None
     if state is None or followed is None:
         return None
@@ -85,15 +92,17 @@ def latest_checkpoint(
     return location.folder.typed_path(location.handle)
 
 
+@contextlib.contextmanager
 def _state(
     directory: storage.Path, name: str | None
-) -> tuple[Folder, str, state_file.State | None]:
+) -> Iterator[tuple[Folder, str, state_file.State | None]]:
     with translate.converting():
         folder, last = storage.split(os.fsdecode(directory) or os.curdir)
         if last:
             folder = storage.open_archive(folder, last) or folder.child(last)
         name = name or filenames.STATE_FILE
-        return folder, name, state_file.read(folder, name)
+        with contextlib.closing(folder):
+            yield folder, name, state_file.read(folder, name)
 
 
 def _join(directory: storage.Path, folder: Folder, path: str) -> str:
@@ -101,4 +110,4 @@ def _join(directory: storage.Path, folder: Folder, path: str) -> str:
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.refuser("tf.train")
+    __getattr__ = absent.module_refuser("tf.train")

@@ -41,9 +41,9 @@ _KINDS: dict[type[Exception], type[OpError]] = {
 
 def convert(error: ours.CheckpointError, kind: type[OpError] | None = None) -> OpError:
     kind = kind or next(theirs for cause, theirs in _KINDS.items() if isinstance(error, cause))
-    array_files = kind(None, None, error.args[0])
-    array_files.file, array_files.tensor = error.file, error.tensor
-    return array_files
+    converted = kind(None, None, error.args[0])
+    converted.file, converted.tensor = error.file, error.tensor
+    return converted
 
 
 @contextlib.contextmanager

@@ -1,15 +1,22 @@
-"""`tf.compat.v1`. The names of TensorFlow 1 and 2 don't clash, so both faces have them all."""
+"""`tf.compat.v1`. The names of TensorFlow 1 and 2 don't clash, so `tf` has all these too."""
 
 import sys
 from typing import TYPE_CHECKING
 
-from tfckpt.compat import absent, dtype
+from tfckpt.compat import absent, dtype, settings
 from tfckpt.compat import errors as errors
 from tfckpt.compat import gfile as gfile
 from tfckpt.compat import io as io
+from tfckpt.compat import logging as logging
 from tfckpt.compat import pywrap_tensorflow as pywrap_tensorflow
 from tfckpt.compat import train as train
 from tfckpt.compat.dtype import DType as DType
+
+__version__ = VERSION = settings.VERSION
+version, config, device = settings.version, settings.config, settings.device
+get_logger = logging.get_logger
+disable_v2_behavior = enable_v2_behavior = settings.ignored
+disable_eager_execution = enable_eager_execution = reset_default_graph = settings.ignored
 
 bfloat16 = dtype.named("bfloat16")
 bool = dtype.named("bool")
@@ -36,5 +43,5 @@ uint8 = dtype.named("uint8")
 variant = dtype.named("variant")
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.refuser("tf.compat.v1")
+    __getattr__ = absent.module_refuser("tf.compat.v1")
     compat = sys.modules[__package__]

@@ -4,7 +4,6 @@ There are three steps. Dropped tensors lose their nodes. Each remaining attribut
 Then the objects move (move.py), so that the path in each new key leads to its variable.
 """
 
-import functools
 from collections.abc import Mapping
 
 from tfckpt.objectgraph import keys
@@ -13,6 +12,7 @@ from tfckpt.objectgraph.graph import Graph, Node, Owner, Slot, refuse
 from tfckpt.objectgraph.keys import Key, Path
 from tfckpt.objectgraph.move import relocate
 from tfckpt.util import text
+from tfckpt.util.locks import cached_property
 
 Renames = Mapping[Node, tuple[Key, Key]]  # the old key and the new, of each node that is kept
 
@@ -106,7 +106,7 @@ class _Paths:
             names.append(name)
         return tuple(reversed(names))
 
-    @functools.cached_property
+    @cached_property
     def _edges(self) -> dict[Node, tuple[Node, str]]:
         """The last edge of each node's shortest path."""
         edges: dict[Node, tuple[Node, str]] = {}
