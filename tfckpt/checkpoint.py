@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tfckpt import storage
 from tfckpt.edit import names, values
 from tfckpt.edit.ema import use_averages
+from tfckpt.edit.merge import merge
 from tfckpt.edit.roles import Origin, Roles, classify
 from tfckpt.edit.transpose import transpose
 from tfckpt.errors import CheckpointError, InvalidError
@@ -55,7 +56,7 @@ class Contents(NamedTuple):
         )
 
     def view(self, arrays: LazyArrays, *also_from: Contents) -> Checkpoint:
-        """A checkpoint of the same origin with other arrays."""
+        """A checkpoint with this one's path and other arrays, which may be `also_from` others."""
         folders = tuple(folder for each in (self, *also_from) for folder in each.folders)
         origins = tuple(origin for each in (self, *also_from) for origin in each.origins)
         metadata = {k: v for each in (*also_from, self) for k, v in each.metadata.items()}
@@ -159,10 +160,10 @@ class Checkpoint(Mapping[str, Array]):
         return contents_of(self).apply({name: new_names.get(name, name) for name in every})
 
     def cast(self, dtype: Any) -> Checkpoint:
-        """Floats in another float dtype. Reading a value that overflows it is an error."""
+        """With all floats in another float dtype. Reading a value that overflows it is an error."""
         target = values.float_dtype(dtype)
         return contents_of(self).view(
-            {name: values.cast(p, target) for name, p in self._arrays.items()}
+            {name: values.cast(array, target) for name, array in self._arrays.items()}
         )
 
     def transpose(self, axes: Mapping[str, Sequence[int]], /) -> Checkpoint:
@@ -179,13 +180,16 @@ class Checkpoint(Mapping[str, Array]):
         return contents_of(self).apply(names.keep(self._arrays, lambda name: name not in state))
 
     def with_ema(self) -> Checkpoint:
-        """Each moving average in its variable's place. Having none is an error."""
+        """With each variable's value replaced by its moving average. Having none is an error."""
         contents = contents_of(self)
         arrays, name_map = use_averages(self._arrays, contents.roles().certain(), contents.label)
         return contents._replace(arrays=arrays).apply(name_map)
 
     def with_variable_names(self) -> Checkpoint:
-        """Name-based: `dense/kernel` for `layer_with_weights-0/kernel/.ATTRIBUTES/...`."""
+        """With the variables' own names in place of TensorFlow 2's keys, and no object graph.
+
+        `layer_with_weights-0/kernel/.ATTRIBUTES/VARIABLE_VALUE` becomes `dense/kernel`.
+        """
         chosen = names.variable_names(self._arrays)
         return contents_of(self).renamed(
             chosen, {new: self._arrays[old] for old, new in chosen.items()}
@@ -198,7 +202,7 @@ class Checkpoint(Mapping[str, Array]):
         arrays, problems = as_lazy_arrays(other)
         refuse(problems, "be added", self._contents.label)
         others = [contents_of(other)] if isinstance(other, Checkpoint) else []
-        return contents_of(self).view(names.merge(self._arrays, arrays), *others)
+        return contents_of(self).view(merge(self._arrays, arrays), *others)
 
     def __getitem__(self, name: str) -> Array:
         return read(name, contents_of(self).array(name))
@@ -300,7 +304,7 @@ def contents_of(
 
 
 def as_lazy_arrays(tensors: Mapping[str, Any]) -> tuple[LazyArrays, dict[str, str]]:
-    """The values as arrays, and what is wrong with those that are no tensors."""
+    """The values as lazy arrays and, by name, what is wrong with those that are not tensors."""
     if isinstance(tensors, Checkpoint):
         return contents_of(tensors).arrays, {}
     if not isinstance(tensors, Mapping):

@@ -33,14 +33,14 @@ def prefix(tmp_path):
     return tmp_path / "custom"
 
 
-def test_the_graph_tells_what_the_names_do_not(prefix):
+def test_the_graph_tells_what_the_names_do_not(prefix, cli):
     checkpoint = pickle.loads(pickle.dumps(tfckpt.open(prefix)))
     assert set(checkpoint.without_optimizer()) == KEPT
     assert checkpoint.with_ema()["w"].tolist() == AVERAGED
     assert set(checkpoint.with_ema().without_optimizer()) == set(CUSTOM["model"])
     expected = dict.fromkeys(CUSTOM["model"], "model") | {AVERAGE: "moving averages"}
     expected |= dict.fromkeys(CUSTOM["optimizer"], "optimizer")
-    assert {name: contents_of(prefix).roles().of(name) for name in checkpoint} == expected
+    assert {t["name"]: t["role"] for t in cli("ls", prefix, "--json").json["tensors"]} == expected
 
 
 def test_a_saved_models_graph_counts_too(prefix, tmp_path):

@@ -18,15 +18,15 @@ from tfckpt.compat.errors import (
 
 
 class EmptyFolderError(NotFoundError, ValueError):
-    pass
+    """The folder holds no checkpoint."""
 
 
 class TruncatedError(DataLossError, OutOfRangeError, IndexError):
-    pass
+    """A data file ends before the tensor does."""
 
 
 class UnreadableError(DataLossError, InvalidArgumentError, ValueError):
-    pass
+    """The file is no checkpoint, or the tensor's entry is invalid."""
 
 
 _KINDS: dict[type[Exception], type[OpError]] = {

@@ -10,11 +10,16 @@ from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph import keys
 from tfckpt.util import text
 
-_VOTERS, _CANDIDATES, _MAX_SWAPS = 200, 50, 3
+_VOTERS = 200  # about how many of the missing names are looked at
+_CANDIDATES = 50  # how many stored names each is compared with
+_MAX_SWAPS = 3
 
 
 class _Swap(NamedTuple):
-    """Leading scopes, each empty or ending in a slash."""
+    """Names that start with `here` in the program start with `there` in the checkpoint.
+
+    Each is empty or ends in a slash.
+    """
 
     here: str
     there: str
@@ -24,7 +29,10 @@ class _Swap(NamedTuple):
 
 
 def explain_missing(missing: list[str], shapes: Mapping[str, Shape], stored: LazyArrays) -> str:
-    """One message: every missing name, then the pattern and the cure."""
+    """One message with every missing name, any change of scope that explains them, and the fix.
+
+    `shapes` has all of the program's variables, and `stored` the checkpoint's tensors.
+    """
     are = "is" if len(missing) == 1 else "are"
     listed = f"{text.count(len(missing), 'variable')} {are} not in the checkpoint: "
     listed += text.quoted(missing, len(missing))
@@ -59,7 +67,7 @@ def explain_missing(missing: list[str], shapes: Mapping[str, Shape], stored: Laz
 
 
 def _endings(name: str) -> Iterator[str]:
-    """`a/b/c`, `b/c` and `c`."""
+    """For `a/b/c`: `a/b/c`, `b/c` and `c`."""
     parts = name.rsplit("/", 32)
     return ("/".join(parts[start:]) for start in range(len(parts)))
 
@@ -77,7 +85,7 @@ def _best_swaps(
         ending = next((e for e in _endings(name) if (e, shapes[name]) in by_ending), "")
         for other in by_ending.get((ending, shapes[name]), [])[:_CANDIDATES]:
             here, there = name.removesuffix(ending), other.removesuffix(ending)
-            # A doubled scope reads better as `net/net/` for `net/` than as `net/` for nothing.
+            # Report a doubled scope as "`net/net/` here, `net/` there", not as an added `net/`.
             extra = here.removeprefix(there) if here.startswith(there) else there.removeprefix(here)
             shared = extra if ending.startswith(extra) else ""
             votes[_Swap(here + shared, there + shared)] += 1

@@ -31,7 +31,9 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
     found = by_names(shapes)
     known = [origin.roles(arrays) for origin in origins]
     weights = {name for roles in known for name in roles.weights}
-    averages = found.averages | {a: v for roles in known for a, v in roles.averages.items()}
+    averages = found.averages
+    for roles in known:
+        averages |= {name: v or averages.get(name) for name, v in roles.averages.items()}
     state = found.optimizer.union(*(roles.optimizer for roles in known))
     return Roles(
         state - weights - averages.keys(),
