@@ -93,3 +93,9 @@ def test_other_libraries_take_it_as_a_file(tmp_path, dump, load):
         dump(plain, np.arange(20))
     with gfile.GFile(tmp_path / "f", "rb") as file:
         assert load(file).tolist() == list(range(20))
+
+
+def test_reading_into_a_buffer(top):
+    with gfile.GFile(f"{top}/a/config.json", "rb") as file:
+        assert file.readinto(buffer := bytearray(3)) == 3
+    assert buffer == b"caf"

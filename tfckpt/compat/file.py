@@ -49,7 +49,7 @@ class GFile(io.IOBase):
     file unless the mode has an `a`.
     """
 
-    _reader: IO[bytes] | None = None
+    _reader: io.BufferedIOBase | None = None
     _writer: IO[bytes] | None = None
 
     def __init__(self, name: storage.Path, mode: str = "r") -> None:
@@ -84,6 +84,11 @@ class GFile(io.IOBase):
             raise _invalid(f"can't read {n} bytes.")
         with self._reading() as file:
             return self._decoded(file.read(-1 if n is None else n))
+
+    def readinto(self, buffer: Any) -> int:
+        """TensorFlow's file lacks this, but libraries that take a Python file may call it."""
+        with self._reading() as file:
+            return file.readinto(buffer)
 
     def readline(self, size: int | None = -1) -> Any:
         with self._reading() as file:
@@ -127,7 +132,7 @@ class GFile(io.IOBase):
         return data if "b" in self.mode else data.decode()
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[IO[bytes]]:
+    def _reading(self) -> Iterator[io.BufferedIOBase]:
         if not self.readable():
             raise errors.PermissionDeniedError(
                 None, None, f"{self._label}: it is open for writing."
