@@ -1,10 +1,10 @@
-"""`tf.io.gfile.GFile`."""
+"""The files that `tf.io.gfile.GFile` opens."""
 
 import contextlib
 import io
 import os
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from tfckpt import storage
 from tfckpt.compat import errors, translate
@@ -41,7 +41,7 @@ def local_path(folder: Folder, name: str) -> str:
     return folder.path(name)
 
 
-class GFile(io.IOBase):
+class File(io.IOBase):
     """A file that behaves as TensorFlow's does, which is not quite as Python's.
 
     It takes `str` and `bytes` in any mode, as UTF-8. Sizes count bytes, and `readline` drops every
@@ -50,7 +50,7 @@ class GFile(io.IOBase):
     """
 
     _reader: io.BufferedIOBase | None = None
-    _writer: IO[bytes] | None = None
+    _writer: io.BufferedIOBase | None = None
 
     def __init__(self, name: storage.Path, mode: str = "r") -> None:
         self.name, self.mode, self._access = name, mode, mode.replace("b", "")
@@ -143,7 +143,7 @@ class GFile(io.IOBase):
             yield self._reader
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[IO[bytes]]:
+    def _writing(self) -> Iterator[io.BufferedIOBase]:
         if not (self.writable() and self._path):
             raise errors.PermissionDeniedError(
                 None, None, f"{self._label}: it is open for reading."

@@ -1,18 +1,20 @@
 """`tf.io.gfile` and TensorFlow 1's `tf.gfile`. URLs and paths into archives can only be read."""
 
 import fnmatch
+import functools
 import os
 import posixpath
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfckpt import storage
 from tfckpt.compat import absent, errors
-from tfckpt.compat.file import GFile as GFile
-from tfckpt.compat.file import at, local_path
+from tfckpt.compat.file import File, at, local_path
 from tfckpt.errors import NotFoundError
 from tfckpt.storage.folder import Stat
+
+T = TypeVar("T")
 
 _WILDCARD = re.compile(r"[*?[]" if os.name == "nt" else r"[*?[\\]")
 _TOKEN = re.compile(r"\\(.)|\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]")  # an escape, or a set in brackets
@@ -85,29 +87,27 @@ def makedirs(path: storage.Path) -> None:
         os.makedirs(local_path(folder, name), exist_ok=True)
 
 
-# TensorFlow 1's names, which also name their arguments differently.
+def GFile(name: storage.Path, mode: str = "r") -> File:
+    """Open a file. The mode is r, w, a, r+, w+ or a+, with b for bytes."""
+    return File(name, mode)
 
 
-def Exists(filename: storage.Path) -> bool:
-    return exists(filename)
+def _also_taking(keyword: str, function: Callable[[Any], T]) -> Callable[..., T]:
+    """TensorFlow 1's functions have another name for their one argument."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> T:
+        renamed = [kwargs.pop(keyword)] if keyword in kwargs else []
+        return function(*args, *renamed, **kwargs)
+
+    return call
 
 
-def IsDirectory(dirname: storage.Path) -> bool:
-    return isdir(dirname)
-
-
-def ListDirectory(dirname: storage.Path) -> list[str]:
-    return listdir(dirname)
-
-
-def Glob(filename: storage.Path | Iterable[storage.Path]) -> list[str]:
-    return glob(filename)
-
-
-def MakeDirs(dirname: storage.Path) -> None:
-    makedirs(dirname)
-
-
+Exists = _also_taking("filename", exists)
+Glob = _also_taking("filename", glob)
+IsDirectory = _also_taking("dirname", isdir)
+ListDirectory = _also_taking("dirname", listdir)
+MakeDirs = _also_taking("dirname", makedirs)
 Open = FastGFile = GFile
 
 
