@@ -18,7 +18,7 @@ from tests.helpers.graphs import (
     freeze,
     freeze_fixture,
 )
-from tests.helpers.support import flip
+from tests.helpers.support import ROOT, flip
 from tfckpt import CheckpointError, CheckpointWarning, CorruptCheckpointError
 from tfckpt.messages.graph import AttrValue, GraphDef
 
@@ -112,6 +112,14 @@ def test_an_archive(kind, out, tmp_path):
     assert freeze(archive, out)[0] == freeze(GRAPHS / "tf2_calls", out)[0]
 
 
+def test_urls(out, tmp_path):
+    files = pytest.importorskip("fsspec").filesystem("memory")
+    folder = f"memory://{tmp_path.name}"
+    files.put(str(GRAPHS / "tf2_calls"), f"{folder}/model", recursive=True)
+    assert tfckpt.freeze(f"{folder}/model", f"{folder}/frozen.pb") == f"{folder}/frozen.pb"
+    assert GraphDef.FromString(files.cat(f"{folder}/frozen.pb")) == freeze(GRAPHS / "tf2_calls", out)[0]
+
+
 def test_one_meta_file_serves_every_step(run, out):
     weights = tfckpt.load(run)
     for step in 1, 2:
@@ -143,6 +151,12 @@ def test_an_edited_checkpoint_gives_its_values(out):
     assert content(graph, "dense/bias") == np.float32([4, 2]).tobytes()
     graph, _ = freeze(original.with_ema(), out, outputs="head")
     assert content(graph, "dense/kernel") == original["dense/kernel/Shadow"].tobytes()
+
+
+def test_an_average_has_the_graph_of_its_inputs(run, out):
+    other = tfckpt.save(run / "model-2", tfckpt.open(run) | {"dense/bias": np.float32([0, 0])})
+    graph, _ = freeze(tfckpt.average([run / "model", other]), out, outputs="head")
+    assert content(graph, "dense/bias") == (tfckpt.load(run / "model")["dense/bias"] / 2).tobytes()
 
 
 def test_a_reshaping_saver_takes_any_shape_of_the_right_size(out):
@@ -183,6 +197,12 @@ def test_a_table_needs_its_contents(out):
 
 
 # Outputs and inputs
+
+
+def test_a_tf2_model_without_a_signature(out):
+    assert tfckpt.read_graph(ROOT / "examples" / "saved_model").outputs == []
+    with pytest.raises(CheckpointError, match="saved with no signature"):
+        freeze(ROOT / "examples" / "saved_model", out)
 
 
 def test_without_outputs_the_error_lists_likely_ones(out):

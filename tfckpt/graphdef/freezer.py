@@ -81,6 +81,11 @@ def _default_signature(graph: GraphFile) -> str:
             f"it has several signatures: {text.quoted(every)}. Choose one with --signature "
             "(signature= in Python), or name the outputs."
         )
+    if graph.meta.object_graph_def.nodes:
+        raise InvalidError(
+            "this TF2 model was saved with no signature, so its graph computes nothing. Save it "
+            "again with tf.saved_model.save(model, path, signatures=...)."
+        )
     likely = [signatures.describe(graph, ref).name for ref in guess.outputs(graph)]
     hint = f"Likely ones, as a guess: {text.quoted(likely)}." if likely else "None looks likely."
     raise InvalidError(

@@ -7,13 +7,18 @@ outputs are the last nodes that depend on the inputs and on the most weights.
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
+from collections.abc import Iterable
 
 from tfckpt.graphdef import roles
 from tfckpt.graphdef.flow import Flow, spread
 from tfckpt.graphdef.inline import has_branches
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
+    EXITS,
+    MERGES,
     PLACEHOLDERS,
     QUEUES,
     VARIABLES,
@@ -31,6 +36,7 @@ from tfckpt.graphdef.variables import members
 from tfckpt.graphdef.weights import weights
 
 MAX_OUTPUTS = 10
+_BITS = 2048  # beyond so many, inputs or weights share a bit, which keeps memory linear
 
 _SAVERS = RESTORES | {"Save", "SaveSlices", "SaveV2"}
 _NO_OUTPUTS = PLACEHOLDERS | VARIABLES
@@ -68,22 +74,28 @@ def inputs(graph: GraphFile, outputs: list[Ref]) -> list[Ref]:
 
 def outputs(graph: GraphFile) -> list[Ref]:
     """The likely outputs, best first."""
+    if graph.meta.object_graph_def.nodes:  # TF2 puts only signatures into the main graph
+        return []
     nodes = in_order(graph.nodes)
     is_frozen = not any(node.op in VARIABLES for node in nodes.values())
     users = consumers(nodes, controls=False)
-    dropped = reachable(users, _machinery(graph))
+    # The gradient of a TF2 loop adds inputs to the loop itself.
+    onward = {
+        n: [u for u in used if not nodes[u].op.endswith("While")] for n, used in users.items()
+    }
+    dropped = reachable(onward, _machinery(graph))
     dropped |= {name for name, used in users.items() if _is_an_update(nodes, name, used)}
 
     # Each input and each weight gets a bit, and each node the bits of those that it depends on.
     users = {name: [u for u in used if nodes[u].op not in _SHAPES] for name, used in users.items()}
-    sources = {ref: 1 << at for at, ref in enumerate(_sources(graph))}
+    sources = {ref: 1 << at % _BITS for at, ref in enumerate(_sources(graph))}
     direct = {
-        name: bits
+        name: _union(sources.get(ref, 0) for ref in node.inputs)
         for name, node in nodes.items()
-        if node.op not in _SHAPES and (bits := sum(sources.get(r, 0) for r in set(node.inputs)))
+        if node.op not in _SHAPES and not sources.keys().isdisjoint(node.inputs)
     }
     fed = {name: bits | direct.get(name, 0) for name, bits in spread(direct, users, nodes).items()}
-    trainable = {name: 1 << at for at, name in enumerate(_trainable(graph))}
+    trainable = {name: 1 << at % _BITS for at, name in enumerate(_trainable(graph))}
     weighted = spread(trainable, users, nodes)
 
     # An input that never meets a weight is a label.
@@ -94,7 +106,7 @@ def outputs(graph: GraphFile) -> list[Ref]:
             if any(weighted[other] or other in trainable for other in others):
                 features |= fed[name]
     if features and not is_frozen:
-        features |= sum(bit for ref, bit in sources.items() if _is_setting(graph, ref))
+        features |= _union(bit for ref, bit in sources.items() if _is_setting(graph, ref))
         dropped |= {name for name, bits in fed.items() if bits & ~features}
 
     dropped |= {name for name, node in nodes.items() if node.op in _NO_OUTPUTS}
@@ -108,11 +120,17 @@ def outputs(graph: GraphFile) -> list[Ref]:
     counts = {name: weighted[name].bit_count() for name in kept}
     last = [name for name in kept if counts.keys().isdisjoint(users[name])]
     scores = _scores(nodes, counts, last, is_frozen)
+    for name in scores:  # A loose end that the loss doesn't use is often an RNN's last state.
+        scores[name] += 0.75 * any(fed[user] & ~features for user in users[name] if features)
     best = [name for name in scores if graph.ops.count(nodes[name]) != 0]
     if has_branches(nodes):  # What is inside a cond or a loop can't be fetched.
         places = Flow(nodes).places
         best = [name for name in best if not places[name].guards and not places[name].depth]
     return [Ref(name) for name in sorted(best, key=lambda name: -scores[name])[:MAX_OUTPUTS]]
+
+
+def _union(bits: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, bits, 0)
 
 
 def _machinery(graph: GraphFile) -> list[str]:
@@ -149,7 +167,7 @@ def _scores(
     for name in scores:
         scores[name] += 4 * counts[name] / most + 1.5 * _is_named_as_output(nodes[name])
         scores[name] += bool(_OUTPUT_NAME.search(name)) - 3 * bool(_LOSS_NAME.search(name))
-        scores[name] -= nodes[name].op in _STARTS_OF_LOSSES
+        scores[name] -= nodes[name].op in _STARTS_OF_LOSSES or nodes[name].op in EXITS | MERGES
     return scores
 
 

@@ -147,7 +147,9 @@ def tables(graph: Graph) -> Iterator[Table]:
         "inputs" if graph.inputs else "no inputs", columns, [*map(tensor_row, graph.inputs)]
     )
     title = "outputs" if graph.signatures else "likely outputs (a guess, best first)"
-    yield Table(title, columns, [*map(tensor_row, graph.outputs)])
+    yield Table(
+        title if graph.outputs else "no outputs", columns, [*map(tensor_row, graph.outputs)]
+    )
     for name, signature in graph.signatures.items():
         sides = ("input", signature.inputs), ("output", signature.outputs)
         rows = [(side, key, *tensor_row(t)) for side, each in sides for key, t in each.items()]
