@@ -16,7 +16,7 @@ from tfckpt.messages.graph import AttrValue, GraphDef
 @pytest.fixture
 def freeze(tmp_path):
     def run(graph, weights=None, outputs="out"):
-        path = graphs.written(tmp_path / "graph.pb", graph)
+        path = graphs.written(tmp_path / "model.meta", graph)
         checkpoint = tfckpt.open(tfckpt.save(tmp_path / "model", {"step": "none"})) | (
             weights or {}
         )
@@ -45,7 +45,7 @@ def test_a_long_chain_needs_no_recursion(freeze, tmp_path):
     frozen = freeze(graph, {"n0": np.float32(2)})
     assert [each.name for each in frozen.node] == [*(f"n{i}" for i in range(count + 1)), "out"]
     assert frozen.node[-2].attr["T"].type == 1
-    assert tfckpt.read_graph(tmp_path / "graph.pb").outputs[0].name == "out"
+    assert tfckpt.read_graph(tmp_path / "model.meta").outputs[0].name == "out"
 
 
 def test_deep_calls_need_no_recursion(freeze):

@@ -9,7 +9,7 @@ from tests.helpers.graphs import GRAPHS, STRING, by_name, const, node, variable
 from tfckpt import CheckpointError
 from tfckpt.graphdef.load import load
 from tfckpt.graphdef.roles import training_state
-from tfckpt.messages.graph import AttrValue, GraphDef, MetaGraphDef, VariableDef
+from tfckpt.messages.graph import AttrValue, CollectionDef, GraphDef, MetaGraphDef, VariableDef
 from tfckpt.storage.source import Memory
 
 WEIGHTS = {"a": np.float32([1]), "b": np.float32([2]), "whole": np.float32([3, 4])}
@@ -55,7 +55,9 @@ def test_without_a_saver_the_name_is_the_key(value_of):
 def test_without_a_saver_a_partition_is_in_the_collection(value_of):
     part = {"full_name": "whole", "full_shape": [2], "var_offset": [1], "var_shape": [1]}
     item = VariableDef(variable_name="a:0", save_slice_info_def=part).SerializeToString()
-    assert value_of("a", collection_def={"variables": {"bytes_list": {"value": [item]}}}) == [4]
+    assert value_of(
+        "a", collection_def={"variables": CollectionDef(bytes_list={"value": [item]})}
+    ) == [4]
 
 
 def test_the_files_own_saver_wins(value_of):

@@ -117,7 +117,10 @@ def test_urls(out, tmp_path):
     folder = f"memory://{tmp_path.name}"
     files.put(str(GRAPHS / "tf2_calls"), f"{folder}/model", recursive=True)
     assert tfckpt.freeze(f"{folder}/model", f"{folder}/frozen.pb") == f"{folder}/frozen.pb"
-    assert GraphDef.FromString(files.cat(f"{folder}/frozen.pb")) == freeze(GRAPHS / "tf2_calls", out)[0]
+    assert (
+        GraphDef.FromString(files.cat(f"{folder}/frozen.pb"))
+        == freeze(GRAPHS / "tf2_calls", out)[0]
+    )
 
 
 def test_one_meta_file_serves_every_step(run, out):
