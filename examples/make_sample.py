@@ -28,11 +28,13 @@ def batch(random):
 def main():
     tf.disable_eager_execution()
     tf.set_random_seed(0)
-    waves, labels = tf.placeholder(tf.float32, [None, FEATURES]), tf.placeholder(tf.int32, [None])
+    waves = tf.placeholder(tf.float32, [None, FEATURES], "waves")
+    labels = tf.placeholder(tf.int32, [None], "labels")
     with tf.variable_scope("encoder"):
         hidden = tf.nn.relu(dense(waves, 48, "dense"))
         hidden = tf.nn.relu(dense(hidden, 16, "dense_1"))
     logits = dense(hidden, CLASSES, "classifier")
+    tf.nn.softmax(logits, name="probabilities")
     loss = tf.reduce_mean(
         tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
     )
@@ -53,6 +55,7 @@ def main():
                 value, _ = session.run([loss, train], feed)
             path = saver.save(session, str(FOLDER / "model.ckpt"), step, write_meta_graph=False)
             print(f"{Path(path).name}: loss {value:.3f}")
+    saver.export_meta_graph(f"{path}.meta")  # one graph serves all steps
 
 
 if __name__ == "__main__":
