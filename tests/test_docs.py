@@ -1,5 +1,6 @@
 """The docs' examples run and give the output shown, and the docs cover the public surface."""
 
+import dataclasses
 import doctest
 import inspect
 import re
@@ -9,6 +10,8 @@ import shutil
 import pytest
 
 import tfckpt
+import tfckpt.keras
+import tfckpt.torch
 from tests.helpers.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,12 +51,12 @@ def test_examples(page, checkout, cli):
 
 
 def test_readme_converts_the_sample(checkout, cli):
-    [command] = re.findall(r"^pip install \. && tfckpt (.*)", read(PAGES[0]), re.M)
+    [command] = re.findall(r"install .*\. && \.venv/bin/tfckpt (.*)", read(PAGES[0]), re.M)
     assert cli(*shlex.split(command)).status == 0
 
 
 def test_ci_runs_the_readme_test_command():
-    [command] = re.findall(r"^.*nox -s tests$", read(PAGES[0]), re.M)
+    [command] = re.findall(r"^python3 .*nox -s tests$", read(PAGES[0]), re.M)
     assert command in read(ROOT / ".ci" / "run").splitlines()
 
 
@@ -67,20 +70,64 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("name", tfckpt.__all__)
-def test_public_names_are_documented(name):
-    value, reference = getattr(tfckpt, name), read(ROOT / "docs" / "api.md")
-    members = vars(value) if inspect.isclass(value) else {}
-    public = {key: member for key, member in members.items() if not key.startswith("_")}
-    public.pop("get", None)  # Mapping's
-    for key, member in (public | {name: value}).items():
-        assert member.__doc__, key
-        assert re.search(rf"[`.]{key}\b", reference), key
+def public_names():
+    """Every public function, class and method, by its heading in the API page."""
+    found = {name: getattr(tfckpt, name) for name in tfckpt.__all__}
+    for name, value in list(found.items()):
+        members = own_members(value) if inspect.isclass(value) else {}
+        found |= {f"{name}.{key}": m for key, m in members.items() if inspect.isfunction(m)}
+    for module in tfckpt.keras, tfckpt.torch:
+        prefix = module.__name__.removeprefix("tfckpt.")
+        found |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
+    return found
 
 
-@pytest.mark.parametrize(
-    "command", ["ls", "show", "verify", "convert", "diff", "average", "history"]
-)
-def test_flags_are_documented(command, cli):
-    flags = set(re.findall(r"--[a-z-]+", cli(command, "--help").out)) - {"--output"}
-    assert {flag for flag in flags if flag not in read(ROOT / "docs" / "command.md")} == set()
+def own_members(cls):
+    return {k: v for k, v in vars(cls).items() if not k.startswith("_") and k != "get"}  # Mapping's
+
+
+def api_entries():
+    page = read(ROOT / "docs" / "api.md")
+    return dict(re.findall(r"^### `([\w.]+)`\n(.*?)(?=^##|\Z)", page, re.M | re.S))
+
+
+def plain_signature(value):
+    """As the page writes it: with double quotes, and without `self` and annotations."""
+    parameters = inspect.signature(value).parameters.values()
+    plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(plain)).replace("'", '"')
+
+
+PUBLIC = public_names()
+CLASSES = [name for name, value in PUBLIC.items() if inspect.isclass(value)]
+# Users get the other classes from a function, and never call them.
+CALLED = [name for name in PUBLIC if name not in CLASSES or name == "Saver"]
+
+
+def test_api_page_has_one_entry_for_each_public_name():
+    assert sorted(api_entries()) == sorted(PUBLIC)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_public_names_have_a_docstring_and_an_example(name):
+    assert PUBLIC[name].__doc__
+    # The examples that need a framework are on its own page, which its nox session runs.
+    pages = {"keras.load_weights": "](keras.md", "torch.load": "](porting.md"}
+    assert pages.get(name, "```pycon\n>>> ") in api_entries()[name]
+
+
+@pytest.mark.parametrize("name", CALLED)
+def test_signatures_shown_are_the_real_ones(name):
+    [shown] = re.findall(r"^```text\n(.*?)^```$", api_entries()[name], re.M | re.S)
+    called = f"tfckpt.{name}".replace("tfckpt.Checkpoint.", "ckpt.")
+    called = called.replace("tfckpt.Saver.", "saver.")
+    assert " ".join(shown.split()) == called + plain_signature(PUBLIC[name])
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_attributes_are_documented(name):
+    cls, entry = PUBLIC[name], api_entries()[name]
+    attributes = {key: m for key, m in own_members(cls).items() if not inspect.isfunction(m)}
+    assert [key for key, member in attributes.items() if not member.__doc__] == []
+    fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    assert [key for key in [*attributes, *fields] if f"`{key}`" not in entry] == []

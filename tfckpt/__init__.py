@@ -6,7 +6,7 @@ What is in `__all__` is public, as are `tfckpt.compat` and the command. The rest
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 # Each name is imported on first use, so that the command starts quickly and catches Ctrl-C early.
 _NAMES = {
