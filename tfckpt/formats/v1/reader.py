@@ -134,9 +134,7 @@ class _File:
     def value(self, key: bytes, context: ReadContext) -> Source:
         block = self.block(key)
         contents, places = context.once((self, block), lambda: self._open(block, context))
-        if (
-            not key and min(places, default=b"") >= b"\1"
-        ):  # each key of V1 is empty or starts with 0
+        if not key and min(places, default=b"") >= b"\1":  # V1 has no such keys
             raise foreign_table(self.source)
         if key not in places:
             raise Malformed("a listed slice is not in the file" if key else "it is no checkpoint")
