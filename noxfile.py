@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -105,10 +106,43 @@ def cloud(session):
     session.run("pytest", "tests/cloud", *session.posargs, env={"TFCKPT_AZURITE": str(azurite)})
 
 
+def install_torch(session, *packages):
+    """pip may find a CPU build of PyTorch where uv would take the CUDA one. uv does the rest."""
+    session.install("--no-compile", "torch==2.13.0")
+    install = "uv", "pip", "install", "-q", "-p", session.virtualenv.location
+    session.run_install(*install, "-e", ".", "pytest", "hypothesis", *packages, external=True)
+
+
+@nox.session(venv_backend="virtualenv")
+def frameworks(session):
+    """Keras 3 and PyTorch, with no TensorFlow, against what TensorFlow and tf_keras wrote."""
+    install_torch(session, "keras==3.16.0", "jax==0.10.2", "safetensors")
+    scratch = Path(session.create_tmp()).resolve()
+    python = scratch / "tensorflow" / "bin" / "python"
+    session.run("uv", "venv", "-q", "--clear", python.parents[1], external=True)
+    install = "uv", "pip", "install", "-q", "-p", python, TENSORFLOW, "tf_keras==2.21.0"
+    session.run(*install, external=True)
+
+    files = str(scratch / "keras2")
+    env = {"TFCKPT_TENSORFLOW": str(python), "TFCKPT_KERAS2_FILES": files}
+    env["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling takes most of the time
+
+    def pytest(folder, backend="torch"):
+        command = "pytest", "-q", folder, *session.posargs
+        print(session.run(*command, env=env | {"KERAS_BACKEND": backend}, silent=True))
+
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(pytest, "tests/torch")]
+        session.run(python, "tests/keras/write.py", files, external=True, silent=True)
+        jobs += [pool.submit(pytest, "tests/keras", backend) for backend in ("jax", "torch")]
+    for job in jobs:
+        job.result()
+
+
 @nox.session(venv_backend="virtualenv")
 def bert(session):
-    """Load real BERT weights with transformers' own TensorFlow loader. Downloads the model."""
-    session.install("-e", ".", "pytest", "hypothesis", "torch==2.13.0", "transformers==4.46.3")
+    """Load real BERT weights through transformers, in both ways. Downloads the model."""
+    install_torch(session, "transformers==4.46.3")
     session.run("pytest", "tests/bert", *session.posargs)
 
 

@@ -80,10 +80,17 @@ class OrderedMatch:
         by_number = next(filter(None, numbered), None)
         if by_number == by_position or self._flow.is_chain(live):
             self.pairs |= by_position
-            if same_shapes and self._agree_by_chance(live, stored):
+            if not (same_shapes and self._may_have_moved(live, stored)):
+                return
+            if self._creation_changed:
                 self.conflicts.append(
                     f"{_listed(live)} have equal shapes, and both the graph and the order in "
                     "which its layers were created have changed"
+                )
+            else:  # a changed order of creation doesn't always show
+                self.doubts.append(
+                    f"{_listed(live)} have equal shapes and the graph around them has changed, so "
+                    "they were matched in the order of their creation"
                 )
         elif not same_shapes:
             return
@@ -129,13 +136,12 @@ class OrderedMatch:
         span = self._gaps[0][start : next(joins, None)]
         return span == self._gaps[1][self._place[stored[0]] :][: len(span)]
 
-    def _agree_by_chance(self, live: list[Layer], stored: list[StoredObject]) -> bool:
-        """Whether positions and numbers are both known to be unreliable for this group."""
+    def _may_have_moved(self, live: list[Layer], stored: list[StoredObject]) -> bool:
+        """Whether the positions of this group's layers are known to be unreliable."""
         return (
             self._gaps[0] != self._gaps[1]
             and not self._flow.is_chain(live)
             and not self._same_layout(live, stored)
-            and self._creation_changed
         )
 
     @cached_property
