@@ -1,5 +1,6 @@
 """Layers of equal shapes get their own weights or an error, never each other's."""
 
+import contextlib
 import warnings
 
 import keras
@@ -150,3 +151,15 @@ def test_random_graphs_from_changed_code(change):
             assert error_of(model, f"random {seed}") < 2e-5, seed
     assert all(models.named_share(seed) < 1 for seed in refused)
     assert len(refused) <= (len(models.SEEDS) // 3 if change == "creation" else 0)
+
+
+def test_changing_the_graph_and_the_order_of_creation_is_never_silently_wrong():
+    silent = 0
+    for seed in models.SEEDS:
+        model = models.random_graph(keras, seed, "creation", "depths")
+        with warnings.catch_warnings(), contextlib.suppress(tfckpt.CheckpointError, Warning):
+            warnings.simplefilter("error", tfckpt.CheckpointWarning)
+            load_weights(model, f"random {seed}")
+            assert error_of(model, f"random {seed}") < 2e-5, seed
+            silent += 1
+    assert silent > len(models.SEEDS) // 3
