@@ -94,6 +94,11 @@ def test_other_files(data):
         loaded(data)
 
 
+def test_empty_nodes_are_refused_before_they_are_parsed():
+    with pytest.raises(CorruptCheckpointError, match="has no name or no op"):
+        loaded(GraphDef(node=[placeholder()]).SerializeToString() + b"\n\0" * 1000)
+
+
 def test_a_placeholder_for_the_graph_is_named(tmp_path):
     tfckpt.save(tmp_path / "model", {"w": 1.0})
     (tmp_path / "model.meta").write_bytes(

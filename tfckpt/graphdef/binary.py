@@ -30,6 +30,7 @@ _ROUTES = {
     "AttrValue": {8: "TensorProto"},
     "TensorProto": {4: "content"},
 }
+_SMALLEST_NODE = 6  # bytes, with one letter each for its name and its op
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
@@ -52,6 +53,9 @@ class _Walker:
     def without_content(self, message: str, start: int, stop: int) -> bytes:
         parts, copied, routes = [], start, _ROUTES[message]
         for number, begin, value, end in self._delimited_fields(start, stop):
+            if routes.get(number) == "NodeDef" and end - value < _SMALLEST_NODE:
+                # Millions of these fit in a small file, and each would take memory to parse.
+                raise Malformed(f"the node at byte {begin:,} has no name or no op")
             if number not in routes or end - value < self._in_place_from:
                 continue
             parts.append(self._read(copied, begin))

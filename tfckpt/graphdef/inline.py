@@ -6,7 +6,7 @@ of the results, so its tensors keep their names. `If` and `While` stay as they a
 
 from __future__ import annotations
 
-from tfckpt.errors import InvalidError
+from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.graphdef.functions import ARGUMENT, Body
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import ENTERS, SWITCHES, Namer, Node, Nodes, Ref, inconsistent
@@ -23,7 +23,9 @@ class Budget:
     def __init__(self, graph: GraphFile) -> None:
         self._nodes = MAX_NODES + sum(len(f.node_def) for f in graph.library.protos.values())
         self._bytes = MAX_BYTES + 4 * graph.source.size
-        self._sizes: dict[str, tuple[int, int]] = {}
+        self._library = graph.library
+        self._sizes: dict[str, tuple[int, int]] = {}  # of each function: bytes, and names in it
+        self._counts: dict[str, int] = {}  # its nodes, once its own calls are inlined
 
     def spend(self, body: Body, caller: Node, prefix: str = "") -> None:
         name = body.proto.signature.name
@@ -36,10 +38,26 @@ class Budget:
         self._nodes -= len(body.nodes) - len(body.arguments) + 1
         self._bytes -= size + names * max(len(prefix), 32)
         if self._nodes < 0 or self._bytes < 0:
-            raise InvalidError(
-                f"inlining its functions would add more than {MAX_NODES:,} nodes or "
-                f"{MAX_BYTES >> 20} MiB, at {caller}. Freeze a smaller part of the graph."
-            )
+            raise _too_much(caller)
+
+    def foresee(self, nodes: Nodes) -> None:
+        """Refuse a cycle of calls, or too many nodes, before any work is done."""
+        library = self._library
+        for name in library.reached(nodes.values()):
+            if name not in self._counts:
+                body = library.protos[name].node_def
+                count = sum(1 + self._counts.get(library.callee(node) or "", 0) for node in body)
+                self._counts[name] = min(count, self._nodes + 1)
+        for node in nodes.values() if self._counts else ():
+            if self._counts.get(library.callee(node) or "", 0) > self._nodes:
+                raise _too_much(node)
+
+
+def _too_much(caller: Node) -> CheckpointError:
+    return InvalidError(
+        f"inlining its functions would add more than {MAX_NODES:,} nodes or {MAX_BYTES >> 20} MiB, "
+        f"at {caller}. Freeze a smaller part of the graph."
+    )
 
 
 def anchor(nodes: Nodes, ref: Ref, namer: Namer) -> str:
@@ -59,7 +77,7 @@ def has_branches(nodes: Nodes) -> bool:
 
 def inline(graph: GraphFile, nodes: Nodes, namer: Namer, budget: Budget) -> Nodes:
     library, nodes = graph.library, dict(nodes)
-    library.reached(nodes.values())  # refuses cycles
+    budget.foresee(nodes)
     branches = has_branches(nodes)
     todo = list(nodes.values())
     while todo:
