@@ -25,6 +25,7 @@ def compile_messages(name: str) -> tuple[bytes, bytes]:
     # The package holds dtypes as plain numbers, so the stubs must not give enums their own type.
     new_type = rb'ValueType = \S*NewType\("ValueType", (\S+)\)'
     stub = re.sub(new_type, rb"ValueType: _TypeAlias = \1", stub)
+    stub = re.sub(rb"  # noqa: Y\d+", b"", stub)  # for a linter that we don't use
     return file.SerializeToString(), b"# ruff: noqa\n# fmt: off\n" + stub
 
 

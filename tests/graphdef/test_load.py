@@ -94,6 +94,11 @@ def test_other_files(data):
         loaded(data)
 
 
+def test_text_that_is_not_utf8():
+    with pytest.raises(CorruptCheckpointError, match="its text doesn't parse"):
+        loaded(b'node { name: "a" op: "Const" attr { key: "T" value { type: \xff } } }')
+
+
 def test_empty_nodes_are_refused_before_they_are_parsed():
     with pytest.raises(CorruptCheckpointError, match="has no name or no op"):
         loaded(GraphDef(node=[placeholder()]).SerializeToString() + b"\n\0" * 1000)

@@ -96,3 +96,11 @@ def test_update_ops_give_roles_whatever_the_names(name):
     assert state.optimizer == slots | {"beta1_power", "beta2_power"}
     assert state.averages == {"dense/kernel/Shadow": "dense/kernel"}
     assert state.weights == {"dense/kernel", "dense/bias"}
+
+
+def test_sparse_slots_go_by_the_names_of_dense_ones():
+    names = "w", "w/mine", "table", "table/mine", "table/other"
+    step = node("step", "ApplyAdagrad", "w", "w/mine", "rate", "rate")
+    graph = GraphDef(node=[*(variable(name, [1]) for name in names), const("rate", []), step])
+    state = training_state(load(Memory(graph.SerializeToString(), "file")), names)
+    assert state.optimizer == {"w/mine", "table/mine"}

@@ -80,10 +80,11 @@ def updates(graph: GraphFile) -> Updates:
                 found.statistics.add(target)
 
     # Sparse Adam is spelled out in plain ops, but it names its slots as it does for dense updates.
-    trainable = members(graph, "trainable_variables") | found.trained
-    for name, node in nodes.items():
+    listed = members(graph, "trainable_variables")  # empty in a bare graph
+    trainable, variables = listed | found.trained, {n for n in nodes if nodes[n].op in VARIABLES}
+    for name in variables:
         owner, _, last = name.rpartition("/")
-        if node.op in VARIABLES and f"/{last}" in suffixes and owner in trainable:
+        if f"/{last}" in suffixes and owner in (trainable if listed else variables):
             found.slots.add(name)
     found.slots.difference_update(trainable)
     found.settings.difference_update(trainable, members(graph, "global_step"), found.slots)

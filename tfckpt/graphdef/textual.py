@@ -69,5 +69,6 @@ def _parse_into(message: Message, content: str, strict: bool) -> None:
         text_format.Parse(content, message, allow_unknown_field=not strict)
     except RecursionError:
         raise Malformed("its messages are nested too deeply") from None
-    except (text_format.Error, ValueError, TypeError, OverflowError) as error:
+    # Protobuf raises SystemError for an enum's name that is not UTF-8.
+    except (text_format.Error, ValueError, TypeError, OverflowError, SystemError) as error:
         raise Malformed(f"its text doesn't parse: {text.shorten(str(error)).rstrip('.')}") from None

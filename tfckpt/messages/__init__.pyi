@@ -43,13 +43,13 @@ class VersionDef(_message.Message):
         min_consumer: _builtins.int = ...,
         bad_consumers: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_consumers", b"bad_consumers", "min_consumer", b"min_consumer", "producer", b"producer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_consumers", b"bad_consumers", "min_consumer", b"min_consumer", "producer", b"producer"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___VersionDef: _TypeAlias = VersionDef  # noqa: Y015
+Global___VersionDef: _TypeAlias = VersionDef
 
 @_typing.final
 class TensorShapeProto(_message.Message):
@@ -66,9 +66,9 @@ class TensorShapeProto(_message.Message):
             *,
             size: _builtins.int = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -83,13 +83,13 @@ class TensorShapeProto(_message.Message):
         dim: _abc.Iterable[Global___TensorShapeProto.Dim] | None = ...,
         unknown_rank: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dim", b"dim", "unknown_rank", b"unknown_rank"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dim", b"dim", "unknown_rank", b"unknown_rank"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TensorShapeProto: _TypeAlias = TensorShapeProto  # noqa: Y015
+Global___TensorShapeProto: _TypeAlias = TensorShapeProto
 
 @_typing.final
 class TensorSliceProto(_message.Message):
@@ -109,12 +109,12 @@ class TensorSliceProto(_message.Message):
             start: _builtins.int = ...,
             length: _builtins.int = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["has_length", b"has_length", "length", b"length"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["has_length", b"has_length", "length", b"length"]
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["has_length", b"has_length", "length", b"length", "start", b"start"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["has_length", b"has_length", "length", b"length", "start", b"start"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        _WhichOneofReturnType_has_length: _TypeAlias = _typing.Literal["length"]  # noqa: Y015
-        _WhichOneofArgType_has_length: _TypeAlias = _typing.Literal["has_length", b"has_length"]  # noqa: Y015
+        _WhichOneofReturnType_has_length: _TypeAlias = _typing.Literal["length"]
+        _WhichOneofArgType_has_length: _TypeAlias = _typing.Literal["has_length", b"has_length"]
         def WhichOneof(self, oneof_group: _WhichOneofArgType_has_length) -> _WhichOneofReturnType_has_length | None: ...
 
     EXTENT_FIELD_NUMBER: _builtins.int
@@ -125,13 +125,13 @@ class TensorSliceProto(_message.Message):
         *,
         extent: _abc.Iterable[Global___TensorSliceProto.Extent] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["extent", b"extent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extent", b"extent"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TensorSliceProto: _TypeAlias = TensorSliceProto  # noqa: Y015
+Global___TensorSliceProto: _TypeAlias = TensorSliceProto
 
 @_typing.final
 class BundleHeaderProto(_message.Message):
@@ -154,13 +154,13 @@ class BundleHeaderProto(_message.Message):
         endianness: _builtins.int = ...,
         version: Global___VersionDef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["endianness", b"endianness", "num_shards", b"num_shards", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["endianness", b"endianness", "num_shards", b"num_shards", "version", b"version"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___BundleHeaderProto: _TypeAlias = BundleHeaderProto  # noqa: Y015
+Global___BundleHeaderProto: _TypeAlias = BundleHeaderProto
 
 @_typing.final
 class BundleEntryProto(_message.Message):
@@ -194,15 +194,15 @@ class BundleEntryProto(_message.Message):
         crc32c: _builtins.int = ...,
         slices: _abc.Iterable[Global___TensorSliceProto] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["has_shape", b"has_shape", "shape", b"shape"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["has_shape", b"has_shape", "shape", b"shape"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["crc32c", b"crc32c", "dtype", b"dtype", "has_shape", b"has_shape", "offset", b"offset", "shape", b"shape", "shard_id", b"shard_id", "size", b"size", "slices", b"slices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["crc32c", b"crc32c", "dtype", b"dtype", "has_shape", b"has_shape", "offset", b"offset", "shape", b"shape", "shard_id", b"shard_id", "size", b"size", "slices", b"slices"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_has_shape: _TypeAlias = _typing.Literal["shape"]  # noqa: Y015
-    _WhichOneofArgType_has_shape: _TypeAlias = _typing.Literal["has_shape", b"has_shape"]  # noqa: Y015
+    _WhichOneofReturnType_has_shape: _TypeAlias = _typing.Literal["shape"]
+    _WhichOneofArgType_has_shape: _TypeAlias = _typing.Literal["has_shape", b"has_shape"]
     def WhichOneof(self, oneof_group: _WhichOneofArgType_has_shape) -> _WhichOneofReturnType_has_shape | None: ...
 
-Global___BundleEntryProto: _TypeAlias = BundleEntryProto  # noqa: Y015
+Global___BundleEntryProto: _TypeAlias = BundleEntryProto
 
 @_typing.final
 class TensorProto(_message.Message):
@@ -250,13 +250,13 @@ class TensorProto(_message.Message):
         dcomplex_val: _abc.Iterable[_builtins.int] | None = ...,
         half_val: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_val", b"bool_val", "dcomplex_val", b"dcomplex_val", "double_val", b"double_val", "float_val", b"float_val", "half_val", b"half_val", "int64_val", b"int64_val", "int_val", b"int_val", "scomplex_val", b"scomplex_val", "string_val", b"string_val"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bool_val", b"bool_val", "dcomplex_val", b"dcomplex_val", "double_val", b"double_val", "float_val", b"float_val", "half_val", b"half_val", "int64_val", b"int64_val", "int_val", b"int_val", "scomplex_val", b"scomplex_val", "string_val", b"string_val"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TensorProto: _TypeAlias = TensorProto  # noqa: Y015
+Global___TensorProto: _TypeAlias = TensorProto
 
 @_typing.final
 class SavedSliceMeta(_message.Message):
@@ -279,15 +279,15 @@ class SavedSliceMeta(_message.Message):
         type: _builtins.int = ...,
         slice: _abc.Iterable[Global___TensorSliceProto] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["has_shape", b"has_shape", "shape", b"shape"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["has_shape", b"has_shape", "shape", b"shape"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_shape", b"has_shape", "name", b"name", "shape", b"shape", "slice", b"slice", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_shape", b"has_shape", "name", b"name", "shape", b"shape", "slice", b"slice", "type", b"type"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_has_shape: _TypeAlias = _typing.Literal["shape"]  # noqa: Y015
-    _WhichOneofArgType_has_shape: _TypeAlias = _typing.Literal["has_shape", b"has_shape"]  # noqa: Y015
+    _WhichOneofReturnType_has_shape: _TypeAlias = _typing.Literal["shape"]
+    _WhichOneofArgType_has_shape: _TypeAlias = _typing.Literal["has_shape", b"has_shape"]
     def WhichOneof(self, oneof_group: _WhichOneofArgType_has_shape) -> _WhichOneofReturnType_has_shape | None: ...
 
-Global___SavedSliceMeta: _TypeAlias = SavedSliceMeta  # noqa: Y015
+Global___SavedSliceMeta: _TypeAlias = SavedSliceMeta
 
 @_typing.final
 class SavedTensorSliceMeta(_message.Message):
@@ -305,13 +305,13 @@ class SavedTensorSliceMeta(_message.Message):
         tensor: _abc.Iterable[Global___SavedSliceMeta] | None = ...,
         versions: Global___VersionDef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["versions", b"versions"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["versions", b"versions"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tensor", b"tensor", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tensor", b"tensor", "versions", b"versions"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SavedTensorSliceMeta: _TypeAlias = SavedTensorSliceMeta  # noqa: Y015
+Global___SavedTensorSliceMeta: _TypeAlias = SavedTensorSliceMeta
 
 @_typing.final
 class SavedSlice(_message.Message):
@@ -332,13 +332,13 @@ class SavedSlice(_message.Message):
         slice: Global___TensorSliceProto | None = ...,
         data: Global___TensorProto | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "slice", b"slice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "slice", b"slice"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name", "slice", b"slice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name", "slice", b"slice"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SavedSlice: _TypeAlias = SavedSlice  # noqa: Y015
+Global___SavedSlice: _TypeAlias = SavedSlice
 
 @_typing.final
 class SavedTensorSlices(_message.Message):
@@ -358,13 +358,13 @@ class SavedTensorSlices(_message.Message):
         meta: Global___SavedTensorSliceMeta | None = ...,
         data: Global___SavedSlice | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "meta", b"meta"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "meta", b"meta"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "meta", b"meta"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "meta", b"meta"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SavedTensorSlices: _TypeAlias = SavedTensorSlices  # noqa: Y015
+Global___SavedTensorSlices: _TypeAlias = SavedTensorSlices
 
 @_typing.final
 class CheckpointState(_message.Message):
@@ -390,13 +390,13 @@ class CheckpointState(_message.Message):
         all_model_checkpoint_timestamps: _abc.Iterable[_builtins.float] | None = ...,
         last_preserved_timestamp: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_model_checkpoint_paths", b"all_model_checkpoint_paths", "all_model_checkpoint_timestamps", b"all_model_checkpoint_timestamps", "last_preserved_timestamp", b"last_preserved_timestamp", "model_checkpoint_path", b"model_checkpoint_path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_model_checkpoint_paths", b"all_model_checkpoint_paths", "all_model_checkpoint_timestamps", b"all_model_checkpoint_timestamps", "last_preserved_timestamp", b"last_preserved_timestamp", "model_checkpoint_path", b"model_checkpoint_path"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CheckpointState: _TypeAlias = CheckpointState  # noqa: Y015
+Global___CheckpointState: _TypeAlias = CheckpointState
 
 @_typing.final
 class TrackableObject(_message.Message):
@@ -418,9 +418,9 @@ class TrackableObject(_message.Message):
             node_id: _builtins.int = ...,
             local_name: _builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["local_name", b"local_name", "node_id", b"node_id"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["local_name", b"local_name", "node_id", b"node_id"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -441,9 +441,9 @@ class TrackableObject(_message.Message):
             full_name: _builtins.str = ...,
             checkpoint_key: _builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_key", b"checkpoint_key", "full_name", b"full_name", "name", b"name"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_key", b"checkpoint_key", "full_name", b"full_name", "name", b"name"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -464,9 +464,9 @@ class TrackableObject(_message.Message):
             slot_name: _builtins.str = ...,
             slot_variable_node_id: _builtins.int = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["original_variable_node_id", b"original_variable_node_id", "slot_name", b"slot_name", "slot_variable_node_id", b"slot_variable_node_id"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["original_variable_node_id", b"original_variable_node_id", "slot_name", b"slot_name", "slot_variable_node_id", b"slot_variable_node_id"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -484,9 +484,9 @@ class TrackableObject(_message.Message):
             name: _builtins.str = ...,
             object_name: _builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "object_name", b"object_name"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "object_name", b"object_name"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -501,9 +501,9 @@ class TrackableObject(_message.Message):
             *,
             value: _builtins.bool = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -531,13 +531,13 @@ class TrackableObject(_message.Message):
         registered_saver: Global___TrackableObject.RegisteredSaver | None = ...,
         has_checkpoint_values: Global___TrackableObject.Flag | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["has_checkpoint_values", b"has_checkpoint_values", "registered_saver", b"registered_saver"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["has_checkpoint_values", b"has_checkpoint_values", "registered_saver", b"registered_saver"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "children", b"children", "has_checkpoint_values", b"has_checkpoint_values", "registered_saver", b"registered_saver", "slot_variables", b"slot_variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "children", b"children", "has_checkpoint_values", b"has_checkpoint_values", "registered_saver", b"registered_saver", "slot_variables", b"slot_variables"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TrackableObject: _TypeAlias = TrackableObject  # noqa: Y015
+Global___TrackableObject: _TypeAlias = TrackableObject
 
 @_typing.final
 class TrackableObjectGraph(_message.Message):
@@ -553,10 +553,10 @@ class TrackableObjectGraph(_message.Message):
         *,
         nodes: _abc.Iterable[Global___TrackableObject] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TrackableObjectGraph: _TypeAlias = TrackableObjectGraph  # noqa: Y015
+Global___TrackableObjectGraph: _TypeAlias = TrackableObjectGraph
