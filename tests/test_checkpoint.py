@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tfckpt
+from tests.helpers.faults import held_files, lists_open_files
 from tests.helpers.samples import reads
 from tests.helpers.support import fingerprints, flip
 from tests.helpers.trees import V, objects, opened
@@ -79,15 +80,11 @@ def test_arrays_outlive_a_close(path):
             use("step")
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux")
-def test_close_lets_go_of_the_files(path):
-    def held():
-        links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
-        return [link for link in links if link.startswith(os.path.realpath(path))]
-
+@lists_open_files
+def test_close_lets_go_of_the_files(tmp_path, path):
     with tfckpt.open(path) as ckpt:
-        assert ckpt["step"] == 7 and held()
-    assert not held()
+        assert ckpt["step"] == 7 and held_files(tmp_path)
+    assert not held_files(tmp_path)
 
 
 def test_damage_spoils_one_tensor_each_time_it_is_read(path, data):

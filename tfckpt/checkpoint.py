@@ -269,6 +269,7 @@ class _Tensors(Mapping[str, Tensor]):
         return list(self)
 
 
+@storage.closes_files_on_error
 def open(
     path: storage.Path,
     *,

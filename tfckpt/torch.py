@@ -25,6 +25,7 @@ __all__ = ["load"]
 _NUMBERS = "float", "int", "bool", "complex"
 
 
+@storage.closes_files
 def load(
     path: storage.Path | Checkpoint,
     names: str | Iterable[str] | None = None,

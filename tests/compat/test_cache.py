@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tfckpt
+from tests.helpers.faults import held_files, lists_open_files
 from tfckpt.compat import cache, errors, gfile, train
 from tfckpt.locate.location import Location
 from tfckpt.storage.spool import Spool
@@ -95,7 +96,7 @@ def test_only_the_last_few_are_kept(tmp_path, parses):
     assert parses == ["m0"]
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+@lists_open_files
 @pytest.mark.parametrize("kind", [None, "zip", "tar", "gztar"])
 @pytest.mark.parametrize(
     "call",
@@ -118,10 +119,9 @@ def test_no_file_stays_open(tmp_path, kind, call):
     gc.disable()
     try:
         assert call(path)
-        files = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
+        assert held_files(tmp_path) == []
     finally:
         gc.enable()
-    assert not [file for file in files if file.startswith(os.path.realpath(tmp_path))]
 
 
 def test_a_compressed_archive_is_unpacked_once(tmp_path, monkeypatch):

@@ -16,6 +16,9 @@ import tfckpt
 from tfckpt.storage import staging
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+needs_symlinks = pytest.mark.skipif(
+    os.name == "nt", reason="needs symbolic links, which on Windows take a privilege"
+)
 _HAS_PROC = sys.platform == "linux"
 needs_proc = pytest.mark.skipif(not _HAS_PROC, reason="needs Linux's /proc")
 lists_open_files = pytest.mark.skipif(

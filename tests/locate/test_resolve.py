@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import tfckpt
+from tests.helpers.faults import needs_symlinks
 from tests.helpers.runs import every_kind, fails, make, opens, put, state
 from tfckpt.errors import DeniedError, StorageError
 from tfckpt.storage.local import LocalFolder
 
 GRAPH = b"\x0a\x04\x12\x02\x0a\x00"
 SAVED_MODEL = b"\x08\x01\x12\x06" + GRAPH
-posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX names and links")
 
 
 @every_kind
@@ -74,10 +74,11 @@ ODD = ["a[1]", "cp-{epoch:04d}.ckpt", "a b (1)", "train.py_03-04 17:05:09", "模
 ODD += ["100%20#", "$HOME", "x.index.y", "x.meta", "x.zip", "a::b", "-5"]
 
 
-@posix_only
 @every_kind
 @pytest.mark.parametrize("name", ODD)
 def test_paths_are_literal(tmp_path, monkeypatch, name, kind):
+    if os.name == "nt" and set(name) & set(":*?"):
+        pytest.skip("needs file names with : * or ?")
     members = make(tmp_path / name, name, kind=kind)
     make(tmp_path / name, "a1", kind=kind)
     monkeypatch.chdir(tmp_path)
@@ -85,7 +86,6 @@ def test_paths_are_literal(tmp_path, monkeypatch, name, kind):
         assert opens(path) == (name, 0)
 
 
-@posix_only
 @pytest.mark.parametrize("prefix", ["", ".", "checkpoint", "x.index"])
 def test_prefixes_that_look_like_something_else(tmp_path, prefix):
     members = make(tmp_path, prefix, mark="it")
@@ -291,7 +291,7 @@ def test_a_lone_npz_opens_unless_a_checkpoint_belongs_there(tmp_path):
     fails(tmp_path, "git lfs pull")
 
 
-@posix_only
+@needs_symlinks
 def test_links_and_pipes(tmp_path):
     make(tmp_path, "run/m")
     (tmp_path / "latest").symlink_to("run")

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.helpers.faults import needs_symlinks
 from tests.helpers.packing import files_of, pack
 from tests.helpers.runs import every_kind, fails, make, opens, put, state
 from tfckpt.locate import state_file
@@ -137,7 +138,7 @@ def test_may_point_elsewhere_but_not_out_of_an_archive(tmp_path):
         fails(archive, "which is not there")
 
 
-@pytest.mark.skipif(os.name == "nt", reason="needs links")
+@needs_symlinks
 def test_a_link_to_the_folder_is_no_move(tmp_path):
     make(tmp_path / "run", "m")
     state(tmp_path / "run", tmp_path / "run/m")

@@ -16,6 +16,7 @@ from tests.helpers.faults import (
     contents,
     kills,
     needs_fork,
+    needs_symlinks,
     steps_of,
     which,
 )
@@ -167,6 +168,7 @@ def test_deletes_in_the_folder_that_it_saved_to(tmp_path, monkeypatch):
     assert (steps(tmp_path / "a"), steps(tmp_path / "b")) == ([], [1])
 
 
+@needs_symlinks
 def test_does_not_delete_through_a_link_that_has_moved(tmp_path):
     saver, link = Saver(OLD, max_to_keep=1), tmp_path / "current"
     for name in "ab":

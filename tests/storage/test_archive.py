@@ -4,6 +4,7 @@ import mmap
 import multiprocessing
 import os
 import pickle
+import sys
 import tarfile
 import tempfile
 import warnings
@@ -210,7 +211,7 @@ def test_the_spool_has_a_limit(packed, saved, monkeypatch, limit, problem):
     assert "TFCKPT_SPOOL_LIMIT" in str(caught.value)
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux's list of open files")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs open files that have no name")
 @pytest.mark.parametrize("kind", COMPRESSED)
 @pytest.mark.parametrize("ending", ["close", "drop"])
 def test_the_spool_has_no_name_and_goes_with_its_last_user(

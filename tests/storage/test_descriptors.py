@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -38,6 +39,7 @@ def test_more_shards_than_the_process_may_open(tmp_path, format):
     import resource
 
     def work():
+        gc.collect()  # closes what earlier tests left
         limit = len(os.listdir("/proc/self/fd")) * 4 + 40
         assert limit < len(MANY)
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))

@@ -91,7 +91,8 @@ def test_macos_flushes_the_drive_too(tmp_path, monkeypatch, supported):
     monkeypatch.setattr("tfckpt.storage.descriptors.sys", types.SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(os, "fsync", lambda number: calls.append("plain"))
     save(tmp_path, NEW, "v1")
-    assert calls == ["full" if supported else "plain"] * 2  # the file and the folder
+    count = 1 if os.name == "nt" else 2  # the file and, where it can be opened, the folder
+    assert calls == ["full" if supported else "plain"] * count
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

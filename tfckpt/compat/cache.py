@@ -30,6 +30,7 @@ _entries: dict[tuple[str, str], _Entry] = {}  # by working directory and path, t
 _lock = ForkSafeLock()
 
 
+@storage.closes_files
 def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
     """Call `question` with a reader of the checkpoint that is at `path` now."""
     path = os.fsdecode(path)

@@ -40,6 +40,7 @@ def isdir(path: storage.Path) -> bool:
     return stat is not None and stat.is_folder
 
 
+@storage.closes_files
 def listdir(path: storage.Path) -> list[str]:
     """The names in a folder, sorted."""
     if not os.fsdecode(path):
@@ -81,12 +82,14 @@ def _for_fnmatch(token: re.Match[str]) -> str:
     return re.sub(r"^\[\^", "[!", choices)
 
 
+@storage.closes_files
 def makedirs(path: storage.Path) -> None:
     """Make a folder and its parents, unless they exist."""
     with at(os.fsdecode(path) or os.curdir, "make the folder") as (folder, name):
         os.makedirs(local_path(folder, name), exist_ok=True)
 
 
+@storage.closes_files
 def GFile(name: storage.Path, mode: str = "r") -> File:
     """Open a file. The mode is r, w, a, r+, w+ or a+, with b for bytes."""
     return File(name, mode)
@@ -111,6 +114,7 @@ MakeDirs = _also_taking("dirname", makedirs)
 Open = FastGFile = GFile
 
 
+@storage.closes_files
 def _stat(path: storage.Path) -> Stat | None:
     if not (path := os.fsdecode(path)):
         return None

@@ -26,6 +26,7 @@ class CheckpointState:
     last_preserved_timestamp: float
 
 
+@storage.closes_files_on_error
 def load_checkpoint(ckpt_dir_or_file: storage.Path) -> CheckpointReader:
     """A reader of a checkpoint, or of a folder's latest one."""
     return CheckpointReader(ckpt_dir_or_file)
@@ -55,12 +56,14 @@ def load_variable(ckpt_dir_or_file: storage.Path, name: str) -> Any:
     return cache.ask(ckpt_dir_or_file, read)
 
 
+@storage.closes_files
 def checkpoint_exists(checkpoint_prefix: storage.Path) -> bool:
     """Whether a V2 index has this prefix, or any file or folder matches it."""
     prefix = os.fsdecode(checkpoint_prefix)
     return bool(gfile.glob([prefix + filenames.INDEX, prefix]))
 
 
+@storage.closes_files
 def get_checkpoint_state(
     checkpoint_dir: storage.Path, latest_filename: str | None = None
 ) -> CheckpointState | None:
@@ -75,6 +78,7 @@ def get_checkpoint_state(
     return CheckpointState(latest, paths, state.timestamps, state.last_preserved)
 
 
+@storage.closes_files
 def latest_checkpoint(
     checkpoint_dir: storage.Path, latest_filename: str | None = None
 ) -> str | None:

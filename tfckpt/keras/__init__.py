@@ -11,6 +11,7 @@ from tfckpt.ops.restore import RestoreResult
 __all__ = ["load_weights"]
 
 
+@storage.closes_files
 def load_weights(
     model: Any,
     path: storage.Path | Checkpoint,

@@ -9,7 +9,7 @@ from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.locate import unfinished
 from tfckpt.locate.location import Location, is_part, sample
-from tfckpt.storage.folder import Folder
+from tfckpt.storage.folder import Folder, fold_case
 from tfckpt.storage.staging import TEMPORARY
 
 _TEMPORARY = re.compile(rf"(\._|{re.escape(TEMPORARY)}).*|.*\.tempstate\d+", re.S)
@@ -54,6 +54,7 @@ class FolderListing:
             elif not _NEVER_V1.fullmatch(name):
                 others.append(name)
 
+        self._respell_data_files(indexes)
         bundles = self._bundles(indexes)
         taken = {each.prefix for each in bundles}  # V2 hides other formats of its prefix
         rest = self._sharded_v1(v1_shards) + self._single_files(others)
@@ -69,7 +70,24 @@ class FolderListing:
 
     def series(self, stem: str) -> list[Location]:
         """The numbered checkpoints of one stem, lowest step first."""
-        return [each for each in self.checkpoints if each.stem == stem and each.step is not None]
+
+        def belongs(each: Location) -> bool:
+            file = each.index_files[0]
+            return self.folder.is_same_name(file, stem + file.removeprefix(each.stem))
+
+        numbered = (each for each in self.checkpoints if each.step is not None)
+        return sorted(filter(belongs, numbered), key=lambda each: each.step or 0)
+
+    def _respell_data_files(self, indexes: list[str]) -> None:
+        """On a disk that ignores case, saving `m` over `M` may leave files of both spellings."""
+        spellings = {fold_case(name): name for name in indexes}
+        for prefix in list(self.data_files):
+            wanted = prefix + filenames.INDEX
+            index = spellings.get(fold_case(wanted), wanted)
+            if index != wanted and self.folder.is_same_name(index, wanted):
+                owner = index.removesuffix(filenames.INDEX)
+                files = [owner + name.removeprefix(prefix) for name in self.data_files.pop(prefix)]
+                self.data_files.setdefault(owner, []).extend(files)
 
     def _bundles(self, indexes: list[str]) -> list[Location]:
         """Other programs write `.index` files too, so look inside those that have no data file."""

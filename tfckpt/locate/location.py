@@ -55,6 +55,11 @@ class Location(NamedTuple):
         suffix = filenames.INDEX if self.format is V2_PARTS else ""
         return [name + suffix for name in filenames.v1_files(self.name)]
 
+    def is_same(self, other: "Location") -> bool:
+        """Whether both are one checkpoint, perhaps in two spellings."""
+        names = self.index_files[0], other.index_files[0]
+        return self.folder.is_same_name(*names) and self.folder.is_same(other.folder)
+
     def read(self, opened: OpenOptions = OpenOptions()) -> LazyArrays:
         try:
             return self.format.reader.read(self.folder, self.name, opened)
@@ -147,13 +152,14 @@ def _v1_of_count(folder: Folder, prefix: str, count: int) -> Location | None:
 
 
 def _has_any(folder: Folder, names: list[str]) -> bool:
-    if (listing := folder.listing()) is None:
+    if folder.listing() is None:
         return any(map(folder.has_file, names[:1] + names[-1:]))
-    return any(name in listing for name in names)
+    present = folder.names_starting(filenames.prefix_of(names[0])) if names else ()
+    return not set(names).isdisjoint(present)
 
 
 def _v1_of_any_count(folder: Folder, prefix: str) -> Location | None:
-    sets = filenames.v1_sets(name for name in folder.listing() or () if name.startswith(prefix))
+    sets = filenames.v1_sets(folder.names_starting(prefix))
     patterns = [pattern for pattern in sets if filenames.prefix_of(pattern) == prefix]
     if len(patterns) > 1:
         raise InvalidError(

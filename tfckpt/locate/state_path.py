@@ -56,7 +56,7 @@ def _inside(folder: Folder, path: str) -> StateTarget | None:
 def _is_unmoved(folder: Folder, path: str, found: Location) -> bool:
     name = last_name(path)
     if isinstance(folder, LocalFolder):
-        return folder.child(path.removesuffix(name)).identity() == found.folder.identity()
+        return folder.child(path.removesuffix(name)).is_same(found.folder)
     return path == found.folder.path(name)
 
 

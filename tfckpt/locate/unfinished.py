@@ -97,7 +97,7 @@ def _is_newer(save: Location, opened: Location) -> bool:
         and save.step != opened.step
     ):
         return (save.step or 0) > (opened.step or 0)
-    if opened.format is V2_PARTS and save.folder.identity() == opened.folder.identity():
+    if opened.format is V2_PARTS and save.folder.is_same(opened.folder):
         return False
     files = [name for name in save.folder.listing() or () if filenames.PART_FILE.fullmatch(name)]
     return _modified(save.folder, files[:4]) > _modified(opened.folder, opened.index_files[:1])

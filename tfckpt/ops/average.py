@@ -9,6 +9,7 @@ from tfckpt.edit.mean import mean
 from tfckpt.errors import InvalidError
 
 
+@storage.closes_files_on_error
 def average(
     checkpoints: Iterable[storage.Path | Checkpoint], /, *, storage_options: storage.Options = None
 ) -> Checkpoint:

@@ -17,6 +17,7 @@ from tfckpt.ops.verify import Problem, verify
 from tfckpt.util import text
 
 
+@storage.closes_files
 def convert(
     src: storage.Path | Checkpoint,
     dst: storage.Path,

@@ -74,6 +74,7 @@ def rows(diff: Diff) -> Iterator[tuple[str, str, str]]:
     yield from ((change.kind, name, change.detail) for name, change in diff.changed.items())
 
 
+@storage.closes_files
 def diff(
     a: storage.Path | Checkpoint,
     b: storage.Path | Checkpoint,

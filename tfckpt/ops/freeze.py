@@ -34,6 +34,7 @@ class Destination(NamedTuple):
     path: str  # as the caller would write it
 
 
+@storage.closes_files
 def freeze(
     path: storage.Path | Checkpoint,
     output: storage.Path,
@@ -68,10 +69,9 @@ def destination(output: storage.Path, options: storage.Options) -> Destination:
         raise InvalidError(
             "this is a folder. Add a file name, such as model.pb.", folder.label(name)
         )
-    is_taken = name in (
-        *filenames.SAVED_MODEL,
-        filenames.STATE_FILE,
-    ) or name != filenames.prefix_of(name)
+    stored = folder.stored_name(name)
+    reserved = *filenames.SAVED_MODEL, filenames.STATE_FILE
+    is_taken = stored in reserved or stored != filenames.prefix_of(stored)
     if is_taken or formats.by_suffix(name) or name.endswith(_OTHER_SUFFIXES):
         raise InvalidError(
             "that name is for another kind of file, and a frozen graph is a binary GraphDef. "

@@ -12,7 +12,7 @@ from tfckpt.locate.listing import FolderListing, newest
 from tfckpt.locate.location import Location
 from tfckpt.locate.state_file import State
 from tfckpt.locate.state_path import follow, last_name
-from tfckpt.storage.folder import Folder
+from tfckpt.storage.folder import Folder, fold_case
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +49,7 @@ class _History(list[HistoryEntry]):
         return list, (list(self),)
 
 
+@storage.closes_files
 def history(
     directory: storage.Path, *, repair: bool = False, storage_options: storage.Options = None
 ) -> list[HistoryEntry]:
@@ -154,20 +155,26 @@ def _repair(folder: Folder, complete: list[Location]) -> None:
         not_found.ambiguous(folder, complete, advice=advice)
     # TensorFlow ignores an empty name, so the empty prefix is written as "./".
     names = [each.name or "./" for each in sorted(complete, key=lambda each: each is latest)]
-    state_file.write(folder, filenames.STATE_FILE, names, _times(state, names) if state else {})
+    times = _times(folder, state, names) if state else {}
+    state_file.write(folder, filenames.STATE_FILE, names, times)
 
 
 def _named_among(locations: list[Location], folder: Folder, state: State | None) -> Location | None:
     with contextlib.suppress(InvalidError, NotFoundError):  # it names no checkpoint
         if state and (followed := follow(folder, state)):
-            named = followed.location.folder.identity(), followed.location.name
-            return next((c for c in locations if (c.folder.identity(), c.name) == named), None)
+            return next(filter(followed.location.is_same, locations), None)
     return None
 
 
-def _times(state: State, names: list[str]) -> dict[str, list[float]]:
+def _times(folder: Folder, state: State, names: list[str]) -> dict[str, list[float]]:
     """Keep the state file's timestamps: a CheckpointManager ignores checkpoints without one."""
     known = dict(zip(map(last_name, state.paths), state.timestamps, strict=False))
+    spellings = {fold_case(name): name for name in known}
+    for name in set(names) - known.keys():
+        if other := spellings.get(fold_case(name)):
+            files = ((name + end, other + end) for end in (filenames.INDEX, ""))
+            if any(folder.is_same_name(*pair) for pair in files):
+                known[name] = known[other]
     if len(state.timestamps) != len(state.paths) or known.keys().isdisjoint(names):
         return {}
     # A manager never deletes a checkpoint that is no newer than `last_preserved_timestamp`.

@@ -12,6 +12,7 @@ from tfckpt.lazy.stream import job
 from tfckpt.util import text
 
 
+@storage.closes_files
 def load(
     path: storage.Path | Checkpoint,
     names: str | Iterable[str] | None = None,

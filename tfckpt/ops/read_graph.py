@@ -59,6 +59,7 @@ class Graph:
         return "".join(html.table(*table) for table in parts)
 
 
+@storage.closes_files
 def read_graph(
     path: storage.Path | Checkpoint,
     *,

@@ -32,6 +32,7 @@ _FOREIGN_SUFFIX = re.compile(
 _MAX_ALIGNMENT = 1 << 24
 
 
+@storage.closes_files
 def save(
     path: storage.Path,
     tensors: Mapping[str, Any],

@@ -70,6 +70,7 @@ def verdict(report: Report) -> str:
     )
 
 
+@storage.closes_files
 def verify(
     path: storage.Path | Checkpoint,
     *,

@@ -161,6 +161,8 @@ def _decompress(packed: Source) -> Iterator[bytes]:
         raise
     except Exception as error:  # each decompressor has its own
         raise _damaged(packed, "it does not decompress") from error
+    finally:
+        file.detach()  # the class is in a reference cycle, which would keep the archive open
 
 
 def _damaged(source: Source, why: object) -> CheckpointError:
