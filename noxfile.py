@@ -77,6 +77,13 @@ def tensorflow(session):
 
 
 @nox.session
+def onnx(session):
+    """Frozen graphs go through tf2onnx, and give TensorFlow's outputs in ONNX Runtime."""
+    session.install("-e", ".[test]", TENSORFLOW, "tf2onnx", "onnxruntime")
+    session.run("pytest", "tests/onnx", *session.posargs)
+
+
+@nox.session
 def integration(session):
     """An S3 server, a Dask cluster and the notebook. Needs SeaweedFS's `weed`, or micromamba."""
     notebook = "nbclient", "ipykernel", "ipywidgets", "pandas"

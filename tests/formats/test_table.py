@@ -1,6 +1,8 @@
 """A new format is one module and one row."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -52,7 +54,12 @@ def test_no_other_path_changes_its_meaning(toy, tmp_path):
         assert [tfckpt.open(path).format for path in paths] == [format] * len(paths)
 
 
-def test_the_command_lists_a_writable_one(monkeypatch, cli):
-    row = formats.SAFETENSORS._replace(name="toy", suffixes=(".toy",))
-    monkeypatch.setattr(formats, "TABLE", [*formats.TABLE, row])
-    assert cli("convert", "--help").out.count("toy") == 2
+def test_the_command_lists_a_writable_one():
+    """In a new process, because the command reads the table once."""
+    script = """
+from tfckpt import formats
+formats.TABLE = [*formats.TABLE, formats.SAFETENSORS._replace(name="toy", suffixes=(".toy",))]
+from tfckpt.cli import main
+main(["convert", "--help"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).count("toy") == 2

@@ -6,9 +6,9 @@ import pytest
 
 from tests.helpers.support import FIXTURES, digest
 
-CASES = {
+CASES = {  # each version of TensorFlow has a folder
     f"{file.parent.name}/{case['open'].partition('-?')[0]}": case | {"files": file.parent}
-    for file in sorted(FIXTURES.glob("*/expected.json"))
+    for file in sorted(FIXTURES.glob("[0-9]*/expected.json"))
     for case in json.loads(file.read_text(encoding="utf-8"))
 }
 
