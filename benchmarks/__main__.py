@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import jobs, measuring, report
 from benchmarks.inputs import Inputs
+from benchmarks.rows import ROWS
 
 
 def run_row(name, inputs, launchers, rounds, seconds) -> report.Result:
@@ -27,7 +28,7 @@ def run_row(name, inputs, launchers, rounds, seconds) -> report.Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser("benchmarks")
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of: {' '.join(jobs.ROWS)}")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of: {' '.join(ROWS)}")
     parser.add_argument("--small", action="store_true", help="tiny inputs, to test the benchmark")
     parser.add_argument("--rounds", type=int, default=3, help="processes per side and row")
     parser.add_argument("--seconds", type=float, default=2, help="for repeats in each process")
@@ -39,20 +40,16 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = args.inputs or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
-        ours = [
-            "tfckpt.cli.convert",
-            "tfckpt.cli.ls",
-            "tfckpt.ops.diff",
-            "tfckpt.ops.average",
-            "safetensors.numpy",
-        ]
+        ours = ["tfckpt.cli.convert", "tfckpt.cli.ls", "safetensors.numpy"]
+        ours += [f"tfckpt.ops.{name}" for name in ("average", "diff", "freeze", "load")]
+        theirs = ["benchmarks.tensorflow_side", "benchmarks.graph_tensorflow_side"]
         launchers = {
             side: stack.enter_context(contextlib.closing(measuring.Launcher(modules)))
-            for side, modules in [(jobs.OURS, ours), (jobs.TF, ["benchmarks.tensorflow_side"])]
+            for side, modules in [(jobs.OURS, ours), (jobs.TF, theirs)]
         }
         effort = (1, 0) if args.small else (args.rounds, args.seconds)
         results = []
-        for name in args.rows or jobs.ROWS:
+        for name in args.rows or ROWS:
             results.append(run_row(name, Inputs(folder, args.small), launchers, *effort))
             times = {side: report.seconds(s.best) for side, s in results[-1].sides.items()}
             print(f"{name}: {results[-1].ratio:.3g}", times, file=sys.stderr, flush=True)

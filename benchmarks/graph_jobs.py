@@ -3,6 +3,7 @@
 import importlib
 
 import tfckpt
+from benchmarks import limits
 from benchmarks.inputs import Inputs
 from benchmarks.jobs import ONE_THREAD, OURS, TF, Row
 
@@ -29,8 +30,9 @@ def freeze(inputs, out):
         OURS: [lambda: tfckpt.freeze(prefix, out, outputs="logits")],
         ONE_THREAD: [lambda: tfckpt.freeze(prefix, out, outputs="logits", threads=1)],
         TF: [lambda: _tf().freeze(prefix, out)],
+        "cp": [lambda: limits.cp(prefix + ".data-00000-of-00001", out)],
     }
-    return Row("a 1 GB model, frozen", 5, [prefix], sides)
+    return Row("a 1 GB model, frozen", 5, [prefix], sides, limit="cp")
 
 
 def frozen_constants(inputs, out):
@@ -41,6 +43,3 @@ def frozen_constants(inputs, out):
         TF: [lambda: _tf().constants(path)],
     }
     return Row("a 1 GB frozen graph, as views", 20, [path], sides)
-
-
-ROWS = {row.__name__: row for row in (freeze, frozen_constants)}

@@ -1,4 +1,4 @@
-"""The rows of the benchmark.
+"""The rows of the benchmark that are about checkpoints.
 
 A row gives, for each side, the ways in which that side can do the job; the fastest counts.
 """
@@ -17,7 +17,7 @@ import numpy as np
 
 import tfckpt
 from benchmarks import limits
-from benchmarks.inputs import Inputs, safetensors, tf
+from benchmarks.inputs import safetensors, tf
 from tfckpt.cli import main
 
 OURS, TF, ONE_THREAD, SAFETENSORS = "tfckpt", "TF", "1 thread", "safetensors"
@@ -286,14 +286,3 @@ def compare(inputs, out):
         lambda: {n: np.float32(c.max_abs) for n, c in tfckpt.diff(*paths).changed.items()},
         lambda: tf.compare(*paths),
     )._replace(target=4)
-
-
-ROWS: dict[str, Callable[[Inputs, str], Row]] = {
-    row.__name__: row
-    for row in (
-        *(views, owned, npz, npz_cold, deflated, save, stats),
-        *(row_checked, row_unchecked, v1_floats, v1_integers, strings),
-        *(tiny_list, tiny_read, tiny_save, tiny_npz, partitions, start_up),
-        *(save_v1, save_strings, replace, cold, strip, cast, average, compare),
-    )
-}

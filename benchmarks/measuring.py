@@ -14,8 +14,9 @@ import crc32c
 import numpy as np
 
 import tfckpt
-from benchmarks import jobs, limits
+from benchmarks import limits
 from benchmarks.inputs import Inputs
+from benchmarks.rows import ROWS
 
 
 def peak_rss() -> int:
@@ -53,7 +54,7 @@ def fingerprint(result) -> int | None:
 
 def describe(inputs: Inputs, name: str) -> dict:
     """Make a row's inputs, and bring them into the page cache."""
-    row = jobs.ROWS[name](inputs, "")
+    row = ROWS[name](inputs, "")
     os.sync()
     for path in files_of(row.files):
         limits.read(path)
@@ -63,7 +64,7 @@ def describe(inputs: Inputs, name: str) -> dict:
 def measure(inputs: Inputs, name: str, side: str, turn: int, seconds: float) -> dict:
     """Each way runs twice, or up to ten times while it has used less than `seconds`."""
     scratch = inputs.folder / "out"
-    row = jobs.ROWS[name](inputs, str(scratch / "result"))
+    row = ROWS[name](inputs, str(scratch / "result"))
     held = [row.prepare(side)] if row.prepare else []
     ways = list(enumerate(row.sides[side]))
     ways = ways[turn % len(ways) :] + ways[: turn % len(ways)]  # each gets to be the first call
