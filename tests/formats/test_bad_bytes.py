@@ -91,7 +91,8 @@ def test_the_same_values_or_a_checkpoint_error(tmp_path, kind):
         if bit is not None:
             data[bit // 8] ^= 1 << bit % 8
         file.write_bytes(data)
-        for found, expected in readings(path, out, tensors):
-            if kind != "safetensors" or bit is None:  # it has no checksums
-                assert fingerprints(found) == fingerprints(expected), (file.name, bit, size)
+        # No array outlives this line, as Windows can't rewrite a file that is mapped.
+        agree = [fingerprints(a) == fingerprints(b) for a, b in readings(path, out, tensors)]
+        if kind != "safetensors" or bit is None:  # it has no checksums
+            assert all(agree), (file.name, bit, size)
         file.write_bytes(files[file])

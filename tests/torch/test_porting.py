@@ -13,12 +13,15 @@ from tests.helpers.support import ROOT
 PAGE = (ROOT / "docs" / "porting.md").read_text(encoding="utf-8")
 MODEL, *PORT, COMPARISON = re.findall(r"^```python\n(.*?)^```$", PAGE, re.M | re.S)
 
-# Runs after the page's model, and adds the two cases that the page gives only in words.
+# Runs after the page's model, and adds the cases that it lacks.
 RECORD = """
 import numpy as np
 import tf_keras
 
 strided = tf.layers.conv2d(images, 2, 3, strides=2, padding="same", name="strided")
+oblong = images[:, :7]
+pools = dict(max_pool=tf.nn.max_pool2d, average_pool=tf.nn.avg_pool2d)
+pooled = {name: pool(oblong, 3, 2, "SAME") for name, pool in pools.items()}
 keras_states = tf_keras.layers.LSTM(6, return_sequences=True, name="keras")(series)
 
 rng = np.random.default_rng(0)
@@ -30,7 +33,7 @@ with tf.Session() as session:
         variable.load(rng.uniform(low, high, variable.shape))
     tf.train.Saver().save(session, "./model.ckpt")
     outputs = dict(logits=logits, states=states, strided=strided, keras_states=keras_states)
-    outputs = session.run(outputs, {images: inputs["images"], series: inputs["series"]})
+    outputs = session.run(outputs | pooled, {images: inputs["images"], series: inputs["series"]})
 np.savez("expected.npz", **inputs, **outputs)
 """
 
@@ -73,11 +76,15 @@ def test_each_step_matters_as_much_as_the_page_says(row, step, without):
 
 
 def test_same_padding_with_a_stride():
+    exec("\n".join(PORT), page := {})
     weights, expected = tfckpt.torch.load("model.ckpt"), tfckpt.torch.load("expected.npz")
-    padded = torch.nn.ZeroPad2d((0, 1, 0, 1))(expected["images"].permute(0, 3, 1, 2))
+    images = expected["images"].permute(0, 3, 1, 2)
     kernel = weights["strided/kernel"].permute(3, 2, 0, 1)
-    outputs = torch.conv2d(padded, kernel, weights["strided/bias"], stride=2)
+    outputs = torch.conv2d(page["same"](images, 3, 2), kernel, weights["strided/bias"], stride=2)
     torch.testing.assert_close(outputs.permute(0, 2, 3, 1), expected["strided"])
+    for pool in "max_pool", "average_pool":
+        outputs = page[pool](images[:, :, :7], 3, 2)
+        torch.testing.assert_close(outputs.permute(0, 2, 3, 1), expected[pool])
 
 
 def test_keras_lstm():

@@ -17,7 +17,7 @@ APT_INSTALL = "apt-get install -qy --no-install-recommends wine wine64"
 TIME_LIMIT = 1800  # seconds; after a crash, Wine may wait for ever
 
 # Later versions load bcryptprimitives.dll, which Wine 8 lacks.
-CONSTRAINTS = "cramjam<=2.8.3\nhypothesis<=6.130.0\n"
+CONSTRAINTS = "cramjam<=2.8.3\nhypothesis<=6.130.0\nsafetensors<=0.4.3\n"
 SITECUSTOMIZE = '''"""Hide two functions that Wine 8 lacks. Python can do without either."""
 import _winapi, sys
 del _winapi.CopyFile2
