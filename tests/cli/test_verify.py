@@ -1,6 +1,8 @@
 import os
+from pathlib import Path
 
 from tests.helpers.support import flip
+from tfckpt.storage.local import LocalFile
 
 DATA = ".data-00000-of-00001"
 
@@ -31,6 +33,23 @@ def test_a_damaged_index(cli, model):
     flip(model + ".index", 20)
     result = cli("verify", model, "--json")
     assert (result.status, result.json["problems"][0]["tensor"]) == (1, None)
+
+
+def test_an_index_that_is_being_copied_over_is_no_damage(cli, model, monkeypatch):
+    real, index = LocalFile.read_into, Path(model + ".index")
+
+    def read_into(file, offset, out):
+        monkeypatch.setattr(LocalFile, "read_into", real)
+        data = index.read_bytes()
+        os.truncate(index, 0)  # `cp` empties it, and fills it after this one read
+        try:
+            real(file, offset, out)
+        finally:
+            index.write_bytes(data)
+
+    monkeypatch.setattr(LocalFile, "read_into", read_into)
+    status, out, err = cli("verify", model)
+    assert (status, out, "replaced" in err) == (2, "", True)
 
 
 def test_finite(cli, model):

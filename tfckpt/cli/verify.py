@@ -8,7 +8,7 @@ from typing import Any
 from tfckpt import storage
 from tfckpt.cli import common
 from tfckpt.cli.output import FAILED, FINE, FOUND, note, redact, say, say_all, say_json
-from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.errors import CheckpointError
 from tfckpt.ops.verify import Problem, Report, verdict, verify
 from tfckpt.util import text
 
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     statuses, records = [], []
     for path in args.paths:
         try:
-            report = _verify(args, path)
+            report = verify(path, step=args.step, finite=args.finite, **common.bulk_options(args))
         except CheckpointError as error:
             if len(args.paths) == 1:
                 raise
@@ -40,15 +40,6 @@ def run(args: argparse.Namespace) -> int:
     elif len(statuses) > 1:
         say(f"{statuses.count(FINE):,} of {len(statuses):,} are ok")
     return max(statuses)
-
-
-def _verify(args: argparse.Namespace, path: str) -> Report:
-    try:
-        checkpoint = common.open_input(args, path)
-    except CorruptCheckpointError as error:
-        return Report(error.file or "", 0, 0, [Problem(None, str(error))])
-    with checkpoint:
-        return verify(checkpoint, finite=args.finite, threads=args.threads, progress=args.progress)
 
 
 def _unchecked(path: str) -> Report:
