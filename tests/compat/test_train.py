@@ -107,6 +107,13 @@ def test_errors_are_tensorflows_and_ours(path, harm, name, kinds):
         assert error.file.startswith(path) and error.file in error.message
 
 
+def test_a_lack_of_room_is_no_data_loss(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "m.npz", w=np.ones(999))
+    monkeypatch.setenv("TFCKPT_SPOOL_LIMIT", "10")
+    with pytest.raises(tf.errors.UnknownError, match="temporary space"):
+        tf.train.load_variable(tmp_path / "m.npz", "w")
+
+
 @pytest.mark.parametrize("call", [tf.train.load_checkpoint, tf.train.list_variables])
 def test_paths_that_are_no_checkpoint(tmp_path, call):
     with pytest.raises(ValueError):
