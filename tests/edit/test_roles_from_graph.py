@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import tfckpt
+from tests.helpers.server import Server, skip_waits
 from tests.helpers.support import FIXTURES
 from tests.helpers.trees import GRAPH, V, objects, opened, restored
 from tfckpt import CheckpointError
@@ -97,6 +98,20 @@ def test_an_unusable_graph_leaves_the_names_to_decide(prefix, fault, cli, monkey
         meta.write_bytes({"empty": b"", "cut": data[:-3000], "text": b"node { oops"}[fault])
     assert {"w", "w/policy"} <= set(tfckpt.open(prefix).without_optimizer())
     assert cli("ls", prefix).status == 0
+
+
+def test_an_outage_at_the_graph_stops_an_edit(prefix, cli, monkeypatch):
+    skip_waits(monkeypatch)
+    with Server(prefix.parent) as server:
+        checkpoint = tfckpt.open(url := f"{server.url}/custom")
+        server.gate = lambda request: 503 if request.path.endswith(".meta") else None
+        for edit in checkpoint.without_optimizer, checkpoint.select("w*").with_ema:
+            with pytest.raises(OSError, match=r"custom\.meta.*503"):
+                edit()
+        status, _, err = cli("ls", url)
+        assert (status, "roles are guessed" in err) == (0, True)
+        server.gate = lambda request: None
+        assert set(checkpoint.without_optimizer()) == KEPT
 
 
 @pytest.mark.parametrize("name", ["ema", "ema-cloned"])

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         _print_table(args, arrays, records, variable_names)
         _print_totals(contents, len(arrays), nbytes, parameters)
     if roles.unread:
-        note(f"the roles are guessed from names, as the object graph can't be read: {roles.unread}")
+        note(f"the roles are guessed from names, as the graph can't be read: {roles.unread}")
     return FINE
 
 

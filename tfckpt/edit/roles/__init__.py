@@ -18,7 +18,7 @@ __all__ = ["Origin", "Roles", "by_names", "classify"]
 
 
 def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
-    """The role of each tensor. If the object graph can't be read, `unread` says why."""
+    """The role of each tensor. If a graph can't be read, `unread` says why."""
     shapes = {name: array.shape for name, array in arrays.items()}
     if GRAPH in arrays:
         try:
@@ -41,6 +41,7 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
         weights,
         {name for roles in known for name in roles.constants},
         {name for roles in known for name in roles.ambiguous},
+        next((roles.unread for roles in known if roles.unread), None),
     )
 
 

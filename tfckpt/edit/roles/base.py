@@ -13,7 +13,7 @@ class Roles(NamedTuple):
     weights: Set[str] = frozenset()  # those that a graph proves to be weights, whatever their names
     constants: Set[str] = frozenset()  # a frozen graph's shapes, axes and the like
     ambiguous: Set[str] = frozenset()  # the averages whose name fits several variables
-    unread: CheckpointError | None = None  # why the object graph was not used: the rest is a guess
+    unread: CheckpointError | None = None  # why the graph was not used: the rest is a guess
 
     def of(self, name: str) -> str:
         if name in self.optimizer:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tfckpt.edit.roles import objects, updates
 from tfckpt.edit.roles.base import Roles
-from tfckpt.errors import CheckpointError
+from tfckpt.errors import CheckpointError, DeniedError, NoRoomError, ReplacedError, StorageError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.storage.source import Source
@@ -30,8 +30,8 @@ class _Stored:
         if self._roles is None:
             try:
                 self._roles = self._classify()
-            except (CheckpointError, MemoryError):  # the names still tell most roles
-                return Roles(set(), {})
+            except (CheckpointError, MemoryError) as error:  # the names still tell most roles
+                return Roles(set(), {}, unread=_if_passing(error))
         return self._roles
 
     def _classify(self) -> Roles:
@@ -41,6 +41,13 @@ class _Stored:
             return updates.classify(source, self.arrays)
         constants = {name for name, array in self.arrays.items() if not array.is_weight}
         return Roles(set(), {}, constants=constants)
+
+
+def _if_passing(error: Exception) -> CheckpointError | None:
+    """The error, if another try may succeed. An edit's result must not depend on such luck."""
+    if isinstance(error, DeniedError | NoRoomError):
+        return None
+    return error if isinstance(error, StorageError | ReplacedError) else None
 
 
 class Origin(NamedTuple):
@@ -74,6 +81,7 @@ class Origin(NamedTuple):
             {now[name] for name in roles.weights if name in now},
             {now[name] for name in roles.constants if name in now},
             {now[name] for name in roles.ambiguous if name in now},
+            roles.unread,
         )
 
     def _current(self) -> Mapping[str, str]:
