@@ -110,6 +110,12 @@ def test_an_invisible_character_of_the_checkpoint_tells_two_tensors_apart(tmp_pa
     assert rename_file.read(str(path), {"w", "w\u200b"}) == {"w\u200b": "a", "w": "b"}
 
 
+def test_a_spelling_that_fits_two_tensors_is_not_guessed(tmp_path):
+    (path := tmp_path / "names.json").write_text('{"w": "a"}', encoding="utf-8")
+    with pytest.raises(CheckpointError, match="no such tensor"):
+        rename_file.read(str(path), {"w\u200b", "w "})
+
+
 def test_an_accent_as_macos_stores_it(read):
     assert read("cafe\u0301,n") == {"café": "n"}
 
