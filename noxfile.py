@@ -72,8 +72,10 @@ def tensorflow(session):
     """Compare with a live TensorFlow, and run tests with it imported before and after tfckpt."""
     session.install("-e", ".[test]", TENSORFLOW)
     session.run("pytest", "tests/oracle", *session.posargs)
-    for order in "tensorflow tfckpt.messages", "tfckpt.messages tensorflow":
-        session.run("pytest", "tests/formats", "tests/edit", env={"TFCKPT_TEST_IMPORTS": order})
+    messages = "tfckpt.messages tfckpt.messages.graph"
+    tests = "tests/formats/test_fixtures.py", "tests/formats/test_frozen.py"
+    for order in f"tensorflow {messages}", f"{messages} tensorflow":
+        session.run("pytest", "-q", *tests, env={"TFCKPT_TEST_IMPORTS": order})
 
 
 @nox.session

@@ -1,5 +1,6 @@
 """The command speaks up where a result would not be what it seems."""
 
+import os
 import shutil
 
 import numpy as np
@@ -25,7 +26,7 @@ def scratch(tmp_path, monkeypatch):
         ((SAMPLE, "m.npz", "--use-ema", "--format=safetensors"), "its name says npz"),
         ((SAVED_MODEL, "m.npz"), "--variable-names gives"),
         ((SAVED_MODEL, "m", "--variable-names"), "name-based"),
-        ((SAVED_MODEL, "out/"), "takes it as 'out/'"),
+        ((SAVED_MODEL, "out/"), f"takes it as 'out{os.sep}'"),
         ((SAVED_MODEL, "m"), ""),
         ((SAVED_MODEL, "m.npz", "--variable-names", "--cast=float16"), ""),
     ],

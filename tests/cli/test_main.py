@@ -59,7 +59,7 @@ def test_wrong_usage(cli, line):
 
 
 def test_a_misspelled_option_does_not_echo_its_secret(cli):
-    status, _, err = cli("verify", "x", "--storage-options", "key=hunter2")
+    status, _, err = cli("history", "x", "--storage-options", "key=hunter2")
     assert (status, "key=..." in err, "hunter2" in err) == (2, True, False)
     assert "write it as KEY=VALUE" in cli("verify", "x", "--storage-option", "anon").err
 
@@ -72,7 +72,7 @@ def test_a_misspelled_option_does_not_echo_its_secret(cli):
     ],
 )
 def test_a_secret_in_json_is_not_echoed(cli, option, value, said):
-    status, _, err = cli("verify", "x", option, f"client_kwargs={value}")
+    status, _, err = cli("history", "x", option, f"client_kwargs={value}")
     assert (status, said in err, "hunter2" in err) == (2, True, False)
 
 

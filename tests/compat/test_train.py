@@ -136,7 +136,9 @@ def test_state_paths_are_joined_to_the_folder_as_it_was_spelled(monkeypatch, fol
     paths = [os.path.join(folder, f"model.ckpt-{step}") for step in (100, 200, 300)]
     state = tf.train.get_checkpoint_state(folder)
     assert state.all_model_checkpoint_paths == paths
-    assert tf.train.latest_checkpoint(folder) == state.model_checkpoint_path == paths[-1]
+    assert state.model_checkpoint_path == paths[-1]
+    # On Windows it may have the other kind of slash.
+    assert tf.train.latest_checkpoint(folder).replace(os.sep, "/") == paths[-1].replace(os.sep, "/")
     assert tf.train.load_variable(folder, "global_step") == 300
 
 

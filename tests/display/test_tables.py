@@ -14,9 +14,8 @@ def test_the_tree_shows_variable_names_beside_object_paths(tmp_path):
     own = {"layer-0/w": "dense/kernel", "layer-0/b": "dense/<b>"}
     slots = {("layer-0/w", "opt", "m"): 3}
     path = tfckpt.save(tmp_path / "m", objects(dict.fromkeys(own, 1), slots=slots, names=own))
-    rows = dict(
-        re.findall(r'"n">([^<]*)</span><span class="v">([^<]*)', tfckpt.open(path)._repr_html_())
-    )
+    with tfckpt.open(path, mmap=False) as ckpt:
+        rows = dict(re.findall(r'"n">([^<]*)</span><span class="v">([^<]*)', ckpt._repr_html_()))
     assert rows["layer-0/"] == "dense/"
     assert rows["w/"] == "dense/kernel"
     assert rows["b/…"] == "dense/&lt;b&gt;"

@@ -68,3 +68,7 @@ def test_any_finite_values(pair):
     assert found.differing == len(gaps)
     assert found.max_abs == pytest.approx(as_float(max(gaps, default=[0])[0]), 1e-6, 0)
     assert found.max_rel == pytest.approx(max(ratios, default=0), 1e-6, 0)
+
+
+def test_a_nan_differs_at_any_tolerance():
+    assert distance.between(np.array([np.nan, 5]), np.array([1.0, 9]), 0, np.inf).differing == 1

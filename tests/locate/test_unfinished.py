@@ -148,3 +148,27 @@ def test_history(tmp_path):
     assert (entry.step, entry.complete) == (2, True) and values(tfckpt.open(entry.path)) == EXPECTED
     with pytest.raises(FileNotFoundError, match="no complete checkpoint"):
         tfckpt.history(folder, repair=True)
+
+
+def test_the_command_never_replaces_data_that_a_merge_moved(tmp_path, cli):
+    files, moved = lay_out(tmp_path), tmp_path / "m-2.data-00001-of-00002"
+    files[2].rename(moved)
+    other = tfckpt.save(tmp_path / "other", {"w": 1})
+    status, _, err = cli("convert", other, tmp_path / "m-2", "--force")
+    assert (status, moved.exists()) == (2, True)
+    assert f"Move it back to {files[2]}," in err
+
+
+def test_recovering_a_save_beside_an_older_one(tmp_path, cli):
+    make(tmp_path, "m-1")
+    state(tmp_path, "m-1")
+    temp = lay_out(tmp_path, STARTS[1])[0].parent
+    fails(tmp_path / "m-2_temp", f"Did you mean the folder {temp.name}", FileNotFoundError)
+    with pytest.warns(CheckpointWarning, match="did not merge"):
+        assert values(tfckpt.open(tmp_path, step=2)) == EXPECTED
+    assert "state file is unchanged" in cli("convert", temp, tmp_path / "m-2").err
+    shutil.rmtree(temp)
+    assert "still names m-1" in cli("history", tmp_path, "--repair").err
+    (tmp_path / "checkpoint").unlink()
+    assert "still names" not in cli("history", tmp_path, "--repair").err
+    assert values(tfckpt.open(tmp_path)) == EXPECTED

@@ -381,3 +381,20 @@ def test_two_savers_share_a_folder(tmp_path):
     with before_each_step(meanwhile):
         run(tmp_path, [1])
     assert set(os.listdir(tmp_path)) == bundles("best-1", "m-1") | {"checkpoint"}
+
+
+@pytest.mark.parametrize(("keep", "left"), [(1, [2]), (2, [1, 2]), (None, [1, 2])])
+def test_a_slow_save_does_not_displace_a_later_one(tmp_path, keep, left):
+    started = []
+
+    class Overtaken:
+        def __array__(self, dtype=None, copy=None):
+            started.append(None)
+            if len(started) == 1:
+                saver.save(tmp_path / "m", 2)
+            return np.ones(2)
+
+    saver = tfckpt.Saver({"w": Overtaken()}, max_to_keep=keep)
+    saver.save(tmp_path / "m", 1)
+    assert [entry.step for entry in tfckpt.history(tmp_path)] == left
+    assert tfckpt.open(tmp_path).path == str(tmp_path / "m-2")

@@ -58,12 +58,19 @@ def about_output(
     """The hints of `convert` that depend on its input and output, not on a single edit."""
     if not args.use_ema and any(contents_of(source).roles().averages.values()):
         yield "it has moving averages, which often score better: --use-ema puts them in place"
+    arrays = contents_of(result).arrays
+    count = sum(array.dtype.is_quantized for array in arrays.values())
+    if count and source.format == "graphdef":
+        yield (
+            f"{text.count(count, 'quantized constant')} stayed as stored. The graph's Dequantize "
+            "nodes make floats of them, and --cast does not"
+        )
     if where.format in (V1, V2):
         yield from _for_tensorflow(source, result, where)
         return
     if keys.GRAPH in result and any(keys.ATTRIBUTES in name for name in result):
         yield "--variable-names gives readable names, such as dense/kernel"
-    widened = (array.dtype.is_extension for array in contents_of(result).arrays.values())
+    widened = (array.dtype.is_extension for array in arrays.values())
     if args.cast and where.format.name == "npz" and any(widened):
         yield f"a .npz stores {args.cast} as float32; a .safetensors would be smaller"
 
@@ -79,6 +86,12 @@ def _for_tensorflow(source: Checkpoint, result: Checkpoint, where: Destination) 
     )
     if in_saved_model and source.keys() - result.keys():
         yield "saved_model.pb still expects every variable, so the SavedModel may no longer load"
+    was_unfinished = filenames.PART.fullmatch(os.path.basename(source.path))
+    if was_unfinished and folder.has_file(filenames.STATE_FILE):
+        yield (
+            "the state file is unchanged. To make this the latest checkpoint, delete that file "
+            f"and run `tfckpt history {folder.label()} --repair`"
+        )
     had_state_file = contents_of(source).folders[0].has_file(filenames.STATE_FILE)
     if had_state_file and not folder.has_file(filenames.STATE_FILE):
         yield (

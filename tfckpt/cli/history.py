@@ -6,6 +6,7 @@ from tfckpt import storage
 from tfckpt.cli.output import FINE, note, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.errors import NotFoundError
+from tfckpt.locate.resolve import resolve
 from tfckpt.ops.history import history
 from tfckpt.util import text
 
@@ -29,4 +30,13 @@ def run(args: argparse.Namespace) -> int:
     if args.repair:
         listed = text.count(sum(entry.complete for entry in entries), "checkpoint")
         note(f"the state file now lists {listed}")
+        latest = resolve(args.path, None, args.storage_options)
+        if any(
+            each.complete and each.step and each.step > (latest.step or each.step)
+            for each in entries
+        ):
+            note(
+                f"hint: it still names {latest.name} as the latest, though a higher step is there. "
+                "To name the highest, delete the state file and repair again"
+            )
     return FINE

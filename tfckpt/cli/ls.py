@@ -104,7 +104,8 @@ def _print_table(
     def cells(label: str, record: Record) -> list[str]:
         row = [label, record["dtype"], str(record["shape"]), text.size(record["nbytes"])]
         row += [terminal.number((record["stats"] or {}).get(name)) for name in stats]
-        return [*row, record["variable_name"] or ""]
+        remark = "not a weight" if record["role"] == "other constants" else ""
+        return [*row, record["variable_name"] or remark]
 
     def scope_cells(label: str, scope: tree.Scope) -> list[str]:
         row = [label, "", text.count(len(scope.members), "tensor"), text.size(scope.nbytes)]

@@ -10,6 +10,7 @@ from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
+from tfckpt.locate import unfinished
 from tfckpt.ops import commit
 from tfckpt.ops.save import Destination, Layout, destination, writable_arrays, write
 from tfckpt.util import text
@@ -30,10 +31,24 @@ def checked_destination(args: argparse.Namespace) -> Destination:
     _refuse_misleading_name(args, where)
     for warning in held:
         warnings.warn(warning.message, stacklevel=1)
-    if not args.force and not getattr(args, "dry_run", False):
-        for name in commit.existing_files(where.folder, where.name, where.format).names:
-            raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(name))
+    if not getattr(args, "dry_run", False):
+        _refuse_existing(args, where)
     return where
+
+
+def _refuse_existing(args: argparse.Namespace, where: Destination) -> None:
+    old = commit.existing_files(where.folder, where.name, where.format)
+    if not old.head:
+        for name, home in unfinished.moved_data(where.folder, where.name, old.data).items():
+            raise InvalidError(
+                "this is the only copy of a part of a save that TensorFlow did not finish. Move it "
+                f"back to {home}, or choose another output.",
+                where.folder.label(name),
+            )
+    if old.names and not args.force:
+        raise InvalidError(
+            "it exists. Pass --force to replace it.", where.folder.label(old.names[0])
+        )
 
 
 def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> None:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 LARGE = 8 * CHUNK  # a range of this size is worth all the threads by itself
 _CACHE_SIZED = 512 << 10
-_MAX_GAP = 64 << 10  # reading this much for nothing is cheaper than another request
+MAX_GAP = 64 << 10  # reading this much for nothing is cheaper than another request
 
 
 class Verify(enum.Enum):
@@ -159,7 +159,7 @@ class ReadContext:
         run: list[ByteRange] = []
         source, stop = None, 0
         for range in dict.fromkeys(ranges):
-            if range.source is not source or not 0 <= range.offset - stop <= _MAX_GAP:
+            if range.source is not source or not 0 <= range.offset - stop <= MAX_GAP:
                 self._fetch(run)
                 run, source = [], range.source
             run.append(range)

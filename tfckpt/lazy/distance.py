@@ -12,6 +12,7 @@ from tfckpt.lazy import stats
 from tfckpt.lazy.dtypes import Array
 
 _BLOCK = 1 << 17  # elements
+_LARGEST = float(np.finfo(np.float64).max)
 _ROW = 512  # elements that are summed in their own precision
 _SMALL_NORMS = 2.0**-40  # norms are kept times this, so that those of huge values stay finite
 
@@ -90,7 +91,7 @@ def _in_float64(a: Array, b: Array, rtol: float, atol: float) -> Distance:
     (x, rest_of_x), (y, rest_of_y) = _split(a), _split(b)
     gaps, sizes = np.abs((x - y) + (rest_of_x - rest_of_y)), np.abs(y + rest_of_y)
     max_abs = float(gaps.max())
-    tolerance: float | Array = atol
+    tolerance: float | Array = min(atol, _LARGEST)  # a NaN differs at any tolerance
     scale: float | Array = _SMALL_NORMS
     if not (math.isfinite(max_abs) and math.isfinite(sizes.max())):
         # Two finite values can be further apart than the largest float, but a quarter of each not.
@@ -100,7 +101,11 @@ def _in_float64(a: Array, b: Array, rtol: float, atol: float) -> Distance:
         sizes = np.where(finite, np.where(unit > 1, np.abs(y / 4), sizes), 0)
         equal = (x == y) | (np.isnan(x) & np.isnan(y))
         gaps[~finite] = np.where(equal[~finite], 0, math.inf)
-        max_abs, tolerance, scale = float((gaps * unit).max()), atol / unit, _SMALL_NORMS * unit
+        max_abs, tolerance, scale = (
+            float((gaps * unit).max()),
+            tolerance / unit,
+            _SMALL_NORMS * unit,
+        )
     differing = np.count_nonzero(gaps > (tolerance + rtol * sizes if rtol else tolerance))
     max_rel = np.fmax.reduce(gaps / sizes, initial=0.0)  # skips 0 / 0
     return Distance(

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import MAX_GAP, ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.storage.source import CHUNK
 
 Positions = range | Array  # on one axis: ascending, distinct and not empty
-
-_MAX_GAP = 64 << 10  # reading this many bytes for nothing is cheaper than another read
 
 
 def gather(array: LazyArray, positions: Sequence[Positions], context: ReadContext) -> Array:
@@ -35,7 +33,7 @@ def gather(array: LazyArray, positions: Sequence[Positions], context: ReadContex
 
 def _groups(array: LazyArray, positions: Sequence[Positions]) -> list[list[slice]]:
     """For each axis, the runs of positions that are worth reading as one box."""
-    gap = CHUNK if any(each.source.high_latency for each in array.ranges()[:1]) else _MAX_GAP
+    gap = CHUNK if any(each.source.high_latency for each in array.ranges()[:1]) else MAX_GAP
     # Strings and some other arrays cost the same whichever part of them is read.
     limit = array.chunk_bytes()
     stride = 0 if limit >= array.nbytes and limit > CHUNK else array.dtype.itemsize

@@ -46,6 +46,8 @@ def _in_folder_at_step(folder: Folder, state: State | None, step: int) -> Choice
         for listing in listings
         for each in listing.checkpoints + listing.without_index + listing.unfinished
     ]
+    if all(each.step != step for each in candidates):
+        candidates += unfinished.in_or_below(folder, folder.listing() or {})
     return at_step(folder, candidates or not_found.empty(listings, state), step)
 
 

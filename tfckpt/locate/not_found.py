@@ -116,7 +116,8 @@ def _suggestion(listing: FolderListing, name: str) -> str:
     import difflib
 
     names = [each.handle for each in listing.checkpoints + listing.array_files]
-    if folders := difflib.get_close_matches(name, listing.subfolders, 1, 0.8):
+    saves = [each for each in listing.subfolders if each.startswith(f"{name}_")]  # `_temp_<hex>`
+    if folders := saves or difflib.get_close_matches(name, listing.subfolders, 1, 0.8):
         return f"Did you mean the folder {folders[0]}/?"
     if not names:
         return "Pass a training folder, a SavedModel, or the .index file of a checkpoint."

@@ -42,6 +42,18 @@ def complete(saves: list[Location]) -> list[Location]:
     return [save for save in saves if not parts.missing(save.folder, save.name)]
 
 
+def moved_data(folder: Folder, prefix: str, data_files: list[str]) -> dict[str, str]:
+    """The data files that a stopped merge took from its parts, each with the path that it had."""
+    moved = {}
+    for save in in_or_below(folder, folder.listing() or {}) if data_files else ():
+        parts = filenames.v1_files(save.name) if save.prefix == prefix else []
+        for number, part in enumerate(parts):
+            before, after = filenames.data_shard(part, 0, 1), (prefix, number, len(parts))
+            if save.folder.has_file(part + filenames.INDEX) and not save.folder.has_file(before):
+                moved[filenames.data_shard(*after)] = save.folder.label(before)
+    return {name: moved[name] for name in data_files if name in moved}
+
+
 def caveat(location: Location, typed_name: str) -> str:
     """The warning for opening parts, unless the user typed the name of the whole set."""
     if location.format is not V2_PARTS:
@@ -67,7 +79,9 @@ def newer_than(opened: Location | None, folder: Folder | None) -> str:
         if newer := [save for save in saves if not opened or _is_newer(save, opened)]:
             whole = complete(newer)
             latest = max(whole or newer, key=lambda save: save.step or 0)
-            state = "all its parts are there" if whole else "it lacks parts"
+            state = (
+                "all its parts are there: convert recovers it" if whole else "it lacks parts"
+            )
             return f"TensorFlow has not finished the latest save, {latest.label} ({state})"
     return ""
 

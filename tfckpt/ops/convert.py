@@ -6,7 +6,7 @@ from typing import Any
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.edit import names
-from tfckpt.errors import CorruptCheckpointError, InvalidError, warn
+from tfckpt.errors import CorruptCheckpointError, InvalidError, is_about_the_data, warn
 from tfckpt.formats import V1
 from tfckpt.formats.v1 import reader as v1
 from tfckpt.lazy.ranges import OpenOptions
@@ -69,8 +69,8 @@ def _open_intact_shards(
     location = resolve(src, step, options)
     try:
         return Contents.at(location, location.read(OpenOptions(mmap=False))), []
-    except CorruptCheckpointError:
-        if location.format is not V1:
+    except CorruptCheckpointError as error:
+        if location.format is not V1 or not is_about_the_data(error):
             raise
         arrays, failures = v1.read_intact_shards(location.folder, location.name)
         if not arrays:

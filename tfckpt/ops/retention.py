@@ -45,12 +45,18 @@ class Retention(Generic[T]):
         result._queue = dict(adopted) | self._queue
         return result
 
-    def after(self, key: Hashable, item: T, now: float) -> tuple[Retention[T], T | None]:
-        """The state after a save, and the one checkpoint to delete, if any."""
+    def after(
+        self, key: Hashable, item: T, now: float, ahead_of: Container[Hashable] = ()
+    ) -> tuple[Retention[T], T | None]:
+        """The state after a save, and the one checkpoint to delete, if any.
+
+        `ahead_of` has the keys that count as newer, though they were saved first.
+        """
         if not self._limit:
             return self, None
         result = copy.copy(self)
-        result._queue = {k: v for k, v in self._queue.items() if k != key} | {key: (item, now)}
+        queue = {k: v for k, v in self._queue.items() if k != key} | {key: (item, now)}
+        result._queue = dict(sorted(queue.items(), key=lambda entry: entry[0] in ahead_of))
         if len(result._queue) <= self._limit:
             return result, None
         oldest, saved_at = result._queue.pop(next(iter(result._queue)))

@@ -18,13 +18,19 @@ from tfckpt.ops.history import describe
 from tfckpt.ops.restore import RestoreResult, restore
 from tfckpt.ops.retention import Retention
 from tfckpt.ops.save import Layout, destination, format_named, write
+from tfckpt.util.locks import ForkSafeLock
 
 
 class _Saved(NamedTuple):
     location: Location
     path: str  # as the caller spelled it
     key: tuple[str, str]  # the folder's identity when it was saved, and the prefix
-    adopted: bool = False  # perhaps TensorFlow's, with a .meta beside it
+    turn: int = 0  # saves count from 1 as they start
+
+    @property
+    def adopted(self) -> bool:
+        """Whether it was found on disk. It may be TensorFlow's, with a .meta beside it."""
+        return not self.turn
 
 
 class Saver:
@@ -63,6 +69,8 @@ class Saver:
         self._step_format = "08d" if pad_step_number else "d"
         self._relative, self._state_name = save_relative_paths, latest_filename
         self._retention = Retention[_Saved](max_to_keep, keep_checkpoint_every_n_hours, time.time())
+        self._turn, self._lock = 0, ForkSafeLock()  # saves may overlap on threads
+        self._latest: _Saved | None = None
         self._is_empty()
 
     @property
@@ -93,19 +101,17 @@ class Saver:
             return None
         state_file.check_replaceable(where.folder, self._state_name)
 
+        with self._lock:
+            turn = self._turn = self._turn + 1
         by_name = dict(sorted(self._variables.items(), key=lambda item: str(item[0])))
         name = write(where, by_name, self._layout, threads, progress, series=series.name)
         location = Location(where.folder, name, where.format)
-        saved = _Saved(location, where.spelled(name), _key(location))
+        saved = _Saved(location, where.spelled(name), _key(location), turn)
         if where.folder.is_same_name(name, self._state_name):  # `Checkpoint`, on some disks
             state_file.check_replaceable(where.folder, self._state_name)
 
-        retention = self._retention.without(self._respelled(saved))
-        retention, evicted = retention.after(saved.key, saved, time.time())
-        older = [each for each in retention.kept if each.key != saved.key]
-        listed = [self._entry(each, saved) for each in [*older, saved]]
-        state_file.write(where.folder, self._state_name, listed, owner=series.name)
-        self._retention = retention
+        with self._lock:
+            evicted = self._record(saved, series.name)
         if evicted:
             _delete(evicted)
         return saved.path
@@ -146,13 +152,28 @@ class Saver:
         found = []
         for location in listing.series(series.name):
             if (entry := describe(location, listing)).complete:
-                saved = _Saved(location, series.spelled(location.name), _key(location), True)
+                saved = _Saved(location, series.spelled(location.name), _key(location))
                 if not self._respelled(saved):
                     found.append((saved.key, saved, entry.modified))
         self._retention = self._retention.adopting(found)
 
     def __repr__(self) -> str:
         return f"<Saver of {len(self._variables):,} variables, {self._format}>"
+
+    def _record(self, saved: _Saved, series: str) -> _Saved | None:
+        """List a save in the state file, and return the checkpoint to delete.
+
+        Of saves that overlap, the one that started last is the latest, whichever ends first.
+        """
+        latest = max(saved, self._latest or saved, key=lambda each: each.turn)
+        retention = self._retention.without(self._respelled(saved))
+        later = {each.key for each in retention.kept if each.turn > saved.turn}
+        retention, evicted = retention.after(saved.key, saved, time.time(), ahead_of=later)
+        older = [each for each in retention.kept if each.key != latest.key]
+        listed = [self._entry(each, latest) for each in [*older, latest]]
+        state_file.write(latest.location.folder, self._state_name, listed, owner=series)
+        self._retention, self._latest = retention, latest
+        return evicted
 
     def _is_empty(self) -> bool:
         if not self._variables and not self._allow_empty:

@@ -14,6 +14,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from tfckpt.errors import (
     DeniedError,
     InvalidError,
@@ -26,6 +28,7 @@ from tfckpt.storage import closing, descriptors
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.folder import Folder, Stat, fold_case
 from tfckpt.storage.source import Source
+from tfckpt.util.crc import crc32c
 
 # The files that hold a descriptor now, oldest first.
 _open_files: weakref.WeakKeyDictionary[LocalFile, None] = weakref.WeakKeyDictionary()
@@ -39,6 +42,7 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit it locked, by a 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL, errno.EILSEQ)
 # Without O_NONBLOCK, opening a pipe would wait for a writer.
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+_END = 4096  # bytes at each end of a file that are compared when only its change time differs
 _PAUSES = (0, 0.05, 0.25)  # seconds
 
 
@@ -55,6 +59,8 @@ class LocalFile(Source):
         self._path, self.label = path, label
         self.identity: tuple[int, int, int] | None = None
         self._descriptor: Descriptor | None = None
+        self._ends: int | None = None  # the CRC of its first and last bytes
+        self._changed_at: int | None = None
         self._open()
 
     @property
@@ -91,6 +97,19 @@ class LocalFile(Source):
         if _identity(status) != self.identity:
             changed = self.replaced()
             raise ShrunkError(changed.args[0], self.label) if stop > status.st_size else changed
+        if status.st_ctime_ns != self._changed_at:
+            self._compare_ends(descriptor, status)
+
+    def _compare_ends(self, descriptor: Descriptor, status: os.stat_result) -> None:
+        """`cp -p` may keep size and time. The change time shows it, but also `mv` and `chmod`."""
+        head, tail = np.zeros((2, _END), np.uint8)
+        with os_errors(self.label, "read it"):
+            descriptor.read_into(0, head.data)
+            descriptor.read_into(max(status.st_size - _END, 0), tail.data)
+        crc = crc32c(tail.data, crc32c(head.data, 0))
+        if self._ends not in (None, crc):
+            raise ShrunkError(self.replaced().args[0], self.label)
+        self._ends, self._changed_at = crc, status.st_ctime_ns
 
     def ensure_not_replaced(self) -> None:
         with contextlib.suppress(OSError):
@@ -114,6 +133,7 @@ class LocalFile(Source):
         if self.identity not in (None, identity):
             raise self.replaced()
         self.identity, self._size = identity, status.st_size
+        self._compare_ends(descriptor, status)
         with _lock:
             while len(_open_files) >= max(min(descriptors.limit() // 8, 256), 1):
                 next(iter(_open_files), self).close()

@@ -115,10 +115,11 @@ class Staging:
         return os.path.join(self._directory, name)
 
     def _clear_dead_saves(self) -> None:
-        runs = {name[: len(self._run)] for name in self._names(self._tag)}
-        for run in runs - {self._tag + "commit"}:
+        # Listed first: a save that has not taken its lock yet looks dead, but has no other files.
+        names = self._names(self._tag)
+        for run in {name[: len(self._run)] for name in names} - {self._tag + "commit"}:
             if lock_file.remove_if_abandoned(self._path(run + _LOCK)):
-                self._delete(self._names(run))
+                self._delete(n for n in names if n.startswith(run) and n != run + _LOCK)
 
     def _discard(self) -> None:
         for output in self._outputs:

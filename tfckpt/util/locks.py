@@ -23,6 +23,9 @@ class ForkSafeLock:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ForkSafeLock, ()
+
 
 def _renew_all() -> None:
     for lock in _locks:

@@ -12,6 +12,7 @@ from tfckpt.errors import (
     Malformed,
     MissingShardError,
     NotFoundError,
+    ReplacedError,
 )
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.slices import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
@@ -46,6 +47,8 @@ def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[Chec
         try:
             file = _File(folder.file(each), OpenOptions())
             shards.append((file, file.meta()))
+        except ReplacedError:  # a copy may be under way, so the shard is not lost
+            raise
         except (NotFoundError, CorruptCheckpointError) as error:
             failures.append(error)
     return _merge_shards(shards, folder.label(name)), failures
