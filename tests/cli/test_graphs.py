@@ -59,6 +59,17 @@ def test_freeze_with_moving_averages(cli, out):
     )
 
 
+@pytest.mark.parametrize("flags", [[], ["--use-ema"], ["--step", "2"]])
+def test_the_graph_that_is_named_wins_over_the_meta_file(flags, cli, out, tmp_path):
+    tfckpt.save(tmp_path / "model-2", tfckpt.open(GRAPHS / "training"))
+    meta = graphs.read_meta("training")
+    graphs.written(tmp_path / "model-2.meta", meta)
+    graphs.by_name(meta.graph_def)["head"].op = "Sub"
+    named = graphs.written(tmp_path / "inference.pb", meta.graph_def)
+    assert cli("freeze", named, out, "--output-node", "head", *flags).status == 0
+    assert graphs.by_name(GraphDef.FromString(out.read_bytes()))["head"].op == "Sub"
+
+
 def test_graph(cli):
     status, printed, _ = cli("graph", GRAPHS / "training")
     rows = [line.split() for line in printed.splitlines()]

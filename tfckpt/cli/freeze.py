@@ -9,7 +9,7 @@ from tfckpt.cli.graph import say_table
 from tfckpt.cli.output import FINE, say, say_json
 from tfckpt.errors import InvalidError
 from tfckpt.ops import freeze
-from tfckpt.ops.find_graph import graph_and_weights
+from tfckpt.ops.find_graph import graph_and_weights, named_graph
 from tfckpt.ops.read_graph import Table, tensor_row
 from tfckpt.util import text
 
@@ -21,7 +21,8 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(where.name))
     if args.use_ema:
         checkpoint = open_input(args)
-        graph, weights = graph_and_weights(checkpoint, args.graph, None, options)
+        file = args.graph or named_graph(args.path, options)
+        graph, weights = graph_and_weights(checkpoint, file, None, options)
         # The averages also stay under their own names, as a graph may read them directly.
         averaged = contents_of(checkpoint.with_ema()).arrays
         weights = weights._replace(arrays={**weights.arrays, **averaged})

@@ -27,6 +27,7 @@ def graph_and_weights(
     """A graph can do without weights, so the lack of them is an error only when one is needed."""
     if graph is not None or step is not None or isinstance(path, Checkpoint):
         contents = contents_of(path, options, step)
+        graph = named_graph(path, options) if graph is None else graph
         file = _graph_of(contents, options) if graph is None else _graph_at(graph, options)
         return _load(file), Weights(contents.arrays, contents.label)
 
@@ -46,6 +47,13 @@ def graph_and_weights(
     if contents.format == formats.GRAPHDEF.name:
         return _alone(loaded)
     return loaded, Weights(contents.arrays, contents.label)
+
+
+def named_graph(path: storage.Path | Checkpoint, options: storage.Options) -> storage.Path | None:
+    """The path, if it is a graph file. That file then wins over the graph beside the weights."""
+    if isinstance(path, Checkpoint) or _graph_file(*storage.split(path, options)) is None:
+        return None
+    return path
 
 
 def _alone(graph: GraphFile) -> tuple[GraphFile, Weights]:
