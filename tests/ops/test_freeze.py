@@ -199,6 +199,15 @@ def test_a_table_needs_its_contents(out):
         freeze(tfckpt.open(GRAPHS / "mutable_tables").select("dense*"), out, outputs="out")
 
 
+def test_an_import_that_loading_never_runs_does_not_overwrite_a_restored_table(out, tmp_path):
+    meta = graphs.read_meta("mutable_tables")
+    reset = graphs.node("reset", "LookupTableImportV2", "plain", "new", "new")
+    meta.graph_def.node.extend([graphs.placeholder("new"), reset])
+    file = graphs.written(tmp_path / "model.meta", meta)
+    nodes = by_name(freeze(GRAPHS / "mutable_tables", out, outputs="out", graph=file)[0])
+    assert list(nodes["init_all_tables"].input) == ["^plain/import", "^dense/import"]
+
+
 # Outputs and inputs
 
 

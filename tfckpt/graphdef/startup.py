@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tfckpt import storage
 from tfckpt.errors import Malformed
@@ -108,17 +109,24 @@ def _is_resource(graph: GraphFile, node: Node) -> bool:
     return any(o.dtypes == [RESOURCE] or (o.is_ref and o.dtypes == [STRING]) for o in outputs)
 
 
-def initializers(graph: GraphFile, nodes: Nodes, init: list[str]) -> dict[str, list[str]]:
-    """By a resource's shared name, the nodes that fill it: those of the init op, if it has any."""
+class Initializers(NamedTuple):
+    """The nodes that fill each resource, by its shared name."""
+
+    in_init_op: dict[str, list[str]]
+    elsewhere: dict[str, list[str]]  # a .meta names no init op, so its tables have only these
+
+
+def initializers(graph: GraphFile, nodes: Nodes, init: list[str]) -> Initializers:
     origin, in_init = Origins(nodes), upstream(nodes, init)
-    fillers = set(table_fillers(graph, nodes))
-    official: dict[str, list[str]] = {}
-    others: dict[str, list[str]] = {}
+    fillers, found = set(table_fillers(graph, nodes)), Initializers({}, {})
     for node in nodes.values():
-        is_official = node.name in in_init and graph.ops.is_stateful(node)
-        for source in map(origin.node, node.inputs if is_official or node.name in fillers else ()):
+        if node.name in in_init and graph.ops.is_stateful(node):
+            by_resource = found.in_init_op
+        elif node.name in fillers:
+            by_resource = found.elsewhere
+        else:
+            continue
+        for source in map(origin.node, node.inputs):
             if _is_resource(graph, source):
-                (official if is_official else others).setdefault(shared_name(source), []).append(
-                    node.name
-                )
-    return others | official
+                by_resource.setdefault(shared_name(source), []).append(node.name)
+    return found

@@ -24,12 +24,8 @@ class Tables:
         namer: Namer,
         restore_of: Callable[[Node], Restore | None],
     ) -> None:
-        self._graph, self._weights, self._namer, self._restore_of = (
-            graph,
-            weights,
-            namer,
-            restore_of,
-        )
+        self._graph, self._weights = graph, weights
+        self._namer, self._restore_of = namer, restore_of
         self.values: dict[str, Value] = {}  # for the Consts that were added
         self.warnings: list[str] = []
 
@@ -46,7 +42,7 @@ class Tables:
             before, tables = len(fillers), {shared_name(node): node for node in todo}
             for name, table in tables.items():
                 seen.add(name)
-                own = initializers.get(name, [])
+                own = initializers.in_init_op.get(name, [])
                 if restore := self._restore_of(table):
                     rebuilt = self._rebuild(nodes, table, restore)
                     for later in own:  # TensorFlow restores first, and then runs the init op.
@@ -54,6 +50,7 @@ class Tables:
                             controls=(*nodes[later].controls, rebuilt)
                         )
                     own = [rebuilt, *own]
+                own = own or initializers.elsewhere.get(name, [])
                 fillers += own
                 (filled if own else empty).append(table.name)
             more = startup.resources(self._graph, upstream(nodes, fillers[before:]))
