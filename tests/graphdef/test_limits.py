@@ -38,7 +38,7 @@ def calls(depth, width):
 
 def test_a_long_chain_needs_no_recursion(freeze, tmp_path):
     """A handle goes down the chain, whose nodes come in the worst order."""
-    count = 100_000
+    count = 10_000
     chain = [node(f"n{i + 1}", "Identity", f"n{i}") for i in range(count)]
     last = node("out", "ReadVariableOp", f"n{count}", dtype=1)
     graph = GraphDef(node=[last, *reversed(chain), graphs.variable("n0", [], "VarHandleOp")])

@@ -26,7 +26,6 @@ from tfckpt.graphdef.nodes import (
     Nodes,
     Ref,
     consumers,
-    in_order,
     reachable,
     upstream,
 )
@@ -76,7 +75,7 @@ def outputs(graph: GraphFile) -> list[Ref]:
     """The likely outputs, best first."""
     if graph.meta.object_graph_def.nodes:  # TF2 puts only signatures into the main graph
         return []
-    nodes = in_order(graph.nodes)
+    nodes = graph.sorted_nodes
     is_frozen = not any(node.op in VARIABLES for node in nodes.values())
     users = consumers(nodes, controls=False)
     # The gradient of a TF2 loop adds inputs to the loop itself.

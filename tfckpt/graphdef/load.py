@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.graphdef import binary
 from tfckpt.graphdef.functions import Library
-from tfckpt.graphdef.nodes import Nodes, by_name, from_proto, require_sources
+from tfckpt.graphdef.nodes import Nodes, by_name, from_proto, in_order, require_sources
 from tfckpt.graphdef.ops import Ops
 from tfckpt.messages.graph import GraphDef, MetaGraphDef, SavedModel
 from tfckpt.storage import damage
@@ -62,6 +62,11 @@ class GraphFile:
             nodes = by_name(map(from_proto, self.meta.graph_def.node))
             require_sources(nodes)
         return nodes
+
+    @functools.cached_property
+    def sorted_nodes(self) -> Nodes:
+        """Each node after its sources. Raises if they form a cycle."""
+        return in_order(self.nodes)
 
     @functools.cached_property
     def ops(self) -> Ops:

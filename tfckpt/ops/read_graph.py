@@ -12,7 +12,7 @@ from tfckpt.checkpoint import Checkpoint
 from tfckpt.errors import CorruptCheckpointError, warn
 from tfckpt.graphdef import guess, signatures
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PartialShape, in_order, shape_text
+from tfckpt.graphdef.nodes import PartialShape, shape_text
 from tfckpt.graphdef.roles import Roles
 from tfckpt.graphdef.signatures import Signature, TensorInfo
 from tfckpt.graphdef.variables import Variables
@@ -72,16 +72,15 @@ def read_graph(
     if isinstance(weights.error, CorruptCheckpointError):
         warn(f"the graph is not compared with its checkpoint. {weights.error}")
     with graph.errors():
-        graph.ops.require_outputs(graph.nodes)
-        in_order(graph.nodes)  # refuses a cycle
-        graph.library.reached(graph.nodes.values())  # and one of functions
+        graph.ops.require_outputs(graph.sorted_nodes)
+        graph.library.reached(graph.nodes.values())  # refuses a cycle of calls
         named = {name: signatures.read(graph, name) for name in signatures.names(graph)}
         inputs, outputs = _inputs_and_outputs(graph, named)
         variables = _variables(graph, Variables(graph, keys))
     proto = graph.meta.graph_def
     ops = collections.Counter(node.op for node in graph.nodes.values())
     ops.update(node.op for function in proto.library.function for node in function.node_def)
-    wanted = dict.fromkeys(variable.key for variable in variables)
+    wanted = dict.fromkeys(variable.key for variable in variables if variable.key is not None)
     return Graph(
         path=graph.label,
         tensorflow_version=graph.meta.meta_info_def.tensorflow_version or None,
@@ -91,9 +90,7 @@ def read_graph(
         signatures=named,
         ops=dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
         variables=variables,
-        missing=[]
-        if keys is None
-        else [key for key in wanted if key is not None and key not in keys],
+        missing=[] if keys is None else [key for key in wanted if key not in keys],
         checkpoint=None if keys is None else weights.label,
     )
 
