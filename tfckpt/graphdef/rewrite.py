@@ -146,6 +146,8 @@ class _Rewriter:
         if node.attr("dtype").type not in (0, handle.dtype):
             raise cannot_freeze(node, handle, "it expects another dtype than that of")
         if node.op == "VariableShape":
+            if handle.shape is None or None in handle.shape:  # then a write can change the shape
+                self._record(self._scope.reads, node, handle)
             out_type = AttrValue(type=node.attr("out_type").type or INT32)
             return node._replace(op="Shape", attrs={"T": dtype, "out_type": out_type})
         self._record(self._scope.reads, node, handle)
