@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.helpers import forge, packing
+from tests.helpers import forge, graphs, packing
 from tests.helpers.forge import field
 from tests.helpers.runs import fails, put
 from tests.helpers.server import Server
 from tests.helpers.support import FIXTURES, digest
 from tfckpt.checkpoint import contents_of
+from tfckpt.messages.graph import GraphDef
 
 FROZEN = FIXTURES / "frozen"
 EXPECTED = json.loads((FROZEN / "digests.json").read_text(encoding="utf-8"))
@@ -149,6 +150,12 @@ def test_a_huge_constant_of_strings(tmp_path):
 def test_a_bad_constant_spoils_only_itself(tmp_path):
     nodes = const("short", [99], field(4, bytes(300))) + const("fine", [1], field(4, bytes(4)))
     assert [p.tensor for p in tfckpt.verify(put(tmp_path, "g.pb", nodes)).problems] == ["short"]
+
+
+def test_a_variable_inside_a_function_is_not_frozen(tmp_path):
+    graph = GraphDef(node=[graphs.const("c", []), graphs.call("out", "f", "c")])
+    graphs.add_function(graph, "f", [graphs.variable("w", [])], "w:ref:0")
+    fails(graphs.written(tmp_path / "g.pb", graph), "not frozen", FileNotFoundError)
 
 
 def test_two_constants_of_one_name(tmp_path):

@@ -249,6 +249,16 @@ def test_a_signature_gives_the_outputs_and_cuts_at_its_inputs(out):
     assert nodes.keys().isdisjoint({"raw", "embedding", "out"})
 
 
+def test_several_signatures_and_none_for_serving(out, tmp_path):
+    meta = graphs.read_meta("training")
+    for name, tensor in ("first", "head:0"), ("second", "MatMul:0"):
+        meta.signature_def[name].outputs["y"].name = tensor
+    file = graphs.written(tmp_path / "model.meta", meta)
+    assert [tensor.name for tensor in tfckpt.read_graph(file).outputs] == ["head", "MatMul"]
+    with pytest.raises(CheckpointError, match="several signatures: 'first', 'second'"):
+        freeze(GRAPHS / "training", out, graph=file)
+
+
 def test_a_signature_keeps_an_input_that_no_output_needs(out):
     assert (
         by_name(freeze(GRAPHS / "tf2_calls", out)[0])["serving_default_unused"].op == "Placeholder"
