@@ -109,7 +109,7 @@ def outputs(graph: GraphFile) -> list[Ref]:
         dropped |= {name for name, bits in fed.items() if bits & ~features}
 
     dropped |= {name for name, node in nodes.items() if node.op in _NO_OUTPUTS}
-    left = [name for name, node in nodes.items() if name not in dropped]
+    left = [name for name in nodes if name not in dropped]
     kept = (
         [name for name in left if fed[name] and (weighted[name] or is_frozen)]
         or [name for name in left if weighted[name]]
@@ -119,7 +119,7 @@ def outputs(graph: GraphFile) -> list[Ref]:
     counts = {name: weighted[name].bit_count() for name in kept}
     last = [name for name in kept if counts.keys().isdisjoint(users[name])]
     scores = _scores(nodes, counts, last, is_frozen)
-    for name in scores:  # A loose end that the loss doesn't use is often an RNN's last state.
+    for name in scores:  # Prefer what the loss uses to a loose end, such as an RNN's last state.
         scores[name] += 0.75 * any(fed[user] & ~features for user in users[name] if features)
     best = [name for name in scores if graph.ops.count(nodes[name]) != 0]
     if has_branches(nodes):  # What is inside a cond or a loop can't be fetched.

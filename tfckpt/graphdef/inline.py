@@ -24,7 +24,7 @@ class Budget:
         self._nodes = MAX_NODES + sum(len(f.node_def) for f in graph.library.protos.values())
         self._bytes = MAX_BYTES + 4 * graph.source.size
         self._library = graph.library
-        self._sizes: dict[str, tuple[int, int]] = {}  # of each function: bytes, and names in it
+        self._sizes: dict[str, tuple[int, int]] = {}  # each function's bytes, and count of names
         self._counts: dict[str, int] = {}  # its nodes, once its own calls are inlined
 
     def spend(self, body: Body, caller: Node, prefix: str = "") -> None:

@@ -13,7 +13,7 @@ from tfckpt.util import text
 
 @dataclasses.dataclass
 class _Group:
-    """The writes of one variable under the same conditions. Their bit spreads downstream."""
+    """The writes of one variable under the same conditions. `bit` marks the nodes after them."""
 
     bit: int
     writes: list[Access]
@@ -29,7 +29,11 @@ def place_of(access: Access, flow: Flow) -> Place:
 def check_order(
     nodes: Nodes, flow: Flow, reads: list[Access], writes: list[Access], returning: list[Access]
 ) -> None:
-    """`returning` are TF1 updates whose results are used. Each must be its variable's only one."""
+    """Raise if a read comes after a write of its variable.
+
+    `returning` are the TF1 updates whose results are used. Such a result is right only if nothing
+    else writes the variable in the same run.
+    """
     groups: dict[str, dict[tuple[Guards, bytes], _Group]] = {
         access.variable: {} for access in reads + returning
     }
@@ -46,7 +50,7 @@ def check_order(
         return
 
     def rivals(access: Access) -> list[_Group]:
-        """The writes that can happen in the same run. In the same loop, one comes first."""
+        """The writes that can happen in the same run. Raises if one is in the same loop."""
         here, found = place_of(access, flow), []
         for (guards, loop), group in groups[access.variable].items():
             if not flow.exclude_each_other(here.guards, guards):

@@ -70,7 +70,12 @@ def shared_name(node: Node) -> str:
 
 
 def savers(graph: GraphFile, keys: Container[str] | None) -> list[tuple[tuple[int, ...], Saver]]:
-    """Each Saver with its score, best first: the file's own, then those that fit these keys."""
+    """Each Saver with its score, best first.
+
+    The one that the file names comes first. Then come those that restore the most of `keys`, and
+    of those the ones that ask for the fewest other keys. Restore ops that read the same path are
+    taken as one Saver.
+    """
     library, nodes = graph.library, graph.nodes
     readers = library.callers_of(nodes, RESTORES)
     nodes = upstream(nodes, reachable(consumers(nodes), readers))

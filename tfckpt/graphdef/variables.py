@@ -27,10 +27,10 @@ class Variables:
 
     def __init__(self, graph: GraphFile, keys: Container[str] | None = None) -> None:
         self._graph = graph
-        self._restores: dict[str, Restore] = {}  # by node, and then by shared name
-        self._shared: dict[str, Restore] = {}
-        self._rivals: dict[str, tuple[Stored, ...]] = {}
-        self._owners: dict[str, str] = {}  # by key
+        self._restores: dict[str, Restore] = {}  # by the node's name
+        self._shared: dict[str, Restore] = {}  # the same, by its shared name
+        self._rivals: dict[str, tuple[Stored, ...]] = {}  # what an equally good Saver would restore
+        self._owners: dict[str, str] = {}  # the node that each key is restored into
         scores: dict[str, tuple[int, ...]] = {}
         for score, saver in savers(graph, keys):
             taken = set(self._owners)

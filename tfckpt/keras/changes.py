@@ -18,7 +18,8 @@ _MERGES = (
     *(layers.Maximum, layers.Minimum, layers.Concatenate),
 )
 _ATTENTIONS = layers.MultiHeadAttention, layers.Attention, layers.Softmax
-# What Keras 2 did with a mask. In Keras 3 it depends on the version: see `supports_masking`.
+# The layers that kept a mask in Keras 2, and those that dropped it. What they do in Keras 3 depends
+# on its version, so `_changes_mask` asks each layer.
 _KEPT_MASK = layers.RNN, layers.Bidirectional, layers.TimeDistributed
 _DROPPED_MASK = layers.Normalization, layers.Rescaling, layers.Identity
 

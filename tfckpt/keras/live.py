@@ -29,7 +29,7 @@ class Weight:
         self.may_saturate = isinstance(layer, keras.layers.Normalization)
 
     def assign(self, value: Array) -> None:
-        # A copy, as a backend may go on using the memory that it is given, and this is a file's.
+        # Copy it: the value may be mapped from the file, and a backend may keep using its memory.
         self.variable.assign(np.array(value))
 
     def __str__(self) -> str:

@@ -15,8 +15,9 @@ from tfckpt.util.locks import cached_property
 
 # A SavedModel lists each layer's variables again, and keeps metrics and RNN states in `keras_api`.
 _SUMMARIES = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
-# An object that has only these variables is a lookup layer, or a metric, generator or loss scale.
+# An object that has only these variables is a lookup layer.
 _OF_LOOKUPS = {"idf_weights", "tf_idf_weights", "num_documents"}
+# One that has only these is a metric, a random generator or a loss scale.
 _OF_STATE = {
     *("total", "count", "_total", "_count", "accumulator", "total_cm", "total_confusion_matrix"),
     *("true_positives", "true_negatives", "false_positives", "false_negatives"),
