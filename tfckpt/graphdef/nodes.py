@@ -61,7 +61,7 @@ class Node(NamedTuple):
     @property
     def sources(self) -> list[str]:
         """The nodes that it takes data or control from."""
-        return [ref.node for ref in self.inputs] + [*self.controls]
+        return [*(ref.node for ref in self.inputs), *self.controls]
 
     def with_attrs(self, **attrs: AttrValue) -> Node:
         return self._replace(attrs={**self.attrs, **attrs})
