@@ -79,9 +79,7 @@ def newer_than(opened: Location | None, folder: Folder | None) -> str:
         if newer := [save for save in saves if not opened or _is_newer(save, opened)]:
             whole = complete(newer)
             latest = max(whole or newer, key=lambda save: save.step or 0)
-            state = (
-                "all its parts are there: convert recovers it" if whole else "it lacks parts"
-            )
+            state = "all its parts are there: convert recovers it" if whole else "it lacks parts"
             return f"TensorFlow has not finished the latest save, {latest.label} ({state})"
     return ""
 
