@@ -3,6 +3,7 @@
 import dataclasses
 import doctest
 import inspect
+import os
 import re
 import shlex
 import shutil
@@ -17,6 +18,13 @@ from tests.helpers.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(pycon|console)\n(.*?)^```$", re.M | re.S)
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+class Checker(doctest.OutputChecker):
+    def check_output(self, want, got, flags):
+        """Windows writes paths with backslashes, and `repr` doubles them."""
+        spellings = got, re.sub(r"\\+", "/", got) if os.name == "nt" else got
+        return any(super(Checker, self).check_output(want, each, flags) for each in spellings)
 
 
 def read(page):
@@ -38,7 +46,7 @@ def test_examples(page, checkout, cli):
         if kind == "pycon":
             test = doctest.DocTestParser().get_doctest(example, names, page.name, None, None)
             failures = []
-            doctest.DocTestRunner(optionflags=LOOSELY).run(
+            doctest.DocTestRunner(Checker(), optionflags=LOOSELY).run(
                 test, out=failures.append, clear_globs=False
             )
             assert not failures, "".join(failures)
@@ -46,8 +54,7 @@ def test_examples(page, checkout, cli):
             continue
         for command, shown in re.findall(r"^\$ tfckpt (.*)\n((?:(?!\$ ).*\n)*)", example, re.M):
             result = cli(*shlex.split(command))
-            printed = result.out.replace("\\", "/")
-            assert doctest.OutputChecker().check_output(shown, printed, LOOSELY), result
+            assert Checker().check_output(shown, result.out, LOOSELY), result
 
 
 def test_readme_converts_the_sample(checkout, cli):

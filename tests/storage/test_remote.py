@@ -1,6 +1,7 @@
 import base64
 import os
 import pickle
+import socket
 import sys
 import threading
 import traceback
@@ -371,12 +372,11 @@ def test_a_passing_failure_is_retried(server):
     assert holds(publish(server))
 
 
-def test_a_server_that_has_gone(tmp_path):
-    with Server(tmp_path) as server:
-        server.shutdown()
-        server.socket.shutdown(2)  # the port stays ours, and refuses connections
+def test_a_server_that_has_gone():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # the port stays ours, and refuses connections
         with pytest.raises(OSError, match="Check the connection"):
-            tfckpt.open(f"{server.url}/m")
+            tfckpt.open(f"http://127.0.0.1:{deaf.getsockname()[1]}/m")
 
 
 @pytest.mark.parametrize(
