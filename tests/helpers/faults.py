@@ -19,6 +19,8 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 needs_symlinks = pytest.mark.skipif(
     os.name == "nt", reason="needs symbolic links, which on Windows take a privilege"
 )
+# Windows can't replace a file that is mapped, or flush a folder.
+REPLACES_MAPPED = FLUSHES_FOLDERS = os.name != "nt"
 _HAS_PROC = sys.platform == "linux"
 needs_proc = pytest.mark.skipif(not _HAS_PROC, reason="needs Linux's /proc")
 lists_open_files = pytest.mark.skipif(

@@ -10,10 +10,12 @@ import pytest
 import tfckpt
 from tests.helpers.faults import (
     BRIDGES,
+    FLUSHES_FOLDERS,
     LAYOUTS,
     NEW,
     NEXT,
     OLD,
+    REPLACES_MAPPED,
     before_each_step,
     contents,
     in_child,
@@ -272,6 +274,8 @@ def test_flushes_the_new_before_it_destroys_the_old(folder, monkeypatch, old, ne
         elif verb == "remove":
             assert not pending
             pending |= {name} & {"m.index"}
+        if not FLUSHES_FOLDERS:
+            pending.clear()
     assert flushed and not pending
 
 
@@ -287,7 +291,7 @@ def test_a_save_that_replaces_nothing_does_not_wait_for_the_disk(folder, layout)
 
 @pytest.mark.parametrize(("old", "new"), PAIRS)
 def test_saves_over_the_checkpoint_that_it_reads(folder, old, new):
-    checkpoint = tfckpt.open(prepare(folder, old))
+    checkpoint = tfckpt.open(prepare(folder, old), mmap=REPLACES_MAPPED)
     held = checkpoint["a"]
     save(folder, checkpoint.rename({"a": "b", "b": "a"}), new)
     swapped = tfckpt.load(folder / "m")
@@ -297,6 +301,7 @@ def test_saves_over_the_checkpoint_that_it_reads(folder, old, new):
     assert held.tolist() == OLD["a"].tolist()
 
 
+@pytest.mark.skipif(not REPLACES_MAPPED, reason="needs to replace a file that is mapped")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_mapped_arrays_keep_their_values(folder, layout):
     values = np.arange(1 << 16, dtype=np.float32)
@@ -309,10 +314,11 @@ def test_mapped_arrays_keep_their_values(folder, layout):
 @pytest.mark.parametrize("new", ["v2", "v2x2", "v1"])
 @pytest.mark.parametrize("verify", [True, False])
 def test_a_shard_does_not_open_under_a_replaced_index(folder, new, verify):
-    checkpoint = tfckpt.open(prepare(folder, "v2x2"), verify=verify)
+    checkpoint = tfckpt.open(prepare(folder, "v2x2"), verify=verify, mmap=REPLACES_MAPPED)
     checkpoint["a"]
     save(folder, NEW, new)
-    assert checkpoint["b"].tolist() == OLD["b"].tolist()  # its shard is open already
+    if REPLACES_MAPPED:  # otherwise the save has closed it
+        assert checkpoint["b"].tolist() == OLD["b"].tolist()  # its shard is open already
     with pytest.raises(tfckpt.CheckpointError, match="replaced since it was opened"):
         checkpoint["c"]
 
@@ -376,6 +382,7 @@ def test_a_write_that_the_kernel_refuses_changes_nothing(folder, layout, limit):
     assert contents(folder) == before
 
 
+@pytest.mark.skipif(not REPLACES_MAPPED, reason="needs to replace a file that is open")
 @pytest.mark.parametrize(("old", "new"), PAIRS)
 def test_a_reader_that_opened_at_any_step_never_mixes_old_and_new(folder, old, new):
     prepare(folder, old)

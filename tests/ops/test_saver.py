@@ -10,6 +10,7 @@ import pytest
 
 import tfckpt
 from tests.helpers.faults import (
+    FLUSHES_FOLDERS,
     NEW,
     OLD,
     before_each_step,
@@ -151,10 +152,14 @@ def test_paths_in_the_state_file(tmp_path, monkeypatch, relative, typed, expecte
     saver = Saver(OLD, save_relative_paths=relative, latest_filename="latest")
     typed = typed.format(tmp_path)
     assert [saver.save(f"{typed}a/m", 1), saver.save(f"{typed}b/m", 2)] == [
-        f"{typed}a/m-1",
-        f"{typed}b/m-2",
+        f"{typed}a{os.sep}m-1",
+        f"{typed}b{os.sep}m-2",
     ]
-    assert listed(tmp_path / "b", "latest") == [path.format(tmp_path) for path in expected]
+    found = [
+        path.replace("\\\\", "/") if path[0] != "." else path
+        for path in listed(tmp_path / "b", "latest")
+    ]
+    assert found == [path.format(tmp_path.as_posix()) for path in expected]
     assert set(os.listdir(tmp_path / "b")) == bundles("m-2") | {"latest"}
 
 
@@ -249,6 +254,7 @@ def test_what_was_kept_for_good_survives_a_restart(tmp_path, clock):
     assert steps(tmp_path) == [3, 10, 11, 12]
 
 
+@pytest.mark.skipif(not FLUSHES_FOLDERS, reason="needs to flush a folder")
 def test_deletes_only_once_the_checkpoint_and_the_state_file_are_on_disk(tmp_path):
     saver = run(tmp_path, [1], max_to_keep=1)
     done = steps_of(lambda: saver.save(tmp_path / "new/m", 2))

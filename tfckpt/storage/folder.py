@@ -99,7 +99,8 @@ class Folder(abc.ABC):
             return name or "./"
         if self.has_real_folders and start.has_real_folders:
             with contextlib.suppress(ValueError):  # on another drive
-                return os.path.join(os.path.relpath(self.identity(), start.identity()), name)
+                relative = os.path.relpath(self.identity(), start.identity())
+                return f"{relative.replace(os.sep, '/')}/{name}"  # so that it works on any system
         return None
 
     def has_file(self, name: str) -> bool:
