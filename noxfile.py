@@ -137,14 +137,17 @@ def frameworks(session):
     env = {"TFCKPT_TENSORFLOW": str(python), "TFCKPT_KERAS2_FILES": files}
     env["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling takes most of the time
 
-    def pytest(folder, backend="torch"):
-        command = "pytest", "-q", folder, *session.posargs
-        print(session.run(*command, env=env | {"KERAS_BACKEND": backend}, silent=True))
+    def pytest(backend, *arguments):
+        done = session.run(
+            "pytest", "-q", *arguments, env=env | {"KERAS_BACKEND": backend}, silent=True
+        )
+        print(done)
 
     with ThreadPoolExecutor(2) as pool:
-        jobs = [pool.submit(pytest, "tests/torch")]
+        jobs = [pool.submit(pytest, "torch", "tests/torch")]
         session.run(python, "tests/keras/write.py", files, external=True, silent=True)
-        jobs += [pool.submit(pytest, "tests/keras", backend) for backend in ("jax", "torch")]
+        for backend in "jax", "torch":
+            jobs.append(pool.submit(pytest, backend, "tests/keras", *session.posargs))
     for job in jobs:
         job.result()
 
