@@ -1,3 +1,4 @@
+import os
 import sys
 import zipfile
 
@@ -59,7 +60,8 @@ def test_names_that_numpy_would_confuse_are_refused(path, names):
 
 def test_names_that_zip_cannot_hold_are_spelled_out(path):
     tfckpt.save(path, {"a\0b": 1, "\udcff": 2})
-    assert plain(path) == {"a\\x00b": 1, "\\xff": 2}
+    slash = "/" if os.name == "nt" else "\\"  # there, `zipfile` changes each backslash
+    assert plain(path) == {f"a{slash}x00b": 1, f"{slash}xff": 2}
     assert tfckpt.load(path) == {"a\0b": 1, "\udcff": 2}
 
 

@@ -65,7 +65,7 @@ def axis(size):
 
 @given(st.tuples(axis(6), axis(5), axis(9)), st.sampled_from([0, 8, 100]), st.booleans())
 def test_any_index_in_any_groups(tmp_path, monkeypatch, index, gap, strings):
-    monkeypatch.setattr(gather, "_MAX_GAP", gap)
+    monkeypatch.setattr(gather, "MAX_GAP", gap)
     values = np.arange(270).reshape(6, 5, 9)
     values = values.astype("S").astype(object) if strings else values
     boxes = {"w": [[(0, 2), None, None], [(2, 4), (0, 3), None], [(2, 4), (3, 2), None]]}

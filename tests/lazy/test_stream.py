@@ -1,6 +1,7 @@
 """Tensors large enough to be read in slabs (over 4 MB) and by all threads at once (over 32 MB)."""
 
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -35,6 +36,7 @@ def large(request, tmp_path_factory):
     folder, values = tmp_path_factory.mktemp("large"), sample("float32", SHAPES[shape])
     path = tfckpt.save(folder / "a", {"v": 1, "w": values, "x": 2}, format=format, threads=3)
     yield path, values.view(np.uint32)
+    gc.collect()  # the tests never close their checkpoints, and Windows can't delete an open file
     for file in folder.iterdir():
         file.unlink()
 
