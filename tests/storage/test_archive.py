@@ -336,13 +336,14 @@ def test_a_pickled_tensor_notices_a_replaced_archive(tmp_path, packed, saved, ki
 @every_kind
 def test_published_checkpoints_read_the_same_when_packed(packed, case):
     archive = packed(files_of(case["files"], "top/"))
-    ckpt = tfckpt.open(f"{archive}/top/{case['open']}")
     expected = {name: t["sha256"] for name, t in case["tensors"].items() if t and t["sha256"]}
-    assert {name: digest(ckpt[name]) for name in expected} == expected
+    with tfckpt.open(f"{archive}/top/{case['open']}") as ckpt:
+        assert {name: digest(ckpt[name]) for name in expected} == expected
 
     folder = os.path.dirname(case["open"])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CheckpointWarning)
         unpacked = os.path.relpath(tfckpt.open(case["files"] / folder).path, case["files"])
-        assert tfckpt.open(archive / "top" / folder).path == str(archive / "top" / unpacked)
+        with tfckpt.open(archive / "top" / folder) as ckpt:
+            assert ckpt.path == str(archive / "top" / unpacked)
     archive.unlink()
