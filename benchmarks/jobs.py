@@ -212,11 +212,13 @@ def start_up(inputs, out):
             for line in lines
         }
 
-    dependencies = "import numpy, crc32c, google.protobuf.message_factory"
+    dependencies = "import numpy, crc32c, google.protobuf.message_factory"  # all that `ls` needs
+    rest = "charset_normalizer, isal.isal_zlib, ml_dtypes, shtab, snappy, tqdm"
     sides = {
         OURS: [ours],
         TF: [lambda: dict(ast.literal_eval(run("-c", script)))],
         "imports alone": [lambda: run("-c", dependencies) or None],
+        "importing every dependency": [lambda: run("-c", f"{dependencies}, {rest}") or None],
     }
     return Row("a new process, to a printed listing", 20, [path], sides, limit="imports alone")
 

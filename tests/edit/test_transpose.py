@@ -63,8 +63,9 @@ def test_partitioned_tensors_that_tensorflow_wrote(tmp_path):
             if len(array.partitions) > 1 and len(array.shape) > 1:
                 view = checkpoint.select(name).transpose({name: range(len(array.shape))[::-1]})
                 saved = tfckpt.open(tfckpt.save(tmp_path / f"out{number}-{seen}", view))
-                np.testing.assert_array_equal(saved[name], checkpoint[name].T)
-                np.testing.assert_array_equal(view.tensors[name][1:], checkpoint[name].T[1:])
+                found = {"saved": saved[name], "slice": view.tensors[name][1:]}
+                expected = {"saved": checkpoint[name].T, "slice": checkpoint[name].T[1:]}
+                assert fingerprints(found) == fingerprints(expected)
                 seen += 1
     assert seen
 

@@ -111,7 +111,8 @@ class ReadContext:
         def verified() -> Source:
             contents = self.open_unverified(range, at_once=range.source.high_latency)
             if self.must_verify(range):
-                size, threads = range.find_crc(contents), self.options.threads
+                size = range.find_crc(contents)
+                threads = self.options.threads if size > LARGE else 1  # smaller ones share them
                 crc = contents.checksum(0, size, range.algorithm, threads, self.maps(range))
                 range.compare(range.algorithm.join(range.seed, crc, size))
             return contents

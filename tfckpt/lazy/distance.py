@@ -13,7 +13,6 @@ from tfckpt.lazy.dtypes import Array
 
 _BLOCK = 1 << 17  # elements
 _LARGEST = float(np.finfo(np.float64).max)
-_ROW = 512  # elements that are summed in their own precision
 _SMALL_NORMS = 2.0**-40  # norms are kept times this, so that those of huge values stay finite
 
 
@@ -56,7 +55,7 @@ def between(a: Array, b: Array, rtol: float, atol: float) -> Distance:
 def _in_own_type(a: Array, b: Array, scratch: Array) -> Distance | None:
     """For floats with no tolerance. None where a result is near the limits of their type."""
     gaps = np.subtract(a, b, out=scratch)
-    of_gaps, of_b = _sum_of_squares(gaps), _sum_of_squares(b)
+    of_gaps, of_b = stats.dot(gaps, gaps), stats.dot(b, b)
     differing = int(np.count_nonzero(gaps != 0))
     if not (1e-20 < of_b < math.inf and (1e-20 < of_gaps < math.inf or not differing)):
         return None
@@ -79,12 +78,6 @@ def _largest(values: Array) -> int:
     """Where the largest magnitude is."""
     high, low = int(values.argmax()), int(values.argmin())
     return high if values[high] >= -values[low] else low
-
-
-def _sum_of_squares(values: Array) -> float:
-    whole = len(values) - len(values) % _ROW
-    rows, rest = values[:whole].reshape(-1, _ROW), values[whole:].astype(np.float64)
-    return float(np.einsum("ij,ij->i", rows, rows).sum(dtype=np.float64) + (rest * rest).sum())
 
 
 def _in_float64(a: Array, b: Array, rtol: float, atol: float) -> Distance:
@@ -124,4 +117,5 @@ def _split(values: Array) -> tuple[Array, Array | float]:
 def _norm(magnitudes: Array) -> float:
     if not 0 < (largest := float(magnitudes.max())) < math.inf:
         return largest
-    return largest * math.sqrt(_sum_of_squares(magnitudes / largest))
+    scaled = magnitudes / largest
+    return largest * math.sqrt(stats.dot(scaled, scaled))

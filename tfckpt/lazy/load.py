@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -47,8 +48,10 @@ def load_arrays(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
 
 
 def _copies(run: runs.Run, job: Job) -> list[Array]:
-    pairs = zip(run.layouts, run.read(job), strict=True)
-    return [np.ndarray(layout.shape, layout.dtype.numpy, data).copy() for layout, data in pairs]
+    shapes, dtypes = (
+        map(operator.attrgetter(each), run.layouts) for each in ("shape", "dtype.numpy")
+    )
+    return list(map(np.ndarray.copy, map(np.ndarray, shapes, dtypes, run.read(job))))
 
 
 def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:

@@ -16,6 +16,7 @@ from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stream import Job, map_chunks
 
 BLOCK = 1 << 16  # elements whose float64 copies stay in the processor's cache
+_ROW = 1024  # elements
 
 
 class Stats(NamedTuple):
@@ -63,9 +64,9 @@ def has_stats(array: LazyArray) -> bool:
     return array.dtype.kind in ("float", "int", "bool", "complex")
 
 
-def blocks(values: Array) -> Iterator[Array]:
+def blocks(values: Array, size: int = BLOCK) -> Iterator[Array]:
     flat = values.reshape(-1)
-    return (flat[start : start + BLOCK] for start in range(0, len(flat), BLOCK))
+    return (flat[start : start + size] for start in range(0, len(flat), size))
 
 
 def widen(values: Array) -> Array:
@@ -77,6 +78,17 @@ def widen(values: Array) -> Array:
 def real(values: Array) -> Array:
     wide = widen(values)
     return np.abs(wide) if wide.dtype.kind == "c" else wide
+
+
+def dot(a: Array, b: Array) -> float:
+    """The sum of products, by rows: BLAS is fastest, but would start threads for a long vector.
+
+    A row is summed in its own precision, and the rows in float64.
+    """
+    whole = len(a) - len(a) % _ROW
+    rows = np.matmul(a[:whole].reshape(-1, 1, _ROW), b[:whole].reshape(-1, _ROW, 1))
+    total = float(np.add.reduce(rows, None, np.float64))
+    return total + float((widen(a[whole:]) * b[whole:]).sum()) if whole < len(a) else total
 
 
 def of_block(block: Array) -> Stats:
@@ -113,20 +125,17 @@ def _of_float32(block: Array, scratch: Array) -> Stats | None:
     zeros = int(np.count_nonzero(block == 0)) if low <= 0 <= high else 0
     wide = scratch[:count]
     wide[:] = block
-    mean, square = (
-        float(np.einsum("i->", wide)) / count,
-        float(np.einsum("i,i", wide, wide)) / count,
-    )
+    mean, square = float(np.einsum("i->", wide)) / count, dot(wide, wide) / count
     if (variance := square - mean * mean) < 1e-4 * square:
         return None
     return Stats(count, low, high, (mean - low) / 2, math.sqrt(variance), zeros)
 
 
 def of_array(values: Array) -> Stats:
-    scratch = np.empty(min(values.size, BLOCK)) if values.dtype == np.float32 else None
-    each = (
-        (scratch is not None and _of_float32(b, scratch)) or of_block(b) for b in blocks(values)
-    )
+    if values.dtype != np.float32:
+        return functools.reduce(Stats.merge, map(of_block, blocks(values)), Stats())
+    scratch = np.empty(min(values.size, 2 * BLOCK))  # fewer calls, as threads queue for the GIL
+    each = (_of_float32(block, scratch) or of_block(block) for block in blocks(values, 2 * BLOCK))
     return functools.reduce(Stats.merge, each, Stats())
 
 

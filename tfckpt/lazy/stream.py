@@ -12,6 +12,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from tfckpt.errors import CheckpointError, InvalidError, tensor_errors, with_tensor_name
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
@@ -28,6 +30,10 @@ Work = Callable[[LazyArray, Box | None, ReadContext], T]
 
 _BATCH = 2048  # arrays
 _SMALL = 256 << 10  # larger arrays gain nothing from sharing a read
+
+# glibc gives each freed chunk back to the system, and the next must then fault in fresh pages. It
+# stops that once it has freed a larger block: see M_MMAP_THRESHOLD in `man mallopt`.
+np.empty(6 * CHUNK, np.uint8)
 
 
 class Job(NamedTuple):

@@ -21,6 +21,12 @@ def encode_name(name: str) -> bytes:
     return name.encode("utf-8", "surrogateescape")
 
 
+def encode_names(names: list[str]) -> list[bytes]:
+    """`encode_name` of each, in one call unless a name holds the separator."""
+    raw = encode_name("\n".join(names)).split(b"\n")
+    return raw if len(raw) == len(names) else list(map(encode_name, names))
+
+
 def decode_file(data: bytes) -> str:
     """A text file as editors save it: UTF-8, 16 or 32. Like names, UTF-8 keeps its stray bytes."""
     encoding = json.detect_encoding(data)

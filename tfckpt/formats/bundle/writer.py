@@ -97,7 +97,7 @@ class _ShardWriter:
     def add_run(self, run: Run) -> None:
         values = run.read(self._target.job)
         sizes = list(map(len, values))
-        self._keys += map(text.encode_name, run.names)
+        self._keys += text.encode_names(run.names)
         self._layouts += [entries.encode_layout(each.dtype, each.shape) for each in run.layouts]
         self._offsets += itertools.accumulate(sizes[:-1], initial=self.out.size)
         self._sizes += sizes

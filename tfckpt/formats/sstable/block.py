@@ -36,7 +36,7 @@ def entries(block: Sliceable) -> Entries:
     limit = len(block) - 4 - 4 * restarts
     if limit < 0 or restarts == 0:
         raise Malformed("a block's restart count doesn't fit its size")
-    is_long = restarts >= 32 and isinstance(block, bytes)
+    is_long = restarts >= 16 and isinstance(block, bytes)
     return (is_long and _all_at_once(block[:], limit, restarts)) or _one_by_one(block, limit)
 
 
