@@ -64,8 +64,8 @@ def machine(*packages: str) -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     return (
-        f"Measured on {len(os.sched_getaffinity(0))} cores of an "
-        f"{processor[1] if processor else platform.machine()} processor with {memory:.0f} GiB, "
+        f"Measured on {len(os.sched_getaffinity(0))} cores of "
+        f"{processor[1] if processor else platform.machine()}, with {memory:.0f} GiB, "
         f"{platform.system()}, Python {platform.python_version()}, "
         + ", ".join(f"{name} {version(name)}" for name in packages)
         + "."

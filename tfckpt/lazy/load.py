@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -51,7 +51,8 @@ def _copies(run: runs.Run, job: Job) -> list[Array]:
     shapes, dtypes = (
         map(operator.attrgetter(each), run.layouts) for each in ("shape", "dtype.numpy")
     )
-    return list(map(np.ndarray.copy, map(np.ndarray, shapes, dtypes, run.read(job))))
+    view: Callable[..., Array] = np.ndarray
+    return list(map(np.ndarray.copy, map(view, shapes, dtypes, run.read(job))))
 
 
 def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:
