@@ -30,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("benchmarks")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of: {' '.join(ROWS)}")
     parser.add_argument("--small", action="store_true", help="tiny inputs, to test the benchmark")
-    parser.add_argument("--rounds", type=int, default=3, help="processes per side and row")
+    parser.add_argument("--rounds", type=int, default=2, help="processes per side and row")
     parser.add_argument("--seconds", type=float, default=2, help="for repeats in each process")
     parser.add_argument("--inputs", type=Path, help="keep the inputs (20 GB) here for another run")
     parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
