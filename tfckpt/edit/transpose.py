@@ -1,5 +1,6 @@
 """Reorder the axes of tensors, as they are read."""
 
+import copy
 import math
 import operator
 import threading
@@ -148,7 +149,7 @@ class _SharedInput:
             if self._taken >= math.prod(array.shape):
                 self._loaded, self._taken = None, 0
         if isinstance(loaded, CheckpointError):
-            raise loaded.with_traceback(None)
+            raise copy.copy(loaded)
         return array.read(box, context) if loaded is None else boxes.take(loaded, box)
 
     def _load(self, context: ReadContext) -> Array | CheckpointError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -114,10 +115,10 @@ class UnreadableArray(LazyArray):
         return ()
 
     def validate(self) -> None:
-        raise self.error.with_traceback(None)
+        raise copy.copy(self.error)
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        raise self.error.with_traceback(None)
+        raise copy.copy(self.error)
 
 
 def require_readable(name: str, array: LazyArray) -> None:

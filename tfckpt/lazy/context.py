@@ -9,6 +9,7 @@ be trusted before the block has ended.
 from __future__ import annotations
 
 import contextlib
+import copy
 import enum
 import threading
 from collections.abc import Callable, Hashable, Iterable
@@ -174,10 +175,10 @@ class ReadContext:
                 try:
                     self._made[key] = make()
                 except CheckpointError as error:
-                    self._made[key] = error
+                    self._made[key] = copy.copy(error)
         made: T = self._made[key]
         if isinstance(made, CheckpointError):
-            raise made.with_traceback(None)
+            raise copy.copy(made)  # a traceback on ours would make a cycle that keeps maps open
         return made
 
     def _record_crc(self, range: ByteRange, start: int, stop: int, crc: int) -> None:

@@ -1,5 +1,6 @@
 """The result of classifying a checkpoint's tensors."""
 
+import copy
 from collections.abc import Set
 from typing import NamedTuple
 
@@ -27,5 +28,5 @@ class Roles(NamedTuple):
     def certain(self) -> "Roles":
         """These roles, for an edit that must not act on a guess."""
         if self.unread:
-            raise self.unread.with_traceback(None)
+            raise copy.copy(self.unread)
         return self
