@@ -15,6 +15,7 @@ from tfckpt.lazy.gather import gather
 from tfckpt.lazy.indexing import plan
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
+from tfckpt.storage.closing import closes_files_on_error
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.util import text
 
@@ -63,6 +64,7 @@ class Tensor:
         """Its size in bytes. Strings count as stored, but in V1 as 8 bytes each."""
         return self._array.nbytes
 
+    @closes_files_on_error
     def __getitem__(self, index: Any) -> Any:
         require_readable(self._name, self._array)
         positions, within = plan(index, self.shape)
@@ -112,6 +114,7 @@ def array_of(tensor: Tensor) -> LazyArray:
     return tensor._array  # noqa: SLF001
 
 
+@closes_files_on_error  # or the traceback would keep the file mapped
 def read(name: str, array: LazyArray, box: Box | None = None, copy: bool = False) -> Array:
     """A read by the user, which is as strict as the `open` that the array came from."""
     options = _options(array, Verify.COPIES if box is None else Verify.ONCE)

@@ -34,7 +34,7 @@ def test_a_write_through_a_view_harms_nothing_else(tmp_path, format):
         assert not view[0] and tfckpt.verify(checkpoint).ok
         for source in path, checkpoint, tfckpt.save(tmp_path / "copy", checkpoint):
             assert tfckpt.load(source)["w"].all() and tfckpt.load(source, copy=False)["w"].all()
-    assert np.array(checkpoint.tensors["w"]).all()
+    assert checkpoint.tensors["w"].__array__(copy=True).all()  # as `np.array` asks, from NumPy 2
 
 
 def test_a_file_too_large_for_a_private_map_is_mapped_read_only(tmp_path, monkeypatch):

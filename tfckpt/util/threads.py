@@ -10,7 +10,7 @@ from typing import TypeVar
 A = TypeVar("A")
 B = TypeVar("B")
 
-IN_FLIGHT = 48 << 20
+IN_FLIGHT = 32 << 20
 MAX_THREADS = 8  # memory and disks saturate before this
 
 
