@@ -59,8 +59,8 @@ def about_output(
     if not args.use_ema and any(contents_of(source).roles().averages.values()):
         yield "it has moving averages, which often score better: --use-ema puts them in place"
     arrays = contents_of(result).arrays
-    count = sum(array.dtype.is_quantized for array in arrays.values())
-    if count and source.format == "graphdef":
+    constants = arrays.values() if source.format == "graphdef" else ()
+    if count := sum(array.dtype.is_quantized for array in constants):
         yield (
             f"{text.count(count, 'quantized constant')} stayed as stored. The graph's Dequantize "
             "nodes make floats of them, and --cast does not"
