@@ -55,7 +55,7 @@ def between(a: Array, b: Array, rtol: float, atol: float) -> Distance:
 def _in_own_type(a: Array, b: Array, scratch: Array) -> Distance | None:
     """For floats with no tolerance. None where a result is near the limits of their type."""
     gaps = np.subtract(a, b, out=scratch)
-    of_gaps, of_b = stats.dot(gaps, gaps), stats.dot(b, b)
+    of_gaps, of_b = stats.sum_of_squares(gaps), stats.sum_of_squares(b)
     differing = int(np.count_nonzero(gaps != 0))
     if not (1e-20 < of_b < math.inf and (1e-20 < of_gaps < math.inf or not differing)):
         return None
@@ -117,5 +117,4 @@ def _split(values: Array) -> tuple[Array, Array | float]:
 def _norm(magnitudes: Array) -> float:
     if not 0 < (largest := float(magnitudes.max())) < math.inf:
         return largest
-    scaled = magnitudes / largest
-    return largest * math.sqrt(stats.dot(scaled, scaled))
+    return largest * math.sqrt(stats.sum_of_squares(magnitudes / largest))

@@ -80,15 +80,15 @@ def real(values: Array) -> Array:
     return np.abs(wide) if wide.dtype.kind == "c" else wide
 
 
-def dot(a: Array, b: Array) -> float:
-    """The sum of products, by rows: BLAS is fastest, but would start threads for a long vector.
+def sum_of_squares(values: Array) -> float:
+    """By rows: BLAS is fastest, but would start threads for a long vector.
 
     A row is summed in its own precision, and the rows in float64.
     """
-    whole = len(a) - len(a) % _ROW
-    rows = np.matmul(a[:whole].reshape(-1, 1, _ROW), b[:whole].reshape(-1, _ROW, 1))
-    total = float(np.add.reduce(rows, None, np.float64))
-    return total + float((widen(a[whole:]) * b[whole:]).sum()) if whole < len(a) else total
+    whole = len(values) - len(values) % _ROW
+    rows, rest = values[:whole].reshape(-1, 1, _ROW), values[whole:]
+    total = float(np.add.reduce(np.matmul(rows, rows.reshape(-1, _ROW, 1)), None, np.float64))
+    return total + float((widen(rest) * rest).sum()) if len(rest) else total
 
 
 def of_block(block: Array) -> Stats:
@@ -125,7 +125,7 @@ def _of_float32(block: Array, scratch: Array) -> Stats | None:
     zeros = int(np.count_nonzero(block == 0)) if low <= 0 <= high else 0
     wide = scratch[:count]
     wide[:] = block
-    mean, square = float(np.einsum("i->", wide)) / count, dot(wide, wide) / count
+    mean, square = float(np.einsum("i->", wide)) / count, sum_of_squares(wide) / count
     if (variance := square - mean * mean) < 1e-4 * square:
         return None
     return Stats(count, low, high, (mean - low) / 2, math.sqrt(variance), zeros)
