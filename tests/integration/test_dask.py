@@ -122,7 +122,7 @@ def test_save_streams_a_dask_array(tmp_path, format, shape, chunks):
     finally:
         tracemalloc.stop()
     assert len(computed) == array.npartitions and max(computed.values()) <= 2
-    assert peak < 0.9 * array.nbytes
+    assert peak < 0.75 * array.nbytes
     sample = (..., slice(None, None, 997))
     assert np.array_equal(tfckpt.open(path)["x"][sample], array[sample].compute())
     for file in tmp_path.iterdir():
