@@ -29,7 +29,7 @@ def imports(package):
 
 def test_there_is_no_circle():
     order = list(graphlib.TopologicalSorter(imports(ROOT / "tfckpt")).static_order())
-    assert order.index("tfckpt.lazy.ranges") < order.index("tfckpt.checkpoint")
+    assert order.index("tfckpt.lazy.context") < order.index("tfckpt.checkpoint")
 
 
 def test_a_circle_through_an_annotation_is_found(tmp_path):

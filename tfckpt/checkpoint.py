@@ -15,11 +15,10 @@ from tfckpt.edit.roles import Origin, Roles, classify
 from tfckpt.edit.transpose import transpose
 from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.formats.base import WithMetadata
-from tfckpt.lazy.array import LazyArray, LazyArrays
-from tfckpt.lazy.columns import layouts, total_bytes
+from tfckpt.lazy.array import LazyArray, LazyArrays, specs, total_bytes
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import as_lazy_array
-from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.locate import training_graph
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolve import resolve
@@ -122,7 +121,7 @@ class Checkpoint(Mapping[str, Array]):
         """The listing: a dict of name, dtype, shape and nbytes per tensor, as pandas takes it."""
         return [
             {"name": name, "dtype": array.dtype.name, "shape": array.shape, "nbytes": array.nbytes}
-            for name, array in zip(self._arrays, layouts(self._arrays), strict=True)
+            for name, array in zip(self._arrays, specs(self._arrays), strict=True)
         ]
 
     def close(self) -> None:

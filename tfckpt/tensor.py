@@ -11,8 +11,7 @@ from tfckpt.lazy.array import LazyArray, require_readable
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext, ReadOptions, Verify
 from tfckpt.lazy.dtypes import Array, Shape
-from tfckpt.lazy.gather import gather
-from tfckpt.lazy.indexing import plan
+from tfckpt.lazy.indexing import gather, plan
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
 from tfckpt.storage.closing import closes_files_on_error

@@ -1,8 +1,8 @@
 """A read-only format: the file's bytes are one tensor."""
 
+from tfckpt.lazy.array import StoredArray
+from tfckpt.lazy.context import ByteRange
 from tfckpt.lazy.dtypes import UINT8
-from tfckpt.lazy.ranges import ByteRange
-from tfckpt.lazy.stored import StoredArray
 
 
 def read(folder, name, opened):

@@ -6,8 +6,7 @@ import pytest
 import tfckpt
 from tests.helpers.samples import FORMATS, is_mapped
 from tests.helpers.support import flip
-from tfckpt.lazy.context import ReadContext, ReadOptions
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
+from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext, ReadOptions
 from tfckpt.storage.source import Memory
 from tfckpt.util.crc import crc32c
 

@@ -16,7 +16,7 @@ from tests.helpers.samples import is_mapped
 from tests.helpers.server import Server
 from tfckpt import storage
 from tfckpt.formats import V2
-from tfckpt.lazy.ranges import OpenOptions
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Memory, Source, Window

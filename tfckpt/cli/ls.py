@@ -84,8 +84,8 @@ def _in_order(arrays: LazyArrays, sort: str) -> list[tuple[str, LazyArray]]:
 
 
 def _add_stats(args: argparse.Namespace, arrays: LazyArrays, records: dict[str, Record]) -> None:
-    from tfckpt.lazy import stats
     from tfckpt.lazy.stream import job
+    from tfckpt.measure import stats
 
     with job("measuring", arrays, args.threads, args.progress) as measuring:
         measured = stats.measure(arrays, measuring)

@@ -14,7 +14,7 @@ from tfckpt.cli.output import FINE, as_json, say, say_all
 from tfckpt.display import excerpt, sampling, terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError, tensor_errors
-from tfckpt.lazy import boxes, stats
+from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, require_readable
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadOptions, Verify
@@ -22,6 +22,7 @@ from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.memory import MemoryArray
 from tfckpt.lazy.stream import job, threads_for
+from tfckpt.measure import stats
 from tfckpt.util import text
 
 Read = Callable[[LazyArray, Box | None], Array]

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.array import DerivedArray, LazyArray
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.derived import DerivedArray
 from tfckpt.lazy.dtypes import STRING, Array
-from tfckpt.lazy.gather import Positions, gather
+from tfckpt.lazy.indexing import Positions, gather
 
 EDGE = 3  # elements at each end of an axis, as NumPy prints them
 

@@ -8,11 +8,12 @@ from tfckpt.display import heatmap, sampling, terminal, tree
 from tfckpt.display.style import STYLE
 from tfckpt.display.tree import Scope
 from tfckpt.errors import CheckpointError, with_tensor_name
-from tfckpt.lazy import boxes, stats
+from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import STRING
 from tfckpt.lazy.load import load_array
+from tfckpt.measure import stats
 from tfckpt.util import text
 
 _MAX_ROWS, _MAX_CHILDREN = 800, 100  # of a whole tree, and of one scope

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt.lazy import boxes, stats
+from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.stats import Stats
+from tfckpt.measure import stats
+from tfckpt.measure.stats import Stats
 
 SAMPLE = 1 << 21  # elements
 _RUNS = 64  # a sample is this many runs of consecutive elements

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfckpt.errors import InvalidError, tensor_errors
-from tfckpt.lazy.array import LazyArray, LazyArrays
-from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays
+from tfckpt.lazy.boxes import Box, blocks
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.derived import DerivedArray
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.stats import blocks
 from tfckpt.util import text
 
 

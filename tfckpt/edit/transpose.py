@@ -11,10 +11,9 @@ import numpy as np
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import LazyArray, LazyArrays, require_readable
+from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays, require_readable
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.derived import DerivedArray
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.load import load_into
 from tfckpt.storage.source import CHUNK

@@ -9,8 +9,7 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.derived import ElementwiseArray
+from tfckpt.lazy.array import ElementwiseArray, LazyArray
 from tfckpt.lazy.dtypes import Array, DType
 
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}

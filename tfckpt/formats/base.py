@@ -18,8 +18,8 @@ from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.formats import filenames
 from tfckpt.formats.sniff import Sample
 from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.dtypes import DType
-from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.lazy.stream import Job
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.staging import Output, Staging

@@ -15,12 +15,10 @@ from tfckpt.graphdef.load import HEAD_SIZE, GraphFile, identify, load
 from tfckpt.graphdef.nodes import VARIABLES
 from tfckpt.graphdef.weights import weights
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import Array, Shape
-from tfckpt.lazy.ranges import OpenOptions
-from tfckpt.lazy.stored import StoredArray
 from tfckpt.messages.graph import NodeDef
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source

@@ -1,13 +1,22 @@
-"""What the messages of V1 and V2 share: shapes, versions, and the error for a faulty entry."""
+"""What the messages of V1 and V2 share: versions, shapes, and the slices of a partitioned tensor.
+
+Both formats store a slice under this key:
+
+    slice key  00 | name, escaped | 00 01 | rank | start and length of each axis
+
+Keys sort as their numbers do, because a number's leading bits say how many bytes it has.
+"""
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.lazy import dtypes
+from tfckpt.lazy.boxes import Box, Extents
 from tfckpt.lazy.dtypes import Shape
-from tfckpt.messages import TensorShapeProto, VersionDef
+from tfckpt.messages import TensorShapeProto, TensorSliceProto, VersionDef
 from tfckpt.messages.parsing import parse
 
 VERSION = 1  # of both formats, as producer and as consumer
@@ -56,3 +65,59 @@ def entry_errors(file: str) -> Iterator[None]:
         yield
     except Malformed as error:
         raise inconsistent(error, file) from None
+
+
+MAX_SLICES = 20_000  # of one tensor
+WHOLE_AXIS = (0, -1)
+_KEY_START = re.compile(rb"\x00(?:[^\x00\xff]|\x00\xff|\xff\x00)*\x00\x01")
+
+
+def decode_slice(proto: TensorSliceProto, shape: Shape) -> tuple[Extents, Box]:
+    if len(proto.extent) != len(shape):
+        raise Malformed("a slice has another rank than the tensor")
+    extents = tuple(
+        (axis.start, axis.length if axis.HasField("length") else -1) for axis in proto.extent
+    )
+    box = tuple(
+        (0, size) if extent == WHOLE_AXIS else (extent[0], sum(extent))
+        for extent, size in zip(extents, shape, strict=True)
+    )
+    if not all(0 <= start <= stop <= size for (start, stop), size in zip(box, shape, strict=True)):
+        raise Malformed(f"a slice lies outside the shape {list(shape)}")
+    return extents, box
+
+
+def encode_slice(extents: Extents) -> TensorSliceProto:
+    axis = TensorSliceProto.Extent
+    return TensorSliceProto(
+        extent=[axis() if e == WHOLE_AXIS else axis(start=e[0], length=e[1]) for e in extents]
+    )
+
+
+def check_slice_count(count: int) -> None:
+    if count > MAX_SLICES:
+        raise Malformed(f"it has {count:,} slices, and the limit is {MAX_SLICES:,}")
+
+
+def slice_key_start(name: bytes) -> bytes:
+    escaped = b"\0\xff".join(part.replace(b"\xff", b"\xff\0") for part in name.split(b"\0"))
+    return b"\0" + escaped + b"\0\1"
+
+
+def slice_key_start_of(key: bytes) -> bytes:
+    """The part of a slice key that `slice_key_start` gives; empty for another key."""
+    match = _KEY_START.match(key)
+    return match[0] if match else b""
+
+
+def slice_key(name: bytes, extents: Extents) -> bytes:
+    rank = bytes([1, len(extents)]) if extents else b"\0"
+    return slice_key_start(name) + rank + b"".join(_signed(n) for axis in extents for n in axis)
+
+
+@functools.lru_cache(maxsize=256)
+def _signed(value: int) -> bytes:
+    """Big-endian two's complement in n bytes, with the top n bits inverted."""
+    size = (value if value >= 0 else ~value).bit_length() // 7 + 1
+    marker = ((1 << size) - 1) << 7 * size
+    return (value % (1 << 8 * size) ^ marker).to_bytes(size, "big")

@@ -13,9 +13,8 @@ from typing import Any
 from tfckpt.errors import CorruptCheckpointError, InvalidError
 from tfckpt.formats.base import Target, WithMetadata, Written, one_file
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArray, LazyArrays, unknown_dtype
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
-from tfckpt.lazy.stored import StoredArray
+from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray, unknown_dtype
+from tfckpt.lazy.context import ByteRange, OpenOptions
 from tfckpt.lazy.stream import map_chunks
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder

@@ -15,12 +15,10 @@ from tfckpt.errors import CorruptCheckpointError, Malformed
 from tfckpt.graphdef.nodes import Node, inconsistent
 from tfckpt.graphdef.ops import BOOL
 from tfckpt.lazy import boxes, dtypes
-from tfckpt.lazy.array import LazyArray, UnreadableArray, unknown_dtype
+from tfckpt.lazy.array import LazyArray, StoredArray, UnreadableArray, unknown_dtype
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
-from tfckpt.lazy.stored import StoredArray
 from tfckpt.messages import varint
 from tfckpt.messages.graph import AttrValue, TensorProto, TensorShapeProto
 from tfckpt.storage.source import Source

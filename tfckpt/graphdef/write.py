@@ -15,11 +15,10 @@ from tfckpt.graphdef.binary import field_start
 from tfckpt.graphdef.clean import node_proto
 from tfckpt.graphdef.freezer import Frozen
 from tfckpt.graphdef.nodes import shape_proto
-from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.array import LazyArray, StoredArray
+from tfckpt.lazy.context import ByteRange, OpenOptions
 from tfckpt.lazy.dtypes import STRING, UINT8
 from tfckpt.lazy.load import load_array
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
-from tfckpt.lazy.stored import StoredArray
 from tfckpt.lazy.stream import Job, map_chunks
 from tfckpt.messages.graph import FunctionDefLibrary, GraphDef, NodeDef, TensorProto
 from tfckpt.storage.source import Source

@@ -1,11 +1,13 @@
-"""The base of all lazy arrays."""
+"""Lazy arrays: their base, those that lie in a file, and those that are computed from others."""
 
 from __future__ import annotations
 
 import abc
 import copy
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +15,8 @@ import numpy as np
 from tfckpt.errors import CheckpointError, InvalidError, with_tensor_name
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.boxes import Box, Extents
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import Array, DType, Shape
-from tfckpt.lazy.ranges import ByteRange
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import Bytes
 
@@ -104,6 +105,45 @@ class LazyArray(abc.ABC):
 LazyArrays = Mapping[str, LazyArray]  # by name, in the order of their data
 
 
+class ArraySpec(NamedTuple):
+    """What a listing says of an array."""
+
+    dtype: DType
+    shape: Shape
+    nbytes: int
+
+
+class ArrayTable(Mapping[str, LazyArray]):
+    """A mapping that can describe and validate its arrays without making an object for each."""
+
+    specs: Sequence[ArraySpec]
+
+    @abc.abstractmethod
+    def unvalidated(self) -> LazyArrays:
+        """The arrays that have to be validated one at a time."""
+
+
+def specs(arrays: LazyArrays) -> Sequence[ArraySpec | LazyArray]:
+    """The dtype, shape and size of each array, in order."""
+    return arrays.specs if isinstance(arrays, ArrayTable) else list(arrays.values())
+
+
+def total_bytes(arrays: LazyArrays) -> int:
+    return sum(map(operator.attrgetter("nbytes"), specs(arrays)))
+
+
+def validate_all(arrays: LazyArrays) -> None:
+    """Raise for the first array that its files can't hold."""
+    if isinstance(arrays, ArrayTable):
+        arrays = arrays.unvalidated()
+    name = ""
+    try:
+        for name in arrays:
+            arrays[name].validate()
+    except CheckpointError as error:
+        raise with_tensor_name(name, error) from None
+
+
 class UnreadableArray(LazyArray):
     """A tensor that can be listed but not read. The other tensors of its file still can."""
 
@@ -141,3 +181,119 @@ def unknown_dtype(dtype: DType, shape: Shape, file: str) -> UnreadableArray:
         "with `select(exclude=...)` or `tfckpt convert --skip-damaged`."
     )
     return UnreadableArray(dtype, shape, InvalidError(problem, file))
+
+
+class RangeArray(LazyArray):
+    """An array that is stored in one range of bytes, in any encoding."""
+
+    __slots__ = ("range",)
+
+    def __init__(self, dtype: DType, shape: Shape, range: ByteRange) -> None:
+        self.dtype, self.shape, self.nbytes, self.range = dtype, shape, range.size, range
+
+    def ranges(self) -> tuple[ByteRange]:
+        return (self.range,)
+
+
+class FlatArray(RangeArray):
+    """An array whose elements can be found by their place in C order."""
+
+    __slots__ = ()
+
+    @abc.abstractmethod
+    def read_flat(self, start: int, stop: int, context: ReadContext) -> Array: ...
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        box = boxes.whole(self.shape) if box is None else box
+        chunk = boxes.enclosing_chunk(self.shape, box)
+        values = self.read_flat(*boxes.flat_range(self.shape, chunk), context)
+        return boxes.take(values.reshape(boxes.shape_of(chunk)), boxes.inside(box, chunk))
+
+
+class StoredArray(FlatArray):
+    """Raw little-endian elements in C order: nearly every tensor of nearly every checkpoint."""
+
+    __slots__ = ()
+
+    def is_view(self, context: ReadContext) -> bool:
+        return bool(context.maps(self.range))
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        if box is not None:
+            return super().read(box, context)
+        data = context.read(self.range, 0, self.nbytes)
+        return np.frombuffer(data, self.dtype.numpy).reshape(self.shape)
+
+    def read_flat(self, start: int, stop: int, context: ReadContext) -> Array:
+        size = self.dtype.itemsize
+        return np.frombuffer(context.read(self.range, start * size, stop * size), self.dtype.numpy)
+
+    def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
+        box = boxes.whole(self.shape) if box is None else box
+        is_chunk = box == boxes.enclosing_chunk(self.shape, box)
+        if is_chunk and out.flags.c_contiguous and out.dtype == self.dtype.numpy:
+            start = boxes.flat_range(self.shape, box)[0] * self.dtype.itemsize
+            context.read_into(self.range, start, out.reshape(-1).view(np.uint8).data)
+        else:
+            super().read_into(box, out, context)
+
+
+class DerivedArray(LazyArray):
+    """The base of arrays that have the shape of their inputs and are computed from them."""
+
+    def __init__(self, dtype: DType, inputs: Sequence[LazyArray]) -> None:
+        super().__init__(dtype, inputs[0].shape)
+        self.inputs = inputs
+        self.error = next((array.error for array in inputs if array.error), None)
+
+    def validate(self) -> None:
+        for array in self.inputs:
+            array.validate()
+
+    def ranges(self) -> list[ByteRange]:
+        return [range for array in self.inputs for range in array.ranges()]
+
+    def partition_starts(self, axis: int) -> list[int]:
+        alike = (array for array in self.inputs if array.shape == self.shape)
+        return sorted({start for array in alike for start in array.partition_starts(axis)})
+
+    def chunk_bytes(self) -> int:
+        return max(array.chunk_bytes() for array in self.inputs)
+
+
+class ElementwiseArray(DerivedArray):
+    """A function of each element. The function must be picklable, as tensors are."""
+
+    def __init__(self, dtype: DType, array: LazyArray, function: Callable[[Array], Array]) -> None:
+        super().__init__(dtype, [array])
+        self._function = function
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        return np.asarray(self._function(self.inputs[0].read(box, context)))
+
+
+class RegionArray(DerivedArray):
+    """One box of an array."""
+
+    def __init__(self, array: LazyArray, box: Box) -> None:
+        LazyArray.__init__(self, array.dtype, boxes.shape_of(box))
+        self.inputs, self._box = [array], box
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        within = self._box if box is None else boxes.outside(box, self._box)
+        return self.inputs[0].read(within, context)
+
+
+def byte_swapped(array: LazyArray, layout: np.dtype[np.generic] | None = None) -> LazyArray:
+    """The values of an array whose bytes are big-endian, or in the given mixed layout."""
+    if layout is None and array.dtype.itemsize == 1:
+        return array
+    return ElementwiseArray(array.dtype, array, functools.partial(_swap, layout))
+
+
+def _swap(layout: np.dtype[np.generic] | None, values: Array) -> Array:
+    if layout is not None:
+        return values.view(layout).astype(values.dtype)
+    if values.dtype.kind == "c":
+        return values.byteswap()
+    return values.view(f"u{values.itemsize}").byteswap().view(values.dtype)  # keeps NaNs' bits

@@ -96,3 +96,11 @@ def tiling_problem(shape: Shape, boxes: Sequence[Box]) -> str | None:
     if covered > total or sum(map(volume, boxes)) != volume(whole(shape)):
         return "its slices overlap"
     return None
+
+
+BLOCK = 1 << 16  # elements whose float64 copies stay in the processor's cache
+
+
+def blocks(values: Array, size: int = BLOCK) -> Iterator[Array]:
+    flat = values.reshape(-1)
+    return (flat[start : start + size] for start in range(0, len(flat), size))

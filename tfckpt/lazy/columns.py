@@ -1,35 +1,23 @@
 """The tensors of an index as columns, so that a hundred thousand cost little more than their names.
 
-A `LazyArray` is made only when one is asked for. The functions at the end take any mapping of
-arrays, and use the columns where there are some.
+A `LazyArray` is made only when one is asked for.
 """
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tfckpt.errors import CheckpointError, with_tensor_name
-from tfckpt.lazy.array import LazyArray, LazyArrays
-from tfckpt.lazy.dtypes import Array, DType, Shape
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
-from tfckpt.lazy.stored import StoredArray
+from tfckpt.errors import CheckpointError
+from tfckpt.lazy.array import ArraySpec, ArrayTable, LazyArray, LazyArrays, StoredArray
+from tfckpt.lazy.context import ByteRange, OpenOptions
+from tfckpt.lazy.dtypes import Array
 from tfckpt.storage.source import Source
 from tfckpt.util.locks import cached_property
 
 
-class Layout(NamedTuple):
-    """What a listing says of a tensor. Tensors that are alike share one."""
-
-    dtype: DType
-    shape: Shape
-    nbytes: int
-
-
-class Columns(Mapping[str, LazyArray]):
+class Columns(ArrayTable):
     """A row for each tensor, in the order of their data.
 
     A row describes a `StoredArray`, unless `others` has an array of another kind for it.
@@ -38,18 +26,18 @@ class Columns(Mapping[str, LazyArray]):
     def __init__(
         self,
         names: list[str],
-        layouts: list[Layout],
+        specs: list[ArraySpec],
         sources: Mapping[int, Source],
         places: Array,  # four columns: the number of its source, offset, size and CRC
         others: Mapping[int, LazyArray],
         opened: OpenOptions,
     ) -> None:
-        self.names, self.layouts, self.sources = names, layouts, sources
+        self.names, self.specs, self.sources = names, specs, sources
         self.source_ids, self.offsets, self.sizes, self.crcs = self._places = places
         self.others, self.opened = others, opened
         self._made = dict(others)
         for row, array in others.items():
-            layouts[row] = Layout(array.dtype, array.shape, array.nbytes)
+            specs[row] = ArraySpec(array.dtype, array.shape, array.nbytes)
 
     def at(self, row: int) -> LazyArray:
         """Always the same object for a row, as it remembers whether it has been verified."""
@@ -57,7 +45,7 @@ class Columns(Mapping[str, LazyArray]):
             return made
         source, offset, size, crc = self._places[:, row].tolist()
         stored = ByteRange(self.sources[source], offset, size, crc, self.opened)
-        dtype, shape, _ = self.layouts[row]
+        dtype, shape, _ = self.specs[row]
         return self._made.setdefault(row, StoredArray(dtype, shape, stored))
 
     @cached_property
@@ -76,31 +64,10 @@ class Columns(Mapping[str, LazyArray]):
     def __len__(self) -> int:
         return len(self.names)
 
-
-def layouts(arrays: LazyArrays) -> Sequence[Layout | LazyArray]:
-    """The dtype, shape and size of each array, in order."""
-    return arrays.layouts if isinstance(arrays, Columns) else list(arrays.values())
-
-
-def total_bytes(arrays: LazyArrays) -> int:
-    return sum(map(operator.attrgetter("nbytes"), layouts(arrays)))
-
-
-def values(arrays: LazyArrays) -> Iterable[LazyArray]:
-    """Like `arrays.values()`, without looking up a name."""
-    return map(arrays.at, range(len(arrays))) if isinstance(arrays, Columns) else arrays.values()
-
-
-def validate(arrays: LazyArrays) -> None:
-    """Raise for the first array that its files can't hold."""
-    name = ""
-    try:
-        if isinstance(arrays, Columns) and _fit(arrays):
-            arrays = {arrays.names[row]: array for row, array in sorted(arrays.others.items())}
-        for name in arrays:
-            arrays[name].validate()
-    except CheckpointError as error:
-        raise with_tensor_name(name, error) from None
+    def unvalidated(self) -> LazyArrays:
+        if not _fit(self):
+            return self
+        return {self.names[row]: array for row, array in sorted(self.others.items())}
 
 
 def _fit(columns: Columns) -> bool:

@@ -49,7 +49,7 @@ def load_arrays(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
 
 def _copies(run: runs.Run, job: Job) -> list[Array]:
     shapes, dtypes = (
-        map(operator.attrgetter(each), run.layouts) for each in ("shape", "dtype.numpy")
+        map(operator.attrgetter(each), run.specs) for each in ("shape", "dtype.numpy")
     )
     view: Callable[..., Array] = np.ndarray
     return list(map(np.ndarray.copy, map(view, shapes, dtypes, run.read(job))))

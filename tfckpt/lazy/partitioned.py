@@ -8,9 +8,8 @@ from tfckpt.errors import CorruptCheckpointError
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, Partition
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
-from tfckpt.lazy.ranges import ByteRange
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import Bytes
 from tfckpt.util.locks import cached_property

@@ -11,8 +11,8 @@ from typing import cast
 import numpy as np
 
 from tfckpt.errors import CheckpointError
-from tfckpt.lazy.array import LazyArray, LazyArrays
-from tfckpt.lazy.columns import Columns, Layout, layouts
+from tfckpt.lazy.array import ArraySpec, LazyArray, LazyArrays, specs
+from tfckpt.lazy.columns import Columns
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stream import Item, Job
@@ -27,10 +27,14 @@ class Run:
     """Some consecutive arrays of a mapping."""
 
     def __init__(
-        self, arrays: LazyArrays, rows: slice, names: list[str], kinds: Sequence[Layout | LazyArray]
+        self,
+        arrays: LazyArrays,
+        rows: slice,
+        names: list[str],
+        kinds: Sequence[ArraySpec | LazyArray],
     ) -> None:
         self._arrays, self._rows = arrays, rows
-        self.names, self.layouts = names[rows], kinds[rows]
+        self.names, self.specs = names[rows], kinds[rows]
 
     def read(self, job: Job) -> Sequence[Bytes]:
         """The verified bytes of each."""
@@ -49,7 +53,7 @@ class Run:
             source = columns.sources[int(columns.source_ids[self._rows.start])]
             places = (each[self._rows] for each in (columns.offsets, columns.sizes, columns.crcs))
             return context.read_run(source, *places)
-        arrays = cast(Sequence[LazyArray], self.layouts)
+        arrays = cast(Sequence[LazyArray], self.specs)
         context.prefetch([each for array in arrays for each in array.ranges()])
         return [array.read_bytes(None, context) for array in arrays]
 
@@ -62,7 +66,7 @@ def split(arrays: LazyArrays) -> list[Run | Item]:
     """The arrays in order: runs where there are many tiny ones in a row, and the others singly."""
     if len(arrays) < _FEWEST:
         return list(arrays.items())
-    names, kinds = list(arrays), layouts(arrays)
+    names, kinds = list(arrays), specs(arrays)
     parts: list[Run | Item] = []
     done = 0
     for start, stop in [*_stretches(arrays, kinds), (len(names), len(names))]:
@@ -73,7 +77,7 @@ def split(arrays: LazyArrays) -> list[Run | Item]:
     return parts
 
 
-def _stretches(arrays: LazyArrays, kinds: Sequence[Layout | LazyArray]) -> Iterator[list[int]]:
+def _stretches(arrays: LazyArrays, kinds: Sequence[ArraySpec | LazyArray]) -> Iterator[list[int]]:
     """The start and stop of each long stretch of tiny arrays."""
     follows: Array
     if isinstance(arrays, Columns):

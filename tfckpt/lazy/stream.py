@@ -15,9 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tfckpt.errors import CheckpointError, InvalidError, tensor_errors, with_tensor_name
-from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.array import LazyArray, LazyArrays, total_bytes
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.columns import total_bytes, values
 from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.storage.source import CHUNK
@@ -66,7 +65,7 @@ def job(
 ) -> Iterator[Job]:
     """A bulk call over these arrays. It verifies all that it reads, whatever came before."""
     owner = MapOwner() if mmap else None
-    options = ReadOptions(mmap=owner, threads=threads_for(values(arrays), threads))
+    options = ReadOptions(mmap=owner, threads=threads_for(arrays.values(), threads))
     with Progress(progress, label, total_bytes(arrays)) as bar:
         yield Job(options, bar)
 

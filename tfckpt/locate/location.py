@@ -9,7 +9,7 @@ from tfckpt.formats import GRAPHDEF, V1, V2, V2_PARTS, filenames, sniff
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.lazy.array import LazyArrays
-from tfckpt.lazy.ranges import OpenOptions
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.storage.folder import Folder
 
 

@@ -9,7 +9,7 @@ from tfckpt.edit import names
 from tfckpt.errors import CorruptCheckpointError, InvalidError, is_about_the_data, warn
 from tfckpt.formats import V1
 from tfckpt.formats.v1 import reader as v1
-from tfckpt.lazy.ranges import OpenOptions
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.locate.resolve import resolve
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops.save import save

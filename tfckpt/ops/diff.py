@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.errors import InvalidError
-from tfckpt.lazy import distance, dtypes, stats
-from tfckpt.lazy.array import LazyArray, LazyArrays, require_readable
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays, require_readable
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.derived import DerivedArray
-from tfckpt.lazy.distance import Distance
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.stream import Job, job, map_chunks
+from tfckpt.measure import distance, stats
+from tfckpt.measure.distance import Distance
 from tfckpt.util.crc import Bytes
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.errors import warn
-from tfckpt.lazy.columns import layouts
+from tfckpt.lazy.array import specs
 from tfckpt.lazy.dtypes import VARIANT, Array
 from tfckpt.lazy.load import load_arrays
 from tfckpt.lazy.stream import job
@@ -33,7 +33,7 @@ def load(
         wanted = [names] if isinstance(names, str) else names
         arrays = {name: contents.array(name) for name in wanted}
     elif variants := [
-        n for n, each in zip(arrays, layouts(arrays), strict=True) if each.dtype is VARIANT
+        n for n, each in zip(arrays, specs(arrays), strict=True) if each.dtype is VARIANT
     ]:
         warn(f"left out what only TensorFlow can decode (variants): {text.quoted(variants)}")
         arrays = {name: array for name, array in arrays.items() if array.dtype is not VARIANT}

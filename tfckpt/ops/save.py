@@ -14,8 +14,8 @@ from tfckpt.checkpoint import Checkpoint, as_lazy_arrays, contents_of, refuse
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import V2, filenames
 from tfckpt.formats.base import Format, Target
-from tfckpt.lazy import columns, dtypes
-from tfckpt.lazy.array import LazyArrays
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArrays, specs, validate_all
 from tfckpt.lazy.stream import job
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops import commit
@@ -150,7 +150,7 @@ def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArray
     """The arrays to write. Those that the format can't hold are an error, unless it is lossy."""
     arrays, problems = as_lazy_arrays(tensors)
     format, writer = where.format, where.format.writer
-    kinds = {layout.dtype for layout in columns.layouts(arrays)}
+    kinds = {layout.dtype for layout in specs(arrays)}
     unfit = {dtype for dtype in kinds if dtype.kind != "unknown" and not writer.holds(dtype)}
     if format.lossy and unfit:
         lost = [name for name, array in arrays.items() if array.dtype in unfit and name != GRAPH]
@@ -158,7 +158,7 @@ def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArray
         if lost:
             warn(f"left out what {format.name} can't hold: {text.quoted(lost, 100)}")
     shape_problem = functools.cache(dtypes.shape_problem)  # many tensors share few shapes
-    for name, array in zip(arrays, columns.layouts(arrays), strict=True):
+    for name, array in zip(arrays, specs(arrays), strict=True):
         if array.dtype in unfit:
             problems[name] = f"{format.name} can't hold {array.dtype.name}"
         elif problem := writer.name_problem(name) or shape_problem(array.shape):
@@ -179,7 +179,7 @@ def write(
     """Save, and return the name that opens the result. A Saver's `series` is always flushed."""
     folder, name, format, _ = where
     arrays = writable_arrays(where, tensors)
-    columns.validate(arrays)  # find a truncated input before gigabytes are written
+    validate_all(arrays)  # find a truncated input before gigabytes are written
     old = commit.existing_files(folder, name, format)
     commit.check_replaceable(folder, name, format, old)
     if isinstance(tensors, Checkpoint):

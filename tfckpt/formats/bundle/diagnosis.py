@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfckpt.errors import CorruptCheckpointError, DeniedError, InvalidError, NotFoundError
 from tfckpt.formats import filenames
 from tfckpt.formats.bundle.index import Index
-from tfckpt.formats.slices import slice_key_start_of
+from tfckpt.formats.protos import slice_key_start_of
 from tfckpt.lazy import dtypes
 from tfckpt.messages import BundleEntryProto
 from tfckpt.messages.parsing import parse

@@ -7,11 +7,11 @@ We join them as that merge would. The slices of a partitioned variable may lie i
 from tfckpt.errors import CorruptCheckpointError, Malformed, MissingShardError
 from tfckpt.formats import filenames
 from tfckpt.formats.bundle import reader
-from tfckpt.formats.slices import check_slice_count
+from tfckpt.formats.protos import check_slice_count
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays, UnreadableArray
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.partitioned import PartitionedArray
-from tfckpt.lazy.ranges import OpenOptions
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
 

@@ -13,7 +13,7 @@ from tfckpt.formats.bundle.diagnosis import Bundle
 from tfckpt.formats.bundle.entries import Entries
 from tfckpt.formats.bundle.index import BIG, Index
 from tfckpt.formats.bundle.shard import Shard
-from tfckpt.formats.slices import (
+from tfckpt.formats.protos import (
     check_slice_count,
     decode_slice,
     slice_key,
@@ -21,13 +21,21 @@ from tfckpt.formats.slices import (
     slice_key_start_of,
 )
 from tfckpt.lazy import boxes, dtypes
-from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, UnreadableArray, unknown_dtype
-from tfckpt.lazy.columns import Columns, Layout
-from tfckpt.lazy.derived import byte_swapped
+from tfckpt.lazy.array import (
+    ArraySpec,
+    LazyArray,
+    LazyArrays,
+    Partition,
+    RangeArray,
+    StoredArray,
+    UnreadableArray,
+    byte_swapped,
+    unknown_dtype,
+)
+from tfckpt.lazy.columns import Columns
+from tfckpt.lazy.context import ByteRange, OpenOptions
 from tfckpt.lazy.dtypes import STRING, VARIANT, DType, Shape
 from tfckpt.lazy.partitioned import PartitionedArray
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
-from tfckpt.lazy.stored import RangeArray, StoredArray
 from tfckpt.messages import BundleEntryProto
 from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
@@ -118,9 +126,9 @@ class _Reader:
             dtype, shape, *_ = kinds[ids[row]]
             others[row] = self._unreadable(dtype, shape, "its data overlaps another's")
 
-        shared = [Layout(kind.dtype, kind.shape, kind.least) for kind in kinds]
-        layouts = list(map(shared.__getitem__, ids.tolist()))
-        arrays = Columns(entries.names, layouts, shards, entries.columns[1:], others, opened)
+        shared = [ArraySpec(kind.dtype, kind.shape, kind.least) for kind in kinds]
+        specs = list(map(shared.__getitem__, ids.tolist()))
+        arrays = Columns(entries.names, specs, shards, entries.columns[1:], others, opened)
         if self._big_endian:
             return {
                 n: byte_swapped(a) if isinstance(a, StoredArray) else a for n, a in arrays.items()

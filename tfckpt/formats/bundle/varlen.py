@@ -16,11 +16,10 @@ import numpy as np
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
 from tfckpt.formats import strings
-from tfckpt.lazy.array import LazyArray, variant_refusal
+from tfckpt.lazy.array import LazyArray, RangeArray, variant_refusal
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.stored import RangeArray
 from tfckpt.messages import varint
 from tfckpt.storage import damage
 from tfckpt.storage.source import Source

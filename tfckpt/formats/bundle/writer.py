@@ -10,7 +10,7 @@ from tfckpt.formats import filenames, protos
 from tfckpt.formats.base import Target, Written, shards
 from tfckpt.formats.bundle import entries, index, varlen
 from tfckpt.formats.bundle.bridge import make_bridge
-from tfckpt.formats.slices import encode_slice, slice_key
+from tfckpt.formats.protos import encode_slice, slice_key
 from tfckpt.lazy import dtypes, runs
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
@@ -98,7 +98,7 @@ class _ShardWriter:
         values = run.read(self._target.job)
         sizes = list(map(len, values))
         self._keys += text.encode_names(run.names)
-        self._layouts += [entries.encode_layout(each.dtype, each.shape) for each in run.layouts]
+        self._layouts += [entries.encode_layout(each.dtype, each.shape) for each in run.specs]
         self._offsets += itertools.accumulate(sizes[:-1], initial=self.out.size)
         self._sizes += sizes
         self._crcs += map(crc32c, values, itertools.repeat(0))

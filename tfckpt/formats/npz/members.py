@@ -10,14 +10,11 @@ from tfckpt.errors import CheckpointError, InvalidError, Malformed
 from tfckpt.formats import strings
 from tfckpt.formats.npz import padding
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import STRINGS_AT_ONCE, LazyArray, variant_refusal
+from tfckpt.lazy.array import STRINGS_AT_ONCE, DerivedArray, LazyArray, RangeArray, variant_refusal
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.derived import DerivedArray
+from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, Shape
 from tfckpt.lazy.memory import as_bytes_objects
-from tfckpt.lazy.ranges import ByteRange
-from tfckpt.lazy.stored import RangeArray
 from tfckpt.storage import damage, zips
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import CRC32, Bytes

@@ -12,11 +12,9 @@ import numpy as np
 from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members, widening
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArray, LazyArrays, UnreadableArray
-from tfckpt.lazy.derived import byte_swapped
+from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray, UnreadableArray, byte_swapped
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.dtypes import STRING, VARIANT, Shape
-from tfckpt.lazy.ranges import OpenOptions
-from tfckpt.lazy.stored import StoredArray
 from tfckpt.storage import zips
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source

@@ -4,8 +4,7 @@ import functools
 
 import numpy as np
 
-from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.derived import ElementwiseArray
+from tfckpt.lazy.array import ElementwiseArray, LazyArray
 from tfckpt.lazy.dtypes import BY_NAME, Array, DType
 
 _QUIET_NAN = 0x7FC00000

@@ -14,9 +14,8 @@ from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, padding, wid
 from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import dtypes, runs
-from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.array import LazyArray, LazyArrays, specs
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.columns import layouts
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.lazy.stream import map_chunks
@@ -61,7 +60,7 @@ def write(arrays: LazyArrays, target: Target) -> Written:
             note = note | {"name": text.encode_name(name).hex()}
         return _extra(note)
 
-    kinds = {layout.dtype for layout in layouts(arrays)}
+    kinds = {layout.dtype for layout in specs(arrays)}
     notes = {
         d: {} if widening.wide_dtype(d) is d else {"dtype": d.name} for d in kinds if d.itemsize
     }
@@ -70,7 +69,7 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     chunks = map_chunks(numeric, pack, job._replace(expansion=4 if any(notes.values()) else 1))
     for part in parts:
         if isinstance(part, runs.Run):
-            for name, layout, data in zip(part.names, part.layouts, part.read(job), strict=True):
+            for name, layout, data in zip(part.names, part.specs, part.read(job), strict=True):
                 head = header.encode(layout.dtype.numpy, layout.shape)
                 zipper.add_small(members[name], extra(name, {}), head + data)
         elif part[1].dtype.itemsize:

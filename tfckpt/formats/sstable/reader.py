@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.formats.sstable import FOOTER_SIZE, MAGIC, PLAIN, SNAPPY, TRAILER_SIZE, block
-from tfckpt.lazy.context import ReadContext, ReadOptions
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
+from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext, ReadOptions
 from tfckpt.messages import varint
 from tfckpt.storage import damage
 from tfckpt.storage.source import Memory, Source, Window

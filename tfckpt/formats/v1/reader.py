@@ -15,17 +15,16 @@ from tfckpt.errors import (
     ReplacedError,
 )
 from tfckpt.formats import filenames, protos
-from tfckpt.formats.slices import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
+from tfckpt.formats.protos import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
 from tfckpt.formats.sstable import TRAILER_SIZE
 from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Block, Table, foreign_table
 from tfckpt.formats.v1 import FIELDS, values
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, UnreadableArray, unknown_dtype
 from tfckpt.lazy.boxes import Box, Extents
-from tfckpt.lazy.context import ReadContext, ReadOptions
+from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array, DType, Shape
 from tfckpt.lazy.partitioned import PartitionedArray
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder

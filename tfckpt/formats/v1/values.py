@@ -8,12 +8,10 @@ import numpy as np
 from tfckpt.errors import Malformed
 from tfckpt.formats import strings
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
-from tfckpt.lazy.array import LazyArray
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.array import FlatArray, LazyArray, StoredArray
+from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.lazy.memory import MemoryArray
-from tfckpt.lazy.ranges import ByteRange, OpenOptions
-from tfckpt.lazy.stored import FlatArray, StoredArray
 from tfckpt.messages import SavedTensorSlices, varint
 from tfckpt.messages.parsing import parse
 from tfckpt.messages.varint import Sliceable

@@ -11,16 +11,14 @@ import numpy as np
 from tfckpt.errors import InvalidError
 from tfckpt.formats import filenames, protos, strings
 from tfckpt.formats.base import Target, Written, one_file, sharded_v1_refusal, shards
-from tfckpt.formats.slices import MAX_SLICES, WHOLE_AXIS, encode_slice, slice_key
+from tfckpt.formats.protos import MAX_SLICES, WHOLE_AXIS, encode_slice, slice_key
 from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
 from tfckpt.lazy import boxes, dtypes
-from tfckpt.lazy.array import LazyArray, LazyArrays, Partition
-from tfckpt.lazy.boxes import Box, Extents
+from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, RegionArray
+from tfckpt.lazy.boxes import Box, Extents, blocks
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.derived import RegionArray
 from tfckpt.lazy.dtypes import STRING, Array
-from tfckpt.lazy.stats import blocks
 from tfckpt.lazy.stream import Job, map_chunks
 from tfckpt.messages import SavedSlice, SavedTensorSlices, varint
 from tfckpt.storage.source import CHUNK

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
 import tfckpt
-from tfckpt.lazy import distance
+from tfckpt.measure import distance
 
 
 def change(a, b, tmp_path, **tolerances):

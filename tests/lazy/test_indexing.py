@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import tfckpt
 from tests.helpers import forge
 from tests.helpers.samples import reads
-from tfckpt.lazy import gather
+from tfckpt.lazy import indexing
 
 VALUES = np.arange(4000 * 250, dtype="f4").reshape(4000, 250)
 LOOKUPS = [[0, 3999], np.s_[::3999], np.s_[::-3999, 5], np.isin(np.arange(4000), [1, 3998])]
@@ -65,7 +65,7 @@ def axis(size):
 
 @given(st.tuples(axis(6), axis(5), axis(9)), st.sampled_from([0, 8, 100]), st.booleans())
 def test_any_index_in_any_groups(tmp_path, monkeypatch, index, gap, strings):
-    monkeypatch.setattr(gather, "MAX_GAP", gap)
+    monkeypatch.setattr(indexing, "MAX_GAP", gap)
     values = np.arange(270).reshape(6, 5, 9)
     values = values.astype("S").astype(object) if strings else values
     boxes = {"w": [[(0, 2), None, None], [(2, 4), (0, 3), None], [(2, 4), (3, 2), None]]}

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tfckpt.lazy import stats
 from tfckpt.lazy.stream import job
+from tfckpt.measure import stats
 
 NOISE = np.random.default_rng(0).standard_normal(300)
 

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tfckpt.lazy.array import LazyArray, LazyArrays
-from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.boxes import BLOCK, Box, blocks
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stream import Job, map_chunks
 
-BLOCK = 1 << 16  # elements whose float64 copies stay in the processor's cache
 _ROW = 1024  # elements
 
 
@@ -62,11 +60,6 @@ class Stats(NamedTuple):
 
 def has_stats(array: LazyArray) -> bool:
     return array.dtype.kind in ("float", "int", "bool", "complex")
-
-
-def blocks(values: Array, size: int = BLOCK) -> Iterator[Array]:
-    flat = values.reshape(-1)
-    return (flat[start : start + size] for start in range(0, len(flat), size))
 
 
 def widen(values: Array) -> Array:

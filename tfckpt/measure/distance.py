@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfckpt.lazy import stats
 from tfckpt.lazy.dtypes import Array
+from tfckpt.measure import stats
 
 _BLOCK = 1 << 17  # elements
 _LARGEST = float(np.finfo(np.float64).max)

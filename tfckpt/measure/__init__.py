@@ -1,0 +1,1 @@
+"""Figures from the values of lazy arrays: the statistics of one, and the distance between two."""
