@@ -1788,13 +1788,38 @@ class SavedObject(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class UserObject(_message.Message):
+        """Up to TF 2.4, a Keras layer's `metadata` is here and not in keras_metadata.pb."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        IDENTIFIER_FIELD_NUMBER: _builtins.int
+        METADATA_FIELD_NUMBER: _builtins.int
+        identifier: _builtins.bytes
+        metadata: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            identifier: _builtins.bytes = ...,
+            metadata: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["identifier", b"identifier", "metadata", b"metadata"]
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CHILDREN_FIELD_NUMBER: _builtins.int
     SLOT_VARIABLES_FIELD_NUMBER: _builtins.int
+    USER_OBJECT_FIELD_NUMBER: _builtins.int
     VARIABLE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def children(self) -> _containers.RepeatedCompositeFieldContainer[Global___SavedObject.Edge]: ...
     @_builtins.property
     def slot_variables(self) -> _containers.RepeatedCompositeFieldContainer[Global___SavedObject.Slot]: ...
+    @_builtins.property
+    def user_object(self) -> Global___SavedObject.UserObject: ...
     @_builtins.property
     def variable(self) -> Global___SavedObject.Variable: ...
     def __init__(
@@ -1802,15 +1827,63 @@ class SavedObject(_message.Message):
         *,
         children: _abc.Iterable[Global___SavedObject.Edge] | None = ...,
         slot_variables: _abc.Iterable[Global___SavedObject.Slot] | None = ...,
+        user_object: Global___SavedObject.UserObject | None = ...,
         variable: Global___SavedObject.Variable | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["variable", b"variable"]
+    _HasFieldArgType: _TypeAlias = _typing.Literal["user_object", b"user_object", "variable", b"variable"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["children", b"children", "slot_variables", b"slot_variables", "variable", b"variable"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["children", b"children", "slot_variables", b"slot_variables", "user_object", b"user_object", "variable", b"variable"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SavedObject: _TypeAlias = SavedObject
+
+@_typing.final
+class KerasMetadata(_message.Message):
+    """A SavedModel's keras_metadata.pb, with a node for each model, layer and metric."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Node(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NODE_ID_FIELD_NUMBER: _builtins.int
+        IDENTIFIER_FIELD_NUMBER: _builtins.int
+        METADATA_FIELD_NUMBER: _builtins.int
+        node_id: _builtins.int
+        """The node's number in the object graph. The model is node 0."""
+        identifier: _builtins.bytes
+        metadata: _builtins.bytes
+        """JSON, with the class name and the config."""
+        def __init__(
+            self,
+            *,
+            node_id: _builtins.int = ...,
+            identifier: _builtins.bytes = ...,
+            metadata: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["identifier", b"identifier", "metadata", b"metadata", "node_id", b"node_id"]
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NODES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___KerasMetadata.Node]: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[Global___KerasMetadata.Node] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KerasMetadata: _TypeAlias = KerasMetadata
 
 @_typing.final
 class GraphDebugInfo(_message.Message):
