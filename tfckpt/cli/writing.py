@@ -15,11 +15,7 @@ from tfckpt.ops import commit
 from tfckpt.ops.save import Destination, Layout, destination, writable_arrays, write
 from tfckpt.util import text
 
-_OTHER_SUFFIX = re.compile(
-    r"\.(h5|hdf5|keras|pb|tflite|onnx|pth?|pkl|npy|json|zip|tar|t?gz|safetensor"
-    r"|data-\d+-of-\d+)\Z",
-    re.I,
-)
+_DATA_SUFFIX = re.compile(r"\.data-\d+-of-\d+\Z", re.I)
 
 
 def checked_destination(args: argparse.Namespace) -> Destination:
@@ -58,7 +54,8 @@ def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> Non
     if stat and stat.is_folder and not folder.has_file(name + filenames.INDEX):
         example = folder.child(name).label("model" + (*format.suffixes, ".ckpt")[0])
         raise InvalidError(f"this is a folder. Add a name, as in {example}", folder.label(name))
-    if args.format is None and _OTHER_SUFFIX.search(name):
+    is_foreign = name.lower().endswith(filenames.REFUSED_SUFFIXES) or _DATA_SUFFIX.search(name)
+    if args.format is None and is_foreign:
         freeze = " For a frozen graph, use `tfckpt freeze`." if name.lower().endswith(".pb") else ""
         raise InvalidError(
             f"{args.command} can't write that kind of file. End the name in {_suffixes()}, or pass "

@@ -24,11 +24,6 @@ from tfckpt.storage.staging import Staging
 from tfckpt.util import text
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.I)
-_FOREIGN_SUFFIX = re.compile(
-    r"\.(h5|hdf5?|keras|pb|pbtxt|tflite|onnx|pth?|bin|gguf|msgpack|pkl|pickle|joblib|npy|mat|"
-    r"safetensor|json|ya?ml|[ct]sv|txt|xlsx?|parquet|zarr|zip|tar|t?gz|bz2|xz|7z)\Z",
-    re.I,
-)
 _MAX_ALIGNMENT = 1 << 24
 
 
@@ -75,9 +70,10 @@ def destination(path: storage.Path, format: str | None, options: storage.Options
     chosen = format_named((formats.by_suffix(name) or V2).name if format is None else format)
     if pattern := filenames.V1_PATTERN.fullmatch(name):
         name = pattern["prefix"]  # a file of this very name would be hidden by the shards
-    if format is None and chosen is V2 and (foreign := _FOREIGN_SUFFIX.search(name)):
+    if format is None and chosen is V2 and name.lower().endswith(filenames.FOREIGN_SUFFIXES):
+        suffix = name[name.rindex(".") :]
         warn(
-            f"tfckpt writes no {foreign[0]} files, so {folder.label(name)} is the prefix of a V2 "
+            f"tfckpt writes no {suffix} files, so {folder.label(name)} is the prefix of a V2 "
             "checkpoint. For one file, end the name in .npz or .safetensors."
         )
     if chosen is V2:
