@@ -6,7 +6,6 @@ from tfckpt.formats import GRAPHDEF, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, is_later, newest, search
 from tfckpt.locate.location import Location, by_content, exactly, saved_model
-from tfckpt.locate.state_file import State
 from tfckpt.locate.state_path import follow, last_name
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
@@ -16,29 +15,30 @@ _MAX_GRAPHS = 8  # if a folder has more, they are listed without being read
 
 class Choice(NamedTuple):
     location: Location
-    doubt: str = ""  # the warning, if the choice was a guess
+    warning: str = ""  # why the choice was a guess, if it was one
     chosen_in: Folder | None = None  # the folder in which we looked for the latest, if we did
 
 
 def in_folder(folder: Folder, step: int | None, state_name: str = filenames.STATE_FILE) -> Choice:
     state, state_label = state_file.read(folder, state_name), folder.label(state_name)
+    latest = state.latest if state else ""
     if step is not None:
-        return _in_folder_at_step(folder, state, step)
+        return _in_folder_at_step(folder, latest, step)
     if state:
         names = f"{state_label} names {text.shorten(state.latest)}"
         if followed := follow(folder, state):
             return Choice(followed.location, "" if followed.as_written else names, folder)
-        location = _without_state_file(folder, state).location
+        location = _without_state_file(folder, latest).location
         return Choice(location, f"{names}, which is not there", folder)
-    location, doubt, _ = _without_state_file(folder, None)
+    location, warning, _ = _without_state_file(folder, "")
     if folder.has_file(state_name) and location.name != state_name:
-        doubt = f"{state_label} is not a readable state file"
-    return Choice(location, doubt, folder)
+        warning = f"{state_label} is not a readable state file"
+    return Choice(location, warning, folder)
 
 
-def _in_folder_at_step(folder: Folder, state: State | None, step: int) -> Choice:
+def _in_folder_at_step(folder: Folder, latest: str, step: int) -> Choice:
     """Look for the step in the series that the state file names, and then in any series."""
-    if state and (found := exactly(folder, f"{filenames.stem_of(last_name(state.latest))}-{step}")):
+    if latest and (found := exactly(folder, f"{filenames.stem_of(last_name(latest))}-{step}")):
         return Choice(found)
     listings = search(FolderListing(folder))
     candidates = [
@@ -48,24 +48,26 @@ def _in_folder_at_step(folder: Folder, state: State | None, step: int) -> Choice
     ]
     if all(each.step != step for each in candidates):
         candidates += unfinished.in_or_below(folder, folder.listing() or {})
-    return at_step(folder, candidates or not_found.empty(listings, state), step)
+    if not candidates:
+        raise not_found.empty(listings, latest)
+    return at_step(folder, candidates, step)
 
 
 def at_step(folder: Folder, candidates: list[Location], step: int | None) -> Choice:
     matches = [each for each in candidates if each.step == step]
     if not matches:
-        not_found.no_such_step(folder, step, candidates)
+        raise not_found.step_missing(folder, step, candidates)
     saves = [each for each in matches if each.format is V2_PARTS]
     finished = [each for each in matches if each.format is not V2_PARTS]
     if saves and not any(each.folder.has_file(each.index_files[0]) for each in finished):
         return Choice(latest_unfinished(folder, saves).location)
     if len(matches := finished) > 1:
-        not_found.ambiguous(folder, matches, f"at step {step}, ")
+        raise not_found.ambiguous(folder, matches, f"at step {step}, ")
     not_found.refuse_incomplete(FolderListing(matches[0].folder), matches[0].prefix)
     return Choice(matches[0])
 
 
-def _without_state_file(folder: Folder, state: State | None) -> Choice:
+def _without_state_file(folder: Folder, latest: str) -> Choice:
     """Choose in a folder whose state file is absent, unreadable or names nothing that exists."""
     if folder.listing() is None:  # without a listing, only fixed names can be tried
         found = (
@@ -73,7 +75,9 @@ def _without_state_file(folder: Folder, state: State | None) -> Choice:
             or exactly(folder, "")
             or by_content(folder, filenames.SAVED_MODEL[0])
         )
-        return Choice(found or not_found.empty([FolderListing(folder)], state))
+        if not found:
+            raise not_found.empty([FolderListing(folder)], latest)
+        return Choice(found)
     top = FolderListing(folder)
     if any(name in top.files for name in filenames.SAVED_MODEL) and (found := saved_model(folder)):
         return Choice(found)
@@ -84,26 +88,28 @@ def _without_state_file(folder: Folder, state: State | None) -> Choice:
     listings = search(top)
     holders = [listing for listing in listings if listing.checkpoints]
     if len(holders) > 1:
-        not_found.ambiguous(folder, [each for listing in holders for each in listing.checkpoints])
+        raise not_found.ambiguous(
+            folder, [each for listing in holders for each in listing.checkpoints]
+        )
     if holders:
         return in_folder(holders[0].folder, None)
     saves = [save for listing in listings for save in listing.unfinished]
-    if saves and (state or top.unfinished or not top.array_files):
+    if saves and (latest or top.unfinished or not top.array_files):
         return latest_unfinished(folder, saves)
     # Report an incomplete checkpoint first: a .npz beside it is probably training data.
-    not_found.refuse_leftovers(listings, state)
+    not_found.refuse_partial(listings, latest)
     files = top.array_files
-    if all(file.format is GRAPHDEF for file in files) and not state:
+    if all(file.format is GRAPHDEF for file in files) and not latest:
         files = _frozen_graphs(listings)
-    if state or not files:
-        not_found.empty(listings, state)
+    if latest or not files:
+        raise not_found.empty(listings, latest)
     if len(files) > 1:
-        not_found.ambiguous(folder, files)
+        raise not_found.ambiguous(folder, files)
     return Choice(files[0])
 
 
 def _highest(listing: FolderListing) -> Choice:
-    found = newest(listing.checkpoints) or not_found.ambiguous(listing.folder, listing.checkpoints)
+    found = require_newest(listing.folder, listing.checkpoints)
     label = listing.folder.label()
     listing.require_later_steps_readable(found)
     if later := next((name for name in listing.files if is_later(name, found)), None):
@@ -116,7 +122,13 @@ def _highest(listing: FolderListing) -> Choice:
 def latest_unfinished(folder: Folder, saves: list[Location]) -> Choice:
     """Prefer a save that has all its parts. If none has, reading it will name the missing ones."""
     saves = unfinished.complete(saves) or saves
-    return Choice(newest(saves) or not_found.ambiguous(folder, saves), "", folder)
+    return Choice(require_newest(folder, saves), "", folder)
+
+
+def require_newest(folder: Folder, candidates: list[Location]) -> Location:
+    if found := newest(candidates):
+        return found
+    raise not_found.ambiguous(folder, candidates)
 
 
 def _frozen_graphs(listings: list[FolderListing]) -> list[Location]:

@@ -26,11 +26,11 @@ def from_graph(graph: Location, step: int | None) -> Choice:
             choice = in_folder(folder, step)
         if choice.location.format not in (V1, V2, V2_PARTS):
             raise frozen.not_frozen(graph.label)
-        if choice.doubt or (graph.name == TRAINING_GRAPH and choice.location.folder is folder):
+        if choice.warning or (graph.name == TRAINING_GRAPH and choice.location.folder is folder):
             return choice
-        return choice._replace(doubt=f"{graph.label} is not frozen, so its weights lie elsewhere")
+        return choice._replace(warning=f"{graph.label} is not frozen, so its weights lie elsewhere")
     if step is not None:
-        not_found.no_such_step(folder, step, [])
+        raise not_found.step_missing(folder, step, [])
     return Choice(graph)
 
 

@@ -10,7 +10,6 @@ from tfckpt.formats.sniff import JSON_MODELS, PLACEHOLDERS, TABLE, UNKNOWN, Samp
 from tfckpt.locate.graph_file import TRAINING_GRAPH
 from tfckpt.locate.listing import FolderListing, is_likely
 from tfckpt.locate.location import Location, refuse_lookalike, sample
-from tfckpt.locate.state_file import State
 from tfckpt.storage.archive import is_archive
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
@@ -24,22 +23,23 @@ _MAX_JSON_FILES = 20
 
 def ambiguous(
     folder: Folder, candidates: list[Location], why: str = "", advice: str = "Open one of"
-) -> NoReturn:
+) -> InvalidError:
     names = (os.path.relpath(each.label, folder.label()) for each in candidates)
-    raise InvalidError(
+    return InvalidError(
         f"{why}it holds {len(candidates):,} checkpoints, and nothing says which you mean. "
         f"{advice}: {text.some(names)}",
         folder.label(),
     )
 
 
-def no_such_step(folder: Folder, step: int | None, candidates: list[Location]) -> NoReturn:
+def step_missing(folder: Folder, step: int | None, candidates: list[Location]) -> NotFoundError:
     steps = sorted({each.step for each in candidates if each.step is not None})
     advice = f"Choose one of: {text.some(map(str, steps))}" if steps else "Leave the step out."
-    raise NotFoundError(f"no checkpoint has step {step}. {advice}", folder.label())
+    return NotFoundError(f"no checkpoint has step {step}. {advice}", folder.label())
 
 
 def refuse_name(folder: Folder, name: str) -> NoReturn:
+    """Raise the error that best says why this name is not that of a checkpoint."""
     listing = FolderListing(folder)
     if name in filenames.SAVED_MODEL:
         refuse_incomplete(FolderListing(folder.child(filenames.VARIABLES)), filenames.VARIABLES)
@@ -125,26 +125,32 @@ def _suggestion(listing: FolderListing, name: str) -> str:
     return f"The folder holds: {text.some(dict.fromkeys(near + names))}"
 
 
-def refuse_leftovers(listings: list[FolderListing], state: State | None) -> None:
-    """Raise if the folders hold part of a checkpoint, or a placeholder for one."""
+def refuse_partial(listings: list[FolderListing], latest: str) -> None:
+    """Raise if the folders hold part of a checkpoint, or a placeholder for one.
+
+    `latest` is the path that the state file names, or "". That checkpoint is reported first.
+    """
     for listing in listings:
         metas = [
             name for name in listing.files if name.endswith(filenames.META) and name[:2] != "._"
         ]
         prefixes = [*listing.data_files, *map(filenames.prefix_of, metas)]
-        named = [prefix for prefix in prefixes if state and state.latest.endswith(prefix)]
+        named = [prefix for prefix in prefixes if latest and latest.endswith(prefix)]
         for prefix in named + prefixes:
             refuse_incomplete(listing, prefix)
     _refuse_unrecognised(listings, PLACEHOLDERS, likely_only=True)
 
 
-def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
-    """Raise for folders that hold no checkpoint. The user named the first of them."""
+def empty(listings: list[FolderListing], latest: str) -> NotFoundError:
+    """The error for folders that hold no checkpoint. The user named the first of them.
+
+    If a file in them gives a more exact reason, that error is raised instead.
+    """
     folder = listings[0].folder
     _require_folder(folder)
     for listing in listings:
         listing.require_readable()
-    refuse_leftovers(listings, state)
+    refuse_partial(listings, latest)
     _refuse_unrecognised(listings, TABLE, likely_only=True)
     if archives := [file.name for file in listings[0].unrecognised if _is_packed(file)]:
         advice = f"Try the archive '{archives[0]}'."
@@ -162,9 +168,9 @@ def empty(listings: list[FolderListing], state: State | None) -> NoReturn:
         for error in listing.denied.values():  # a V1 file can have any name
             raise error
     problem = "there is no checkpoint in this folder or a few levels below it."
-    if state:
-        problem = f"its state file names '{text.shorten(state.latest)}', which is not there."
-    raise NotFoundError(f"{problem} {advice}", folder.label())
+    if latest:
+        problem = f"its state file names '{text.shorten(latest)}', which is not there."
+    return NotFoundError(f"{problem} {advice}", folder.label())
 
 
 def _refuse_json(listings: list[FolderListing]) -> None:

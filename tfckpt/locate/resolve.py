@@ -8,9 +8,9 @@ from tfckpt import storage
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, warn
 from tfckpt.formats import GRAPHDEF, filenames, sniff
 from tfckpt.locate import not_found, state_file, unfinished
-from tfckpt.locate.choose import Choice, at_step, in_folder, latest_unfinished
+from tfckpt.locate.choose import Choice, at_step, in_folder, latest_unfinished, require_newest
 from tfckpt.locate.from_graph import from_graph
-from tfckpt.locate.listing import FolderListing, newest
+from tfckpt.locate.listing import FolderListing
 from tfckpt.locate.location import (
     Location,
     by_content,
@@ -30,10 +30,14 @@ def resolve(
     if not isinstance(step, numbers.Integral | None):
         raise InvalidError(f"step must be a whole number, not {step!r}.")
     folder, name = storage.split(path, options)
-    location, doubt, chosen_in = _by_name(folder, name, step) if name else in_folder(folder, step)
-    doubts = doubt, unfinished.caveat(location, name), unfinished.newer_than(location, chosen_in)
-    if any(doubts):
-        warn("; ".join([*filter(None, doubts), f"opening {location.label}"]))
+    location, warning, chosen_in = _by_name(folder, name, step) if name else in_folder(folder, step)
+    warnings = (
+        warning,
+        unfinished.caveat(location, name),
+        unfinished.newer_than(location, chosen_in),
+    )
+    if any(warnings):
+        warn("; ".join([*filter(None, warnings), f"opening {location.label}"]))
     return location
 
 
@@ -93,7 +97,7 @@ def _completed(folder: Folder, name: str, step: int | None) -> Choice:
         return latest_unfinished(folder, saves)
     if not candidates or prefix in listing.data_files:
         not_found.refuse_name(folder, name)
-    found = newest(candidates) or not_found.ambiguous(folder, candidates)
+    found = require_newest(folder, candidates)
     listing.require_later_steps_readable(found)
     return Choice(found, f"{folder.label(name)} is not a whole name", folder)
 
@@ -109,4 +113,6 @@ def _in_series(folder: Folder, stem: str, step: int | None) -> Choice:
     listing = FolderListing(folder)
     candidates = [each for each in listing.checkpoints + listing.without_index if each.stem == stem]
     candidates += _unfinished_named(folder, f"{stem}-{step}", stem)
-    return at_step(folder, candidates or not_found.refuse_name(folder, stem), step)
+    if not candidates:
+        not_found.refuse_name(folder, stem)
+    return at_step(folder, candidates, step)

@@ -75,8 +75,8 @@ def history(
             listing.folder,
             [c for c in complete if c.format is not V2_PARTS or len(c.index_files) == 1],
         )
-    if doubt := unfinished.newer_than(ordered[-1] if ordered else None, listing.folder):
-        warn(doubt)
+    if warning := unfinished.newer_than(ordered[-1] if ordered else None, listing.folder):
+        warn(warning)
     return _History(entries[each] for each in ordered)
 
 
@@ -87,7 +87,7 @@ def last_of_series(directory: storage.Path, count: int, options: storage.Options
         each for each in listing.checkpoints + listing.without_index if each.step is not None
     ]
     if len({each.stem for each in numbered}) > 1:
-        not_found.ambiguous(listing.folder, numbered, "there are several series: ")
+        raise not_found.ambiguous(listing.folder, numbered, "there are several series: ")
     if len(numbered) < count:
         problem = f"it has {len(numbered)} numbered checkpoints, not {count}. Ask for fewer."
         raise NotFoundError(problem, listing.folder.label())
@@ -152,7 +152,7 @@ def _repair(folder: Folder, complete: list[Location]) -> None:
     latest = _named_among(complete, folder, state) or newest(complete)
     if latest is None:
         advice = 'Put `model_checkpoint_path: "NAME"` in the file `checkpoint`, with one of'
-        not_found.ambiguous(folder, complete, advice=advice)
+        raise not_found.ambiguous(folder, complete, advice=advice)
     # TensorFlow ignores an empty name, so the empty prefix is written as "./".
     names = [each.name or "./" for each in sorted(complete, key=lambda each: each is latest)]
     times = _times(folder, state, names) if state else {}
