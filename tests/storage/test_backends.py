@@ -15,7 +15,7 @@ import tfckpt
 from tests.helpers.fake_backend import fake_store
 from tests.helpers.server import skip_waits
 from tfckpt.errors import ReplacedError
-from tfckpt.storage.remote import pool
+from tfckpt.storage.remote import client
 
 TENSORS = {name: np.full(100_000, ord(name)) for name in "abcd"}
 
@@ -75,7 +75,7 @@ def test_a_broken_connection_is_not_used_again(store):
 
 def test_connections_close_with_their_pool():
     closed = []
-    with pool.pool_for("server", closed.append).borrow(lambda: "connection"):
+    with client.pool_for("server", closed.append).borrow(lambda: "connection"):
         pass
     gc.collect()
     assert closed == ["connection"]
@@ -89,7 +89,7 @@ def test_a_forked_child_takes_neither_a_connection_nor_a_lock(store):
     def read():
         assert ckpt["a"][0] == ord("a") and len(store.connections) == 2
 
-    [ours] = [each for key, each in pool._pools.items() if store.url in key[0][1].label]
+    [ours] = [each for key, each in client._pools.items() if store.url in key[0][1].label]
     child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
     with ThreadPoolExecutor(1) as other_thread:
         other_thread.submit(ours._changed.acquire).result()

@@ -5,12 +5,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tfckpt.storage import lock_file
+from tfckpt.storage import staging
 
 HOLDER = """
 import sys
-from tfckpt.storage import lock_file
-with lock_file.holding(sys.argv[1]):
+from tfckpt.storage import staging
+with staging.holding_lock(sys.argv[1]):
     print(flush=True)
     input()
 """
@@ -20,7 +20,7 @@ def test_one_holds_it_at_a_time(tmp_path):
     inside = []
 
     def enter(number):
-        with lock_file.holding(str(tmp_path / "lock")):
+        with staging.holding_lock(str(tmp_path / "lock")):
             inside.append(number)
             time.sleep(0.002)  # lets the others run
             together = len(inside)
@@ -36,7 +36,7 @@ def test_it_is_abandoned_once_its_process_is_killed(tmp_path):
     command = [sys.executable, "-c", HOLDER, path := str(tmp_path / "lock")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
-        assert not lock_file.remove_if_abandoned(path)
+        assert not staging.remove_if_abandoned(path)
         holder.kill()
         holder.wait()
-    assert lock_file.remove_if_abandoned(path) and not list(tmp_path.iterdir())
+    assert staging.remove_if_abandoned(path) and not list(tmp_path.iterdir())

@@ -8,15 +8,15 @@ use `with tfckpt.compat.as_tensorflow():`, and for a script, `python -m tfckpt.c
 import sys
 from typing import TYPE_CHECKING
 
-from tfckpt.compat import absent
+from tfckpt.compat import stand_in
 from tfckpt.compat import v1 as v1
-from tfckpt.compat.aliasing import as_tensorflow as as_tensorflow
 from tfckpt.compat.internal_paths import contrib as contrib
 from tfckpt.compat.internal_paths import python as python
+from tfckpt.compat.stand_in import as_tensorflow as as_tensorflow
 from tfckpt.compat.v1 import *  # noqa: F403
 
 __version__ = v1.__version__
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.module_refuser("tf")
+    __getattr__ = stand_in.module_refuser("tf")
     v2 = sys.modules[__name__]

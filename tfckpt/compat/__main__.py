@@ -6,7 +6,7 @@ import os
 import runpy
 import sys
 
-from tfckpt.compat import aliasing
+from tfckpt.compat import stand_in
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     args = parser.parse_args(sys.argv[1 : count + 1])
     sys.argv[:] = sys.argv[count:]
 
-    aliasing.install()  # for good: the script's threads and exit handlers may outlive it
+    stand_in.install()  # for good: the script's threads and exit handlers may outlive it
     if args.m:
         if importlib.util.find_spec(args.script.partition(".")[0]) is None:
             parser.error(f"there is no module {args.script!r}. Check its name, or install it.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfckpt.compat import absent
+from tfckpt.compat import stand_in
 from tfckpt.lazy import dtypes
 
 
@@ -68,7 +68,7 @@ class DType:
         return f"<dtype: '{self.name}'>"
 
     if not TYPE_CHECKING:
-        __getattr__ = staticmethod(absent.refuser("DType"))
+        __getattr__ = staticmethod(stand_in.refuser("DType"))
 
 
 def named(name: str) -> DType:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import errors as ours
-from tfckpt.compat import absent
+from tfckpt.compat import stand_in
 
 
 class OpError(ours.CheckpointError):
@@ -79,4 +79,4 @@ class DataLossError(OpError, ours.CorruptCheckpointError):
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.module_refuser("tf.errors")
+    __getattr__ = stand_in.module_refuser("tf.errors")

@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from tfckpt import storage
-from tfckpt.compat import absent, errors
+from tfckpt.compat import errors, stand_in
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.util import text
 
@@ -59,4 +59,4 @@ def _print_total(shapes: dict[str, list[int]], pattern: str) -> None:
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.module_refuser("inspect_checkpoint")
+    __getattr__ = stand_in.module_refuser("inspect_checkpoint")

@@ -1,7 +1,7 @@
 """`tensorflow.python` and `tf.contrib`: the other paths by which loaders import the reader."""
 
 from tfckpt.compat import errors, gfile, inspect_checkpoint, logging, pywrap_tensorflow, train
-from tfckpt.compat.absent import module
+from tfckpt.compat.stand_in import module
 
 python = module(
     "python",

@@ -4,7 +4,7 @@ import functools
 import logging
 from typing import TYPE_CHECKING, Any
 
-from tfckpt.compat import absent
+from tfckpt.compat import stand_in
 
 DEBUG, INFO, WARN = logging.DEBUG, logging.INFO, logging.WARNING
 ERROR, FATAL = logging.ERROR, logging.CRITICAL
@@ -44,4 +44,4 @@ fatal = functools.partial(log, FATAL)
 vlog = log
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.module_refuser("tf.logging")
+    __getattr__ = stand_in.module_refuser("tf.logging")

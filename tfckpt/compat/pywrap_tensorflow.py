@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfckpt.compat import absent
+from tfckpt.compat import stand_in
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.compat.train import NewCheckpointReader
 
@@ -10,4 +10,4 @@ __all__ = ["CheckpointReader", "NewCheckpointReader"]
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.module_refuser("pywrap_tensorflow")
+    __getattr__ = stand_in.module_refuser("pywrap_tensorflow")

@@ -5,7 +5,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import storage
-from tfckpt.compat import absent, errors, translate
+from tfckpt.compat import errors, stand_in, translate
 from tfckpt.compat.dtype import DType
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError
@@ -79,7 +79,7 @@ class CheckpointReader:
         return f"<CheckpointReader '{text.printable(self._label)}'>"
 
     if not TYPE_CHECKING:
-        __getattr__ = staticmethod(absent.refuser("CheckpointReader"))
+        __getattr__ = staticmethod(stand_in.refuser("CheckpointReader"))
 
 
 def _text(name: str | bytes) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 from typing import NamedTuple
 
-from tfckpt.compat import absent
+from tfckpt.compat import stand_in
 
 VERSION = "2.21.0"  # the TensorFlow whose reader this one is tested against
 
@@ -28,6 +28,6 @@ def ignored(*args: object, **kwargs: object) -> None:
 
 
 _devices = {"list_physical_devices": list_physical_devices, "set_visible_devices": ignored}
-experimental = absent.module("config.experimental", **_devices, set_memory_growth=ignored)
-config = absent.module("config", **_devices, experimental=experimental)
-version = absent.module("version", VERSION=VERSION)
+experimental = stand_in.module("config.experimental", **_devices, set_memory_growth=ignored)
+config = stand_in.module("config", **_devices, experimental=experimental)
+version = stand_in.module("version", VERSION=VERSION)

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import storage
-from tfckpt.compat import absent, cache, gfile, translate
+from tfckpt.compat import cache, gfile, stand_in, translate
 from tfckpt.compat.reader import CheckpointReader
 from tfckpt.errors import warn
 from tfckpt.formats import filenames
 from tfckpt.locate import state_file
-from tfckpt.locate.state_path import follow
+from tfckpt.locate.state_file import follow
 from tfckpt.storage.folder import Folder
 
 
@@ -114,4 +114,4 @@ def _join(directory: storage.Path, folder: Folder, path: str) -> str:
 
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.module_refuser("tf.train")
+    __getattr__ = stand_in.module_refuser("tf.train")

@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from tfckpt.compat import absent, dtype, settings
+from tfckpt.compat import dtype, settings, stand_in
 from tfckpt.compat import errors as errors
 from tfckpt.compat import gfile as gfile
 from tfckpt.compat import io as io
@@ -43,5 +43,5 @@ uint8 = dtype.named("uint8")
 variant = dtype.named("variant")
 
 if not TYPE_CHECKING:
-    __getattr__ = absent.module_refuser("tf.compat.v1")
+    __getattr__ = stand_in.module_refuser("tf.compat.v1")
     compat = sys.modules[__package__]

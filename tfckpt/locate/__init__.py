@@ -9,7 +9,6 @@ from_graph.py   the rules for a graph file: its constants, or the checkpoint bes
 location.py     where one checkpoint lies, and how to find it from an exact name
 listing.py      what a folder holds
 state_file.py   the text file `checkpoint`, which names a training folder's latest save
-state_path.py   where the path in a state file leads today
 unfinished.py   saves that TensorFlow did not finish
 not_found.py    the errors for when nothing is found
 """

@@ -6,7 +6,7 @@ from tfckpt.formats import GRAPHDEF, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, is_later, newest, search
 from tfckpt.locate.location import Location, by_content, exactly, saved_model
-from tfckpt.locate.state_path import follow, last_name
+from tfckpt.locate.state_file import follow, last_name
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
 

@@ -4,5 +4,5 @@ TensorFlow restores by walking this graph, not by matching names. So an edit tha
 adds tensors must change the graph to match, or refuse: no variable may silently go unrestored.
 
 keys.py parses names, graph.py holds the graph and limits.py bounds its size. add.py adds to it.
-rename.py applies new names, for which places.py works out where objects go and move.py moves them.
+rename.py applies new names, and move.py moves the objects to the paths that those names spell.
 """

@@ -10,8 +10,7 @@ from tfckpt.formats import V1, V2, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, newest
 from tfckpt.locate.location import Location
-from tfckpt.locate.state_file import State
-from tfckpt.locate.state_path import follow, last_name
+from tfckpt.locate.state_file import State, follow, last_name
 from tfckpt.storage.folder import Folder, fold_case
 
 

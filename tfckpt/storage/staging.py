@@ -1,4 +1,10 @@
-"""Files under construction. They have temporary names until a commit installs them."""
+"""Files under construction, and the lock files that guard them.
+
+A staged file has a temporary name until a commit installs it. Each save holds a lock file while it
+works, so that a later save can tell the files of a live save from those of a killed one. The
+operating system drops the lock when the process dies, however it dies. On Windows, nobody can
+delete a file that is open, so there the attempt to delete a lock file shows whether it is held.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +12,23 @@ import contextlib
 import functools
 import operator
 import os
+import sys
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tfckpt.errors import from_os_error, os_errors
-from tfckpt.storage import descriptors, lock_file
+from tfckpt.storage import descriptors
+from tfckpt.storage.descriptors import Descriptor
 from tfckpt.storage.folder import Folder, fold_case
 from tfckpt.util.crc import Bytes
 
 TEMPORARY = ".tfckpt-"
 _LOCK = "lock"  # the end of the name of the file that a running save holds
 _RESERVE = 64 << 20
+_ABANDONED_AFTER = 24 * 3600  # seconds; for file systems that have no locks
+_PAUSE = 0.01  # seconds between attempts on Windows, which can't wait for a lock
 
 
 class Output:
@@ -93,7 +104,7 @@ class Staging:
         """Wait for any other commit of this owner, as two at once could mix their files."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(PermissionError), os_errors(self.label, "write it"):
-                stack.enter_context(lock_file.holding(self._path(self._tag + "commit")))
+                stack.enter_context(holding_lock(self._path(self._tag + "commit")))
             yield
 
     def __enter__(self) -> Staging:
@@ -101,7 +112,7 @@ class Staging:
             self._directory = stack.enter_context(self._folder.workspace())
             self._clear_dead_saves()
             with os_errors(self.label, "write it"):
-                stack.enter_context(lock_file.holding(self._path(self._run + _LOCK)))
+                stack.enter_context(holding_lock(self._path(self._run + _LOCK)))
                 old = filter(os.path.isfile, map(self._path, self._replaces))
                 self._old = [os.stat(path) for path in old]
             stack.callback(self._discard)
@@ -118,7 +129,7 @@ class Staging:
         # Listed first: a save that has not taken its lock yet looks dead, but has no other files.
         names = self._names(self._tag)
         for run in {name[: len(self._run)] for name in names} - {self._tag + "commit"}:
-            if lock_file.remove_if_abandoned(self._path(run + _LOCK)):
+            if remove_if_abandoned(self._path(run + _LOCK)):
                 self._delete(n for n in names if n.startswith(run) and n != run + _LOCK)
 
     def _discard(self) -> None:
@@ -136,3 +147,91 @@ class Staging:
         for name in names:
             with contextlib.suppress(OSError):
                 os.remove(self._path(name))
+
+
+@contextlib.contextmanager
+def holding_lock(path: str) -> Iterator[None]:
+    """Make and lock the file, waiting for any other holder. It is deleted afterwards."""
+    held = None
+    try:
+        while not held or not _is_at(held, path):  # the last holder deleted it while we waited
+            held = _create(path)
+            with contextlib.suppress(OSError):
+                _lock(held.number)
+    except BaseException:
+        held = None  # the traceback would keep it locked
+        remove_if_abandoned(path)
+        raise
+    try:
+        yield
+    finally:
+        if sys.platform == "win32":  # close it first; then it stays only if another has it open
+            _unlock(held.number)
+            held = None
+        try:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        finally:
+            if held:
+                _unlock(held.number)  # closing would not do, as a forked child shares the lock
+
+
+def remove_if_abandoned(path: str) -> bool:
+    """Whether nobody holds the file. If so, it is gone afterwards."""
+    try:
+        if sys.platform != "win32":
+            import fcntl
+
+            descriptor = Descriptor(os.open(path, os.O_RDWR))
+            try:
+                fcntl.flock(descriptor.number, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                is_recent = time.time() - os.path.getmtime(path) < _ABANDONED_AFTER
+                if isinstance(error, BlockingIOError) or is_recent:
+                    return False
+        os.unlink(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
+def _is_at(descriptor: Descriptor, path: str) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(descriptor.number), os.stat(path))
+    return False
+
+
+def _create(path: str) -> Descriptor:
+    # Windows denies access to a file for the moment in which its last holder deletes it.
+    for _ in range(20 if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            return Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+        time.sleep(_PAUSE)
+    return Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+
+
+def _lock(number: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        while True:
+            with contextlib.suppress(PermissionError):  # another has it
+                msvcrt.locking(number, msvcrt.LK_NBLCK, 1)
+                return
+            time.sleep(_PAUSE)
+    else:
+        import fcntl
+
+        fcntl.flock(number, fcntl.LOCK_EX)
+
+
+def _unlock(number: int) -> None:
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(number, msvcrt.LK_UNLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(number, fcntl.LOCK_UN)

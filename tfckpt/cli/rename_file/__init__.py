@@ -1,17 +1,18 @@
 """The file of `--rename-file`: old and new names, as an editor, spreadsheet or script saves them.
 
-columns.py and records.py parse its two forms. A line that could be misread is an error.
+It is JSON, or a table that columns.py parses. A line that could be misread is an error.
 """
 
 import json
 import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import charset_normalizer
 
-from tfckpt.cli.rename_file import columns, records
+from tfckpt.cli.rename_file import columns
 from tfckpt.cli.rename_file.spelling import KnownNames, control_character, without_invisible
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError, os_errors, warn
@@ -20,6 +21,7 @@ _MAX_SIZE = 100_000_000
 _WESTERN = ["cp1252", "latin_1"]  # the second covers five bytes that the first leaves undefined
 # Punctuation alone, such as "-" or "?", or the error of a spreadsheet's formula.
 _PLACEHOLDER = re.compile(r"[-=:>?.*]*|#N/A|#[A-Z/0]+[!?]")
+_STRING = r'("(?:[^"\\\n]|\\.)*")'
 
 
 def read(path: str, tensors: Collection[str]) -> dict[str, str]:
@@ -28,7 +30,7 @@ def read(path: str, tensors: Collection[str]) -> dict[str, str]:
     content = without_invisible(_text(path), known.characters)
     content = re.sub(r"(?m)^```\w*$", "", content)  # the fence around a block of Markdown
     is_json = re.match(r"""\s*(//.*\n\s*)*(\{\s*["'}/]|\[\s*[\[{\]])""", content)
-    pairs = records.pairs(content, path) if is_json else columns.pairs(content, known, path)
+    pairs = _json_pairs(content, path) if is_json else columns.pairs(content, known, path)
 
     renames: dict[str, str] = {}
     for place, typed_old, typed_new in pairs:
@@ -84,3 +86,27 @@ def _new_name(old: str, typed: str, place: str) -> str:
     if new != old and _PLACEHOLDER.fullmatch(new):
         raise InvalidError(f"'{new}' is not a new name. Give one, or delete the entry.", place, old)
     return new
+
+
+def _json_pairs(content: str, path: str) -> Iterator[columns.Pair]:
+    """The renames in an object, a list of pairs or a list of records."""
+    # JSON that was edited by hand has comments and trailing commas.
+    content = re.sub(_STRING + r"|//.*|/\*(?s:.*?)\*/", lambda m: m[1] or "", content)
+    content = re.sub(_STRING + r"|,(?=\s*[}\]])", lambda m: m[1] or "", content)
+    try:
+        parsed = json.loads(content, object_pairs_hook=tuple)  # a dict would hide a repeated key
+    except (ValueError, RecursionError) as error:
+        raise InvalidError(f"it is not valid JSON: {error}", path) from None
+    for number, entry in enumerate(parsed, 1):
+        place = f"{path}, entry {number}"
+        pair = _record(entry) if isinstance(parsed, list) and isinstance(entry, tuple) else entry
+        if not isinstance(pair, list | tuple) or [type(name) for name in pair] != [str, str]:
+            raise InvalidError('expected {"old": "new"} or [["old", "new"]], all strings.', place)
+        yield columns.Pair(place, *pair)
+
+
+def _record(fields: tuple[tuple[str, Any], ...]) -> Any:
+    """The two names of an object in a list: {"from": "a", "to": "b"} or the like, or {"a": "b"}."""
+    if len(fields) == 1:
+        return fields[0]
+    return [fields[at][1] for at in columns.heading([key for key, _ in fields]) or ()]

@@ -1,17 +1,21 @@
 """Requests to any fsspec file system. They are retried, and their errors hold no secrets."""
 
+from __future__ import annotations
+
 import contextlib
+import datetime
 import itertools
+import math
 import os
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from tfckpt.errors import InvalidError, NotFoundError, StorageError
 from tfckpt.storage.folder import Stat
-from tfckpt.storage.remote.entry import Entry, Version, from_info
 from tfckpt.storage.remote.failures import WAIT_LIMIT, Failure, classify
-from tfckpt.storage.remote.pool import Pool, pool_for
 from tfckpt.storage.remote.url import Url, scrub
 
 T = TypeVar("T")
@@ -19,6 +23,50 @@ T = TypeVar("T")
 ATTEMPTS = 3
 PATIENCE = 60  # seconds of silence after which an attempt ends, where we can set that
 _MAX_WAITS = 10  # for Retry-After; these don't count as attempts
+
+# The keys of fsspec's `info` that change with a file's contents, best first.
+_VERSION_KEYS = (
+    "generation",  # Google Cloud, whose ETag also changes with the metadata
+    "ETag",  # S3
+    "etag",  # Azure
+    "blob_id",  # a Hugging Face repository
+    "xet_hash",  # a Hugging Face bucket
+    "sha",  # GitHub
+    "hex",  # Git
+)
+_TIME_KEYS = ("LastModified", "last_modified", "mtime", "modified", "created")
+_OTHER_TIME_KEYS = ("modify", "modificationTime")  # FTP's text, and WebHDFS's milliseconds
+Disconnect = Callable[[Any], None]
+_pools: weakref.WeakValueDictionary[Hashable, Pool] = weakref.WeakValueDictionary()
+# A forked child must not even collect its parent's connections, as that would say goodbye on them.
+_inherited: list[Any] = []
+
+
+class Version(NamedTuple):
+    """Tells a file from another that later takes its name."""
+
+    size: int | None  # None if the server doesn't say
+    tag: str  # an ETag or a hash, or else the modification time; empty if there is neither
+
+
+class Entry(NamedTuple):
+    """What a server says about one name, in the same terms for every back end."""
+
+    stat: Stat
+    version: Version
+
+
+def from_info(info: Mapping[str, Any]) -> Entry:
+    """Convert the result of fsspec's `info`, or one item of its `ls`."""
+    when = _first(info, _TIME_KEYS)
+    when = when.timestamp() if isinstance(when, datetime.datetime) else when
+    size, modified = info.get("size"), when if isinstance(when, int | float) else 0.0
+    tag = _first(info, _VERSION_KEYS) or when or _first(info, _OTHER_TIME_KEYS)
+    return Entry(Stat(info["type"] == "directory", size or 0, modified), Version(size, str(tag)))
+
+
+def _first(info: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+    return next((info[key] for key in keys if info.get(key)), "")
 
 
 class Client:
@@ -209,3 +257,74 @@ def _require_fsspec(url: Url) -> None:
             "`pip install 'fsspec[http]'`; add s3fs for S3 or gcsfs for Google Cloud.",
             url.label,
         ) from None
+
+
+class Pool:
+    """The connections of one process to one server, each lent to one request at a time.
+
+    A synchronous file system is not safe to share between threads: for FTP and SFTP it is a single
+    connection, on which two requests would get each other's replies. The connections close when
+    the pool is collected.
+    """
+
+    def __init__(self, disconnect: Disconnect) -> None:
+        self._disconnect = disconnect
+        self._idle: list[Any] = []
+        self._lent = 0
+        self._limit = math.inf
+        self._changed = threading.Condition()
+        weakref.finalize(self, _close, self._idle, disconnect, os.getpid())
+
+    @contextlib.contextmanager
+    def borrow(self, connect: Callable[[], Any]) -> Iterator[Any]:
+        system = self._take(connect)
+        try:
+            yield system
+        except BaseException:
+            # This one may be in the middle of a reply, and the idle ones may have been dropped too.
+            with self._changed:
+                suspect, self._idle[:] = [system, *self._idle], []
+            _close(suspect, self._disconnect, os.getpid())
+            self._lose_one()
+            raise
+        with self._changed:
+            self._idle.append(system)
+            self._lent -= 1
+            self._changed.notify_all()
+
+    def _take(self, connect: Callable[[], Any]) -> Any:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._idle or self._lent < self._limit)
+                self._lent += 1
+                if self._idle:
+                    return self._idle.pop()
+            try:
+                return connect()
+            except BaseException as error:
+                if not self._lose_one() or not isinstance(error, Exception):
+                    raise
+
+    def _lose_one(self) -> int:
+        """Count the connections that are left. Servers limit their number, so open no more."""
+        with self._changed:
+            self._lent -= 1
+            left = self._lent + len(self._idle)
+            self._limit = left or self._limit
+            self._changed.notify_all()
+            return left
+
+
+def pool_for(server: Hashable, disconnect: Disconnect) -> Pool:
+    """A forked child gets a new pool, so it inherits neither a connection nor a held lock."""
+    key = server, os.getpid()
+    return _pools.get(key) or _pools.setdefault(key, Pool(disconnect))
+
+
+def _close(systems: list[Any], disconnect: Disconnect, owner: int) -> None:
+    if os.getpid() != owner:
+        _inherited.extend(systems)
+        return
+    for system in systems:
+        with contextlib.suppress(Exception):  # it may be broken already
+            disconnect(system)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tfckpt.errors import DeniedError, NotFoundError, StorageError
-from tfckpt.storage.remote.client import ATTEMPTS, Client
-from tfckpt.storage.remote.entry import Version
+from tfckpt.storage.remote.client import ATTEMPTS, Client, Version
 from tfckpt.storage.remote.failures import BusyError, CutShortError
 from tfckpt.storage.remote.url import Url
 from tfckpt.storage.source import Memory, Source

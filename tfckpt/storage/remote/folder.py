@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 from tfckpt.errors import CheckpointError, DeniedError, InvalidError, NotFoundError, os_errors
 from tfckpt.storage.folder import Folder, Stat
-from tfckpt.storage.remote.client import Client
-from tfckpt.storage.remote.entry import Entry
+from tfckpt.storage.remote.client import Client, Entry
 from tfckpt.storage.remote.file import RemoteFile
 from tfckpt.storage.remote.url import Url
 from tfckpt.storage.source import Source

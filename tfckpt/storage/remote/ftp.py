@@ -9,8 +9,7 @@ from urllib.parse import unquote
 
 from tfckpt.errors import DeniedError
 from tfckpt.storage.folder import Stat
-from tfckpt.storage.remote.client import PATIENCE, Client
-from tfckpt.storage.remote.entry import Entry, Version, from_info
+from tfckpt.storage.remote.client import PATIENCE, Client, Entry, Version, from_info
 from tfckpt.storage.remote.url import Url
 
 _UNSUPPORTED = ("500", "501", "502", "504")  # FTP's replies to a command that the server lacks

@@ -6,16 +6,15 @@ which say what range of what version came, and holds a whole file in memory if R
 
 import dataclasses
 import re
+import string
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar, cast
+from urllib.parse import quote
 
 from tfckpt.errors import NotFoundError
 from tfckpt.storage.folder import Stat
-from tfckpt.storage.remote import http_messages as messages
-from tfckpt.storage.remote.client import Client
-from tfckpt.storage.remote.entry import Entry, Version
-from tfckpt.storage.remote.failures import CutShortError, classify
-from tfckpt.storage.remote.http_messages import PARTIAL, PAST_THE_END, send
+from tfckpt.storage.remote.client import PATIENCE, Client, Entry, Version
+from tfckpt.storage.remote.failures import CutShortError, classify, unix_time
 from tfckpt.storage.remote.url import Url
 from tfckpt.storage.source import CHUNK
 
@@ -27,6 +26,8 @@ _PAGE_TYPE = re.compile(r"text/|application/(json|xml|xhtml)")
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<[!?a-zA-Z].*>", re.S)
 _PAGE_SAMPLE = 1024
 _DECOY = "tfckpt-no-such-file-"  # put before a name, to see how the server treats absent files
+_PARTIAL, _PAST_THE_END = 206, 416
+_CONTENT_RANGE = re.compile(r"bytes[ =](?:(?P<start>\d+)-\d+|\*)/(?:(?P<size>\d+)|\*)")
 
 
 class HttpClient(Client):
@@ -51,7 +52,7 @@ class HttpClient(Client):
         from fsspec.asyn import sync
 
         async def begin(system: Any) -> tuple[Any, Any]:
-            response = await send(system, "GET", url)
+            response = await _send(system, "GET", url)
             response.raise_for_status()
             return system.loop, response
 
@@ -68,7 +69,7 @@ class HttpClient(Client):
 
     def _connect(self, **options: Any) -> Any:
         # A signature covers a URL's exact bytes, so neither ours nor a redirect's is quoted again.
-        session = {"requote_redirect_url": False, "request_class": messages.verbatim_request}
+        session = {"requote_redirect_url": False, "request_class": _verbatim_request}
         session |= options.get("client_kwargs") or {}
         return super()._connect(**options | {"encoded": True, "client_kwargs": session})
 
@@ -83,22 +84,22 @@ async def _look(system: Any, url: Url) -> tuple[Entry | None, bool]:
     """The entry, and whether its content type is one that a web page could have."""
 
     def found(response: Any) -> tuple[Entry, bool]:
-        entry = messages.entry_of(response, url)
+        entry = _entry_of(response, url)
         return entry, not entry.stat.is_folder and bool(_PAGE_TYPE.match(response.content_type))
 
-    async with await send(system, "HEAD", url) as response:
+    async with await _send(system, "HEAD", url) as response:
         if response.status in _ABSENT:
             return None, False
         if response.status == 429 or "Retry-After" in response.headers:
             response.raise_for_status()
-        if response.ok and messages.version_of(response).size:
+        if response.ok and _version_of(response).size:
             return found(response)
     # Some servers give no size for a HEAD, and a signed URL may be good for GET alone.
-    async with await send(system, "GET", url, "0-0") as response:
+    async with await _send(system, "GET", url, "0-0") as response:
         if response.status in _ABSENT:
             return None, False
-        if response.status == PAST_THE_END:  # an empty file
-            return Entry(Stat(False), Version(0, messages.version_of(response).tag)), False
+        if response.status == _PAST_THE_END:  # an empty file
+            return Entry(Stat(False), Version(0, _version_of(response).tag)), False
         response.raise_for_status()
         return found(response)
 
@@ -118,7 +119,7 @@ async def _is_soft_404(system: Any, url: Url) -> bool:
 
 async def _beginning(system: Any, url: Url) -> bytes:
     """The first bytes of the answer, or none if it is a refusal."""
-    async with await send(system, "GET", url, f"0-{_PAGE_SAMPLE - 1}") as response:
+    async with await _send(system, "GET", url, f"0-{_PAGE_SAMPLE - 1}") as response:
         if response.status == 429 or response.status >= 500:
             response.raise_for_status()
         data = b""
@@ -130,11 +131,11 @@ async def _beginning(system: Any, url: Url) -> bytes:
 async def _read(system: Any, url: Url, start: int, stop: int) -> tuple[bytes, Version | None]:
     import aiohttp
 
-    async with await send(system, "GET", url, f"{start}-{stop - 1}") as response:
+    async with await _send(system, "GET", url, f"{start}-{stop - 1}") as response:
         response.raise_for_status()
-        version = messages.version_of(response)
-        is_range = response.status == PARTIAL and not messages.is_encoded(response)
-        if is_range and messages.range_start(response) != start:
+        version = _version_of(response)
+        is_range = response.status == _PARTIAL and not _is_encoded(response)
+        if is_range and _range_start(response) != start:
             raise OSError("the server sent another range than was asked for")
         if not is_range and (start, stop) != (0, version.size):
             return b"", None
@@ -149,3 +150,58 @@ async def _read(system: Any, url: Url, start: int, stop: int) -> tuple[bytes, Ve
         if not size:
             raise OSError("the server sent no data")
         return b"".join(parts)[: stop - start], version if version.size else None
+
+
+async def _send(system: Any, method: str, url: Url, byte_range: str = "") -> Any:
+    """Send one request on the session of fsspec's file system, and return the response."""
+    import aiohttp
+
+    options = dict(system.kwargs)
+    options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
+    if byte_range:
+        options["headers"]["Range"] = f"bytes={byte_range}"
+    if "timeout" not in system.client_kwargs:
+        # By default aiohttp limits the total time, which a healthy download can exceed.
+        timeout = aiohttp.ClientTimeout(sock_connect=PATIENCE, sock_read=PATIENCE)
+        options.setdefault("timeout", timeout)
+    session = await system.set_session()
+    return await session.request(method, system.encode_url(url.full), **options)
+
+
+def _verbatim_request(method: str, url: Any, **options: Any) -> Any:
+    """For aiohttp's `request_class`: quote only what a request can't hold, such as a space."""
+    import aiohttp
+
+    target = quote(url.raw_path_qs, string.punctuation, errors="surrogateescape")
+    if target != url.raw_path_qs:
+        url = type(url)(f"{url.scheme}://{url.raw_authority}{target}", encoded=True)
+    return aiohttp.ClientRequest(method, url, **options)
+
+
+def _is_encoded(response: Any) -> bool:
+    """Whether the body was compressed on the way, so that lengths and ranges are not the file's."""
+    return response.headers.get("Content-Encoding", "") not in ("", "identity")
+
+
+def _range_start(response: Any) -> int | None:
+    return _content_range(response, "start")
+
+
+def _version_of(response: Any) -> Version:
+    headers, size = response.headers, response.content_length
+    if response.status == _PARTIAL:
+        size = _content_range(response, "size")
+    tag = headers.get("ETag", "").removeprefix("W/")
+    return Version(None if _is_encoded(response) else size, tag or headers.get("Last-Modified", ""))
+
+
+def _entry_of(response: Any, url: Url) -> Entry:
+    version, modified = _version_of(response), unix_time(response.headers.get("Last-Modified", ""))
+    # Servers redirect a folder's name to the same with a slash.
+    is_folder = response.url.path.endswith(f"/{url.names[-1]}/")
+    return Entry(Stat(is_folder, version.size or 0, modified), version)
+
+
+def _content_range(response: Any, field: str) -> int | None:
+    sent = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    return int(sent[field]) if sent and sent[field] else None

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tfckpt.storage.remote.client import PATIENCE, Client
-from tfckpt.storage.remote.entry import Version
+from tfckpt.storage.remote.client import PATIENCE, Client, Version
 
 
 class HubClient(Client):

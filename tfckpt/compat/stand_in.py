@@ -1,13 +1,14 @@
-"""Stand in for the module `tensorflow`."""
+"""Stand in for the module `tensorflow`, and explain that the rest of TensorFlow is absent."""
 
 import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from types import ModuleType
-
-from tfckpt.compat import absent
+from typing import Any, NoReturn
 
 _OURS = "tfckpt.compat"
 _IN_BOTH_VERSIONS = "config config.experimental errors gfile io io.gfile logging train version"
@@ -27,11 +28,43 @@ _PATHS = [
 ]
 
 
+def _not_provided(name: str) -> str:
+    return (
+        f"{name} is not provided by tfckpt.compat, which stands in only for TensorFlow's "
+        "checkpoint reader. To write checkpoints, use tfckpt.save; for the rest, TensorFlow."
+    )
+
+
+def refuser(owner: str) -> Callable[[str], NoReturn]:
+    """A `__getattr__` for our stand-in for a class."""
+
+    def refuse(name: str) -> NoReturn:
+        raise AttributeError(_not_provided(f"{owner}.{name}"))
+
+    return refuse
+
+
+def module_refuser(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for our stand-in for a module.
+
+    `from module import name` replaces an AttributeError's message with its own. An empty `__path__`
+    makes Python look for a submodule first, and there our import hook can explain.
+    """
+    return lambda name: [] if name == "__path__" else refuser(module)(name)
+
+
+def module(name: str, /, **members: Any) -> Any:
+    """A stand-in for `tf.<name>` that only gathers things which are defined elsewhere."""
+    made = module_from_spec(ModuleSpec(f"tfckpt.compat.{name}", None))
+    vars(made).update(members, __getattr__=module_refuser(f"tf.{name}"))
+    return made
+
+
 def _is_tensorflow(name: str) -> bool:
     return name.partition(".")[0] == "tensorflow"
 
 
-class _Refuser:
+class _ImportHook:
     """An import hook that answers for the parts of TensorFlow that have no alias."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
@@ -40,21 +73,21 @@ class _Refuser:
         if name.startswith(f"{_OURS}."):
             name = "tensorflow" + name.removeprefix(_OURS).replace(".v1.", ".compat.v1.")
         if _is_tensorflow(name):
-            raise ModuleNotFoundError(absent.problem(name), name=name)
+            raise ModuleNotFoundError(_not_provided(name), name=name)
 
 
 def _take() -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in list(sys.modules) if _is_tensorflow(name)}
 
 
-def install() -> tuple[dict[str, ModuleType], _Refuser]:
+def install() -> tuple[dict[str, ModuleType], _ImportHook]:
     """Make `import tensorflow` give the stand-in. Returns the modules it hid, and its hook."""
     top = importlib.import_module(_OURS)
     aliases = {f"tensorflow.{p}": functools.reduce(getattr, p.split("."), top) for p in _PATHS}
-    hidden, refuser = _take(), _Refuser()
-    sys.meta_path.insert(0, refuser)
+    hidden, hook = _take(), _ImportHook()
+    sys.meta_path.insert(0, hook)
     sys.modules.update(aliases, tensorflow=top)
-    return hidden, refuser
+    return hidden, hook
 
 
 @contextlib.contextmanager
@@ -64,10 +97,10 @@ def as_tensorflow() -> Iterator[ModuleType]:
     Afterwards `sys.modules` has what it had before, a real TensorFlow included. A module that was
     first imported within the block keeps the stand-in.
     """
-    hidden, refuser = install()
+    hidden, hook = install()
     try:
         yield sys.modules["tensorflow"]
     finally:
         _take()
         sys.modules.update(hidden)
-        sys.meta_path.remove(refuser)
+        sys.meta_path.remove(hook)
