@@ -22,10 +22,12 @@ def beside(folder: Folder, label: str) -> Source | None:
     return _first(folder, names) or _first(folder, [*_of_series(folder, prefix), TRAINING_GRAPH])
 
 
-def of_saved_model(path: str, options: storage.Options = None) -> Source | None:
-    """The graph of the SavedModel whose weights are at this `Checkpoint.path`, if it is one."""
+def of_saved_model(
+    path: str, options: storage.Options = None, files: tuple[str, ...] = filenames.SAVED_MODEL
+) -> Source | None:
+    """The first of `files` in the SavedModel whose weights are at this `Checkpoint.path`."""
     parent, count = _IN_SAVED_MODEL.subn("", path)
-    return _first(storage.split(parent, options)[0], filenames.SAVED_MODEL) if count == 1 else None
+    return _first(storage.split(parent, options)[0], files) if count == 1 else None
 
 
 def alone(folder: Folder, name: str) -> Source | None:
