@@ -9,7 +9,8 @@ import tfckpt
 from tests.helpers import graphs
 from tests.helpers.graphs import RESOURCE, add_function, by_name, call, const, node, placeholder
 from tfckpt import CheckpointError
-from tfckpt.graphdef import inline, write
+from tfckpt.graphdef import inline
+from tfckpt.graphdef.freeze import write
 from tfckpt.messages.graph import AttrValue, GraphDef
 
 

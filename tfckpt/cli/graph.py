@@ -5,7 +5,7 @@ import textwrap
 
 from tfckpt.cli.output import FINE, say, say_all, say_json
 from tfckpt.display import terminal
-from tfckpt.graphdef.signatures import TensorInfo
+from tfckpt.graphdef.summary.signatures import TensorInfo
 from tfckpt.ops.read_graph import Graph, Table, headline, read_graph, tables
 
 

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 
 from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.constants import weights
 from tfckpt.graphdef.load import HEAD_SIZE, GraphFile, identify, load
 from tfckpt.graphdef.nodes import VARIABLES
-from tfckpt.graphdef.weights import weights
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray
 from tfckpt.lazy.boxes import Box

@@ -1,11 +1,13 @@
 """TensorFlow's computation graphs. They are read and rewritten here, and never run.
 
-    reading     load (binary, textual), nodes, ops, functions, flow, constants, weights
-    meaning     variables and restores (the checkpoint's keys), roles, signatures, guess
-    freezing    freezer, which takes these steps in turn:
-                  prune, inline, startup and tables, retype and rewrite (handles),
-                  hazards (ordering), clean, bindings (values), leftovers
-                and then write
+    load         a file as a `GraphFile`; `binary` and `textual` parse it
+    nodes        the immutable `Node`, and the walks over nodes
+    ops          what each op produces
+    functions    TF2's functions as nodes; `inline` puts them in the place of their calls
+    flow         where a node lies in TF1's conds and loops
+    constants    the values of Const nodes
+    summary/     what the graph's parts mean
+    freeze/      turning the variables into constants
 
 Code below `load` raises errors that name a node. `GraphFile.errors` adds the file's name.
 """

@@ -8,6 +8,7 @@ a huge array, and it is filled only as it is read.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.messages import varint
-from tfckpt.messages.graph import AttrValue, TensorProto, TensorShapeProto
+from tfckpt.messages.graph import AttrValue, NodeDef, TensorProto, TensorShapeProto
 from tfckpt.storage.source import Source
 from tfckpt.util import text
 
@@ -166,3 +167,30 @@ def scalar(name: str, dtype: int, value: int | bytes) -> Node:
     else:
         tensor.int_val.append(value)
     return node(name, tensor)
+
+
+_GATHERS = ("Gather", "GatherV2", "GatherNd")
+
+
+def weights(nodes: Iterable[NodeDef]) -> set[str]:
+    """The names of the Consts that were probably variables, in a graph or in one function.
+
+    Those are floats or quantized numbers with several elements, or used the way a variable is.
+    """
+    found, single, read = set[str](), set[str](), set[str]()
+    for node in nodes:
+        if node.op == "Const" and "value" in node.attr:
+            tensor = node.attr["value"].tensor
+            dtype, sizes = dtypes.by_number(tensor.dtype), [d.size for d in tensor.tensor_shape.dim]
+            is_weight_type = dtype.kind in ("float", "complex") or dtype.is_quantized
+            if (is_weight_type or dtype.name in ("int8", "uint8")) and 0 not in sizes:
+                (found if any(size > 1 for size in sizes) else single).add(node.name)
+        elif node.input and _reads_a_variable(node):
+            read.add(node.input[0].partition(":")[0])
+    return found | (single & read)
+
+
+def _reads_a_variable(node: NodeDef) -> bool:
+    last = node.name.rpartition("/")[2]
+    is_read = node.op == "Identity" and (last == "read" or last.startswith("ReadVariableOp"))
+    return is_read or node.op == "Switch" or node.op in _GATHERS

@@ -9,10 +9,10 @@ from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
 from tfckpt.formats import sniff
 from tfckpt.graphdef import load
+from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import VARIABLES
-from tfckpt.graphdef.restores import RESTORES
-from tfckpt.graphdef.values import Weights
+from tfckpt.graphdef.summary.restores import RESTORES
 from tfckpt.locate import graph_file
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source

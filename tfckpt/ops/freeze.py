@@ -11,11 +11,11 @@ from tfckpt.checkpoint import Checkpoint
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
 from tfckpt.formats.base import Written
-from tfckpt.graphdef import freezer, write
-from tfckpt.graphdef.freezer import Frozen
+from tfckpt.graphdef.freeze import passes, write
+from tfckpt.graphdef.freeze.passes import Frozen
+from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import VARIABLES
-from tfckpt.graphdef.values import Weights
 from tfckpt.lazy.stream import job
 from tfckpt.locate.location import sample
 from tfckpt.ops import commit
@@ -87,7 +87,7 @@ def destination(output: storage.Path, options: storage.Options) -> Destination:
 def plan(
     graph: GraphFile, weights: Weights, outputs: Names | None, inputs: Names, signature: str | None
 ) -> Frozen:
-    frozen = freezer.freeze(graph, weights, _names(outputs), _names(inputs), signature)
+    frozen = passes.freeze(graph, weights, _names(outputs), _names(inputs), signature)
     has_numbers = any(array.dtype.itemsize for array in weights.arrays.values())
     has_variables = frozen.values or any(node.op in VARIABLES for node in graph.nodes.values())
     if has_numbers and not has_variables:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint
 from tfckpt.errors import CorruptCheckpointError, warn
-from tfckpt.graphdef import guess, signatures
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import PartialShape, shape_text
-from tfckpt.graphdef.roles import Roles
-from tfckpt.graphdef.signatures import Signature, TensorInfo
-from tfckpt.graphdef.variables import Variables
+from tfckpt.graphdef.summary import guess, signatures
+from tfckpt.graphdef.summary.roles import Roles
+from tfckpt.graphdef.summary.signatures import Signature, TensorInfo
+from tfckpt.graphdef.summary.variables import Variables
 from tfckpt.ops.find_graph import graph_and_weights
 from tfckpt.util import text
 

@@ -11,7 +11,7 @@ MAX_BINARY, MAX_TEXT = 16_000_000, 4_000_000
 def classify(source: Source, arrays: LazyArrays) -> Roles:
     """The roles that the graph in this file proves. Raises a CheckpointError if it is no graph."""
     from tfckpt.graphdef.load import HEAD_SIZE, identify, load
-    from tfckpt.graphdef.roles import training_state
+    from tfckpt.graphdef.summary.roles import training_state
 
     _, is_text = identify(source[:HEAD_SIZE]) or (None, False)
     if source.size > (MAX_TEXT if is_text else MAX_BINARY):

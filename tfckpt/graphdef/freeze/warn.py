@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from tfckpt.graphdef import constants, training_mode
+from tfckpt.graphdef import constants
+from tfckpt.graphdef.freeze import inference
+from tfckpt.graphdef.freeze.startup import FROM_FILE
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import QUEUES, Nodes, Origins, from_proto
-from tfckpt.graphdef.startup import FROM_FILE
 from tfckpt.messages.graph import FunctionDef
 from tfckpt.util import text
 
@@ -16,7 +17,7 @@ def leftovers(
     graph: GraphFile, nodes: Nodes, functions: list[FunctionDef], written: list[str], assets: Nodes
 ) -> list[str]:
     every = [*nodes.values(), *(from_proto(node) for f in functions for node in f.node_def)]
-    warnings = list(training_mode.warnings(nodes, every[len(nodes) :]))
+    warnings = list(inference.warnings(nodes, every[len(nodes) :]))
     if written:
         warnings.append(
             f"dropped the updates of {text.quoted(written, 100)}: each run of the frozen graph "

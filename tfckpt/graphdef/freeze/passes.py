@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef import clean, guess, hazards, prune, signatures, startup
-from tfckpt.graphdef.bindings import Bindings
+from tfckpt.graphdef.freeze import clean, cut, hazards, startup
+from tfckpt.graphdef.freeze.bind import Bindings
+from tfckpt.graphdef.freeze.rewrite import Retyper
+from tfckpt.graphdef.freeze.tables import INITIALIZER, Tables
+from tfckpt.graphdef.freeze.values import Value, Weights
+from tfckpt.graphdef.freeze.warn import leftovers
 from tfckpt.graphdef.inline import Budget, inline
-from tfckpt.graphdef.leftovers import leftovers
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
     PLACEHOLDERS,
@@ -21,10 +24,8 @@ from tfckpt.graphdef.nodes import (
     in_order,
     upstream,
 )
-from tfckpt.graphdef.retype import Retyper
-from tfckpt.graphdef.signatures import TensorInfo
-from tfckpt.graphdef.tables import INITIALIZER, Tables
-from tfckpt.graphdef.values import Value, Weights
+from tfckpt.graphdef.summary import guess, signatures
+from tfckpt.graphdef.summary.signatures import TensorInfo
 from tfckpt.messages.graph import FunctionDef
 from tfckpt.util import text
 
@@ -49,8 +50,8 @@ def freeze(
 ) -> Frozen:
     graph = graph.with_signature(signature)
     with graph.errors():
-        wanted = [prune.find(graph, name) for name in outputs]
-        fed = [prune.find(graph, name) for name in inputs]
+        wanted = [cut.find(graph, name) for name in outputs]
+        fed = [cut.find(graph, name) for name in inputs]
         described: dict[Ref, TensorInfo] = {}
         promised: list[Ref] = []
         if signature is not None or not wanted:
@@ -68,9 +69,9 @@ def freeze(
             fed += [ref for ref in promised if graph.nodes[ref.node].op not in PLACEHOLDERS]
         else:
             promised = []
-        cut = prune.cut(graph, fed, list(dict.fromkeys(wanted)))
-        promised_nodes = [cut.placeholders.get(ref, ref.node) for ref in promised]
-        return _freeze(graph, weights, cut, promised_nodes, described)
+        ends = cut.cut(graph, fed, list(dict.fromkeys(wanted)))
+        promised_nodes = [ends.placeholders.get(ref, ref.node) for ref in promised]
+        return _freeze(graph, weights, ends, promised_nodes, described)
 
 
 def _default_signature(graph: GraphFile) -> str:
@@ -97,7 +98,7 @@ def _default_signature(graph: GraphFile) -> str:
 def _freeze(
     graph: GraphFile,
     weights: Weights,
-    cut: prune.Cut,
+    cut: cut.Cut,
     promised: list[str],
     described: dict[Ref, TensorInfo],
 ) -> Frozen:

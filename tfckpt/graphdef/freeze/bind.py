@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef.handles import Handle, Kind
+from tfckpt.graphdef.freeze.handles import Handle, Kind
+from tfckpt.graphdef.freeze.values import Value, Weights
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import Node, Nodes
 from tfckpt.graphdef.ops import BOOL
-from tfckpt.graphdef.restores import Restore, shared_name
-from tfckpt.graphdef.values import Value, Weights
-from tfckpt.graphdef.variables import Variables
+from tfckpt.graphdef.summary.restores import Restore, shared_name
+from tfckpt.graphdef.summary.variables import Variables
 from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.load import load_array
 from tfckpt.util import text

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfckpt.errors import Malformed
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import VARIABLES, Node, PartialShape, Ref, inconsistent, shape_of
-from tfckpt.graphdef.restores import Restore, Stored, savers, shared_name
+from tfckpt.graphdef.summary.restores import Restore, Stored, savers, shared_name
 from tfckpt.messages.graph import VariableDef
 from tfckpt.messages.parsing import parse
 from tfckpt.util import text

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tfckpt.errors import InvalidError, tensor_errors
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.binary import field_start
-from tfckpt.graphdef.clean import node_proto
-from tfckpt.graphdef.freezer import Frozen
+from tfckpt.graphdef.freeze.clean import node_proto
+from tfckpt.graphdef.freeze.passes import Frozen
 from tfckpt.graphdef.nodes import shape_proto
 from tfckpt.lazy.array import LazyArray, StoredArray
 from tfckpt.lazy.context import ByteRange, OpenOptions

@@ -12,7 +12,7 @@ import operator
 import re
 from collections.abc import Iterable
 
-from tfckpt.graphdef import roles
+from tfckpt.graphdef.constants import weights
 from tfckpt.graphdef.flow import Flow, spread
 from tfckpt.graphdef.inline import has_branches
 from tfckpt.graphdef.load import GraphFile
@@ -30,9 +30,9 @@ from tfckpt.graphdef.nodes import (
     upstream,
 )
 from tfckpt.graphdef.ops import BOOL
-from tfckpt.graphdef.restores import RESTORES
-from tfckpt.graphdef.variables import members
-from tfckpt.graphdef.weights import weights
+from tfckpt.graphdef.summary import roles
+from tfckpt.graphdef.summary.restores import RESTORES
+from tfckpt.graphdef.summary.variables import members
 
 MAX_OUTPUTS = 10
 _BITS = 2048  # beyond so many, inputs or weights share a bit, which keeps memory linear

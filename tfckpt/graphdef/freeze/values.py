@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
 from tfckpt.graphdef.nodes import Node, PartialShape, shape_text
-from tfckpt.graphdef.restores import Stored
+from tfckpt.graphdef.summary.restores import Stored
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, RegionArray, require_readable
 from tfckpt.lazy.dtypes import STRING, Shape

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef import startup
+from tfckpt.graphdef.freeze import startup
+from tfckpt.graphdef.freeze.values import Value, Weights
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import Namer, Node, Nodes, Ref, shape_proto, upstream
-from tfckpt.graphdef.restores import TABLE_IMPORTS, Restore, shared_name
-from tfckpt.graphdef.values import Value, Weights
+from tfckpt.graphdef.summary.restores import TABLE_IMPORTS, Restore, shared_name
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tfckpt import storage
 from tfckpt.errors import Malformed
-from tfckpt.graphdef import constants, signatures
+from tfckpt.graphdef import constants
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
     VARIABLES,
@@ -28,7 +28,8 @@ from tfckpt.graphdef.nodes import (
     upstream,
 )
 from tfckpt.graphdef.ops import RESOURCE, STRING
-from tfckpt.graphdef.restores import ASSIGNS, RESTORES, TABLE_IMPORTS, shared_name
+from tfckpt.graphdef.summary import signatures
+from tfckpt.graphdef.summary.restores import ASSIGNS, RESTORES, TABLE_IMPORTS, shared_name
 from tfckpt.messages.graph import AssetFileDef
 from tfckpt.messages.parsing import parse
 from tfckpt.util import text

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from tfckpt.graphdef.freeze.handles import Scope
 from tfckpt.graphdef.functions import ARGUMENT, function_names, input_name
-from tfckpt.graphdef.handles import Scope
 from tfckpt.graphdef.inline import has_branches
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import Node, Nodes, Ref, in_order, shape_proto, upstream

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import ENTERS, SWITCHES, VARIABLES, Node, Origins, Ref
-from tfckpt.graphdef.variables import Variables, members
+from tfckpt.graphdef.summary.variables import Variables, members
 
 # An optimizer's step takes the variable, then its slots, and then values such as the rate.
 APPLY = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
