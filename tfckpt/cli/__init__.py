@@ -16,7 +16,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 
-from tfckpt.cli.output import FAILED, FOUND, note, redact
+from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_ERROR, note, redact
 from tfckpt.errors import (
     CheckpointError,
     CheckpointWarning,
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CheckpointError as error:
         note(redact(str(error), words))
         is_damage = isinstance(error, CorruptCheckpointError) and is_about_the_data(error)
-        return FOUND if is_damage else FAILED
+        return EXIT_CHECK_FAILED if is_damage else EXIT_ERROR
     except OSError as error:  # from printing: the library raises only its own
         pipe_closed = _is_closed_pipe(error)
         # Otherwise Python would complain when it flushes at exit.
@@ -61,15 +61,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         if pipe_closed:
             return _PIPE_CLOSED
         note(f"cannot go on: {error}")
-        return FAILED
+        return EXIT_ERROR
     except MemoryError:
         note("there is not enough memory. Select fewer tensors, or use a larger machine.")
-        return FAILED
+        return EXIT_ERROR
     except Exception as error:
         if sys.flags.dev_mode:
             raise
         note(f"internal error: {error!r}. Please report it; `python -X dev -m tfckpt` shows more.")
-        return FAILED
+        return EXIT_ERROR
 
 
 def _is_closed_pipe(error: OSError) -> bool:

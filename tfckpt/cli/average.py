@@ -4,7 +4,7 @@ import argparse
 
 from tfckpt import storage
 from tfckpt.cli import common, writing
-from tfckpt.cli.output import FINE, note
+from tfckpt.cli.output import EXIT_OK, note
 from tfckpt.errors import InvalidError
 from tfckpt.ops.average import average
 from tfckpt.ops.history import last_of_series
@@ -24,4 +24,4 @@ def run(args: argparse.Namespace) -> int:
     if args.last:
         note(f"averaging {text.some(shown)}")
     writing.write_and_report(args, where, mean, {"inputs": shown})
-    return FINE
+    return EXIT_OK

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli import common, edits, hints, writing
-from tfckpt.cli.output import FINE, FOUND, note, say_all, say_json
+from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say_all, say_json
 from tfckpt.cli.verify import by_cause
 from tfckpt.display import terminal
 from tfckpt.lazy.array import LazyArrays
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         note(f"hint: {hint}")
     if lost and not args.json:
         say_all([f"lost {len(lost):,}:", *by_cause(lost)])
-    return FOUND if lost else FINE
+    return EXIT_CHECK_FAILED if lost else EXIT_OK
 
 
 def _plan(original: Checkpoint, edited: edits.Edited, written: LazyArrays) -> list[Record]:

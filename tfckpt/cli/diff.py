@@ -5,7 +5,7 @@ import dataclasses
 
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli import common, hints, selection
-from tfckpt.cli.output import FINE, FOUND, note, say, say_all, say_json
+from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.edit import names
 from tfckpt.errors import MissingTensorError
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         say(verdict(found))
     for hint in dict.fromkeys(advice):
         note(f"hint: {hint}")
-    return FINE if found.same else FOUND
+    return EXIT_OK if found.same else EXIT_CHECK_FAILED
 
 
 def _selected(args: argparse.Namespace, sides: list[Checkpoint]) -> list[Checkpoint]:

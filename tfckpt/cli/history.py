@@ -3,7 +3,7 @@
 import argparse
 
 from tfckpt import storage
-from tfckpt.cli.output import FINE, note, say_all, say_json
+from tfckpt.cli.output import EXIT_OK, note, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.errors import NotFoundError
 from tfckpt.locate.resolve import resolve
@@ -39,4 +39,4 @@ def run(args: argparse.Namespace) -> int:
                 f"hint: it still names {latest.name} as the latest, though a higher step is there. "
                 "To name the highest, delete the state file and repair again"
             )
-    return FINE
+    return EXIT_OK

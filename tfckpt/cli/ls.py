@@ -7,7 +7,7 @@ from typing import Any
 
 from tfckpt.checkpoint import Contents, contents_of
 from tfckpt.cli import common, selection
-from tfckpt.cli.output import FINE, note, say, say_all, say_json
+from tfckpt.cli.output import EXIT_OK, note, say, say_all, say_json
 from tfckpt.display import terminal, tree
 from tfckpt.edit.roles import Roles
 from tfckpt.lazy.array import LazyArray, LazyArrays
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         _print_totals(contents, len(arrays), nbytes, parameters)
     if roles.unread:
         note(f"the roles are guessed from names, as the graph can't be read: {roles.unread}")
-    return FINE
+    return EXIT_OK
 
 
 def _selected(

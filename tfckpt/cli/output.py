@@ -1,4 +1,4 @@
-"""Results go to stdout, and notes to stderr."""
+"""What a command gives back: results on stdout, notes on stderr, and an exit status."""
 
 import math
 import sys
@@ -7,7 +7,10 @@ from typing import Any
 
 from tfckpt.util.text import decode_name, printable
 
-FINE, FOUND, FAILED = 0, 1, 2  # exit statuses
+EXIT_OK = 0
+EXIT_CHECK_FAILED = 1  # the command found damage, a difference or a NaN
+EXIT_ERROR = 2  # the command could not do its job
+FINE = EXIT_OK  # the name that freeze.py and graph.py import
 
 
 def note(message: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfckpt.checkpoint import Contents, contents_of
 from tfckpt.cli import common
-from tfckpt.cli.output import FINE, as_json, say, say_all
+from tfckpt.cli.output import EXIT_OK, as_json, say, say_all
 from tfckpt.display import excerpt, sampling, terminal
 from tfckpt.edit import names
 from tfckpt.errors import InvalidError, tensor_errors
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.write(as_json(head).removesuffix("}") + ', "values": ')
         sys.stdout.writelines(_json_values(array, (), read))
         print("}")
-        return FINE
+        return EXIT_OK
 
     part = f", slice {list(array.shape)}" if args.slice else ""
     say(f"{name}: {whole.dtype.name} {list(whole.shape)}, {text.size(whole.nbytes)}{part}")
@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
             say_all([] if sample.is_all else [f"(sampled: {len(sample.values):,} values)"])
     say("")
     say_all(_text_values(array, summary, args.full, read))
-    return FINE
+    return EXIT_OK
 
 
 def _key(contents: Contents, typed: str) -> str:

@@ -7,7 +7,16 @@ from typing import Any
 
 from tfckpt import storage
 from tfckpt.cli import common
-from tfckpt.cli.output import FAILED, FINE, FOUND, note, redact, say, say_all, say_json
+from tfckpt.cli.output import (
+    EXIT_CHECK_FAILED,
+    EXIT_ERROR,
+    EXIT_OK,
+    note,
+    redact,
+    say,
+    say_all,
+    say_json,
+)
 from tfckpt.errors import CheckpointError
 from tfckpt.ops.verify import Problem, Report, verdict, verify
 from tfckpt.util import text
@@ -25,11 +34,11 @@ def run(args: argparse.Namespace) -> int:
                 raise
             message = redact(str(error), args.paths)
             note(message)
-            statuses.append(FAILED)
+            statuses.append(EXIT_ERROR)
             records.append(_record(_unchecked(path)) | {"ok": False, "error": message})
             lines = [f"{records[-1]['path']}: could not be checked"]
         else:
-            statuses.append(FINE if report.ok else FOUND)
+            statuses.append(EXIT_OK if report.ok else EXIT_CHECK_FAILED)
             records.append(_record(report))
             lines = [*by_cause(report.problems), f"{report.path}: {verdict(report)}"]
         if not args.json:
@@ -38,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         say_json(records if len(records) > 1 else records[0])
     elif len(statuses) > 1:
-        say(f"{statuses.count(FINE):,} of {len(statuses):,} are ok")
+        say(f"{statuses.count(EXIT_OK):,} of {len(statuses):,} are ok")
     return max(statuses)
 
 

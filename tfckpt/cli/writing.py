@@ -12,7 +12,7 @@ from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
 from tfckpt.locate import unfinished
 from tfckpt.ops import commit
-from tfckpt.ops.save import Destination, Layout, destination, writable_arrays, write
+from tfckpt.ops.save import Destination, WriteOptions, destination, writable_arrays, write
 from tfckpt.util import text
 
 _DATA_SUFFIX = re.compile(r"\.data-\d+-of-\d+\Z", re.I)
@@ -23,7 +23,7 @@ def checked_destination(args: argparse.Namespace) -> Destination:
     # The library warns about some of the names that the command refuses. Don't say both.
     with warnings.catch_warnings(record=True) as held:
         where = destination(args.output, args.format, args.storage_options)
-    _layout(args, where)
+    _write_options(args, where)
     _refuse_misleading_name(args, where)
     for warning in held:
         warnings.warn(warning.message, stacklevel=1)
@@ -66,9 +66,11 @@ def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> Non
         warn(f"{folder.label(name)} will be {format.name}, though its name says {by_suffix.name}")
 
 
-def _layout(args: argparse.Namespace, where: Destination) -> Layout:
+def _write_options(args: argparse.Namespace, where: Destination) -> WriteOptions:
     metadata = dict(args.metadata)
-    return Layout.of(where.format, args.max_shard_size, args.alignment, args.compress, metadata)
+    return WriteOptions.of(
+        where.format, args.max_shard_size, args.alignment, args.compress, metadata
+    )
 
 
 def write_and_report(
@@ -76,8 +78,8 @@ def write_and_report(
 ) -> None:
     """Write `source`, and say what was written. `extra` has more keys for --json."""
     arrays = writable_arrays(where, source)
-    layout = _layout(args, where)
-    name = write(where, contents_of(source).view(arrays), layout, args.threads, args.progress)
+    options = _write_options(args, where)
+    name = write(where, contents_of(source).view(arrays), options, args.threads, args.progress)
     path = storage.without_credentials(where.spelled(name))
     nbytes = sum(array.nbytes for array in arrays.values())
     if not name:

@@ -20,13 +20,13 @@ T = TypeVar("T")
 _SIZE = 4
 
 
-class _Entry(NamedTuple):
+class _Cached(NamedTuple):
     location: Location
     indexes: list[Source]
     reader: CheckpointReader
 
 
-_entries: dict[tuple[str, str], _Entry] = {}  # by working directory and path, the last used last
+_cache: dict[tuple[str, str], _Cached] = {}  # by working directory and path, the last used last
 _lock = ForkSafeLock()
 
 
@@ -36,50 +36,53 @@ def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
     path = os.fsdecode(path)
     key = "" if os.path.isabs(path) else os.getcwd(), path
     with _lock:
-        entry = _entries.get(key)
-    if entry and not _is_unchanged(entry):
-        entry = None
+        cached = _cache.get(key)
+    if cached and not _is_unchanged(cached):
+        cached = None
     # Resolve the path each time, as its state file may now name a later step. That can't happen
     # inside an unchanged archive, which is slow to open.
-    is_fixed = entry and isinstance(entry.location.folder, ArchiveFolder)
-    location = entry.location if entry and is_fixed else locate(path)
-    if entry and (entry.location.path, entry.location.format) == (location.path, location.format):
+    is_fixed = cached and isinstance(cached.location.folder, ArchiveFolder)
+    location = cached.location if cached and is_fixed else locate(path)
+    if cached and (cached.location.path, cached.location.format) == (
+        location.path,
+        location.format,
+    ):
         try:
-            return _ask(key, entry, question)
+            return _ask(key, cached, question)
         except errors.OpError as error:
-            if error.file == entry.location.label and isinstance(error, errors.NotFoundError):
+            if error.file == cached.location.label and isinstance(error, errors.NotFoundError):
                 raise  # the tensor's name is wrong
             # Any other error may come from a data file that was replaced, so open it afresh.
     return _ask(key, _open(location), question)
 
 
-def _open(location: Location) -> _Entry:
+def _open(location: Location) -> _Cached:
     folder = location.folder
     # Note the indexes' versions before reading them, so that a change in between shows next time.
     with translate.converting():
         indexes = [folder.file(name) for name in location.index_files if folder.has_file(name)]
-    return _Entry(location, indexes, CheckpointReader(location))
+    return _Cached(location, indexes, CheckpointReader(location))
 
 
-def _is_unchanged(entry: _Entry) -> bool:
+def _is_unchanged(cached: _Cached) -> bool:
     try:
-        for index in entry.indexes:
+        for index in cached.indexes:
             index.ensure_not_replaced()
     except CheckpointError:
         return False
     return True
 
 
-def _ask(key: tuple[str, str], entry: _Entry, question: Callable[[CheckpointReader], T]) -> T:
+def _ask(key: tuple[str, str], cached: _Cached, question: Callable[[CheckpointReader], T]) -> T:
     with _lock:
-        _entries.pop(key, None)
-        _entries[key] = entry
-        if len(_entries) > _SIZE:
-            del _entries[next(iter(_entries))]
+        _cache.pop(key, None)
+        _cache[key] = cached
+        if len(_cache) > _SIZE:
+            del _cache[next(iter(_cache))]
     try:
-        return question(entry.reader)
+        return question(cached.reader)
     finally:
-        _close_files(entry.location.folder)
+        _close_files(cached.location.folder)
 
 
 def _close_files(folder: Folder) -> None:

@@ -13,7 +13,7 @@ from tfckpt.measure import stats
 from tfckpt.measure.stats import Stats
 
 SAMPLE = 1 << 21  # elements
-_RUNS = 64  # a sample is this many runs of consecutive elements
+_CHUNKS = 64  # a sample is this many chunks of consecutive elements
 _ROWS, _COLUMNS = 96, 192  # of a heat map
 
 
@@ -56,14 +56,14 @@ def _row(array: LazyArray, row: int) -> boxes.Box:
 
 
 def sample(array: LazyArray, options: ReadOptions) -> Sample:
-    """All the values of a small tensor, or evenly spaced runs of a large one."""
+    """All the values of a small tensor, or evenly spaced chunks of a large one."""
     array.validate()
     with ReadContext(options) as context:
         if math.prod(array.shape) <= SAMPLE:
             return Sample(array.read(None, context).reshape(-1), True)
-        chunks = list(boxes.chunks(array.shape, SAMPLE // _RUNS))
-        runs = [array.read(chunks[i], context).reshape(-1) for i in _spread(len(chunks), _RUNS)]
-        return Sample(np.concatenate(runs), False)
+        chunks = list(boxes.chunks(array.shape, SAMPLE // _CHUNKS))
+        parts = [array.read(chunks[i], context).reshape(-1) for i in _spread(len(chunks), _CHUNKS)]
+        return Sample(np.concatenate(parts), False)
 
 
 def grid(array: LazyArray, whole: Sample, options: ReadOptions) -> Array:

@@ -99,7 +99,7 @@ def _quote(path: str) -> str:
     return '"' + re.sub("[\\\\\"'\0-\x1f\x7f\udc80-\udcff]", escape, path) + '"'
 
 
-def check_replaceable(folder: Folder, name: str) -> None:
+def refuse_if_occupied(folder: Folder, name: str) -> None:
     """Raise if writing the state file would destroy weights: some are saved as `checkpoint`."""
     stat = folder.stat(name)
     if stat and stat.is_folder:

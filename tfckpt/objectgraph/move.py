@@ -60,10 +60,10 @@ class Plan:
         self.old = [self.root, *self._places.values()]  # the objects that keys name or pass through
         self.named = dict(zip(named, map(self._at, moves.values()), strict=True))
         self.new: dict[Place, Place] = {}  # for each of `old`
-        wishes = self._wishes(self._at(COUNTER))
+        implied = self._implied_places(self._at(COUNTER))
         for place in self.old:
-            wished = self.named.get(place) or wishes.get(place)
-            self.new[place] = wished or self.with_parent(place)
+            target = self.named.get(place) or implied.get(place)
+            self.new[place] = target or self.with_parent(place)
 
     def with_parent(self, place: Place) -> Place:
         """Where an object would end up if it only went along with its parent."""
@@ -77,9 +77,9 @@ class Plan:
                 found.add(place)
         return found
 
-    def _wishes(self, counter: Place) -> dict[Place, Place | None]:
+    def _implied_places(self, counter: Place) -> dict[Place, Place | None]:
         """For each object, the new place that all keys below it imply; None if they differ."""
-        wishes: dict[Place, Place | None] = {}
+        implied: dict[Place, Place | None] = {}
         for old, target in self.named.items():
             if old is target is counter:
                 continue
@@ -87,9 +87,9 @@ class Plan:
             for place, above in old.upward():
                 # An object follows a key only while the rest of the key's path stays the same.
                 new = new.above if new and new.name == place.name else None
-                if wishes.setdefault(above, new) is not new:
-                    wishes[above] = None
-        return wishes
+                if implied.setdefault(above, new) is not new:
+                    implied[above] = None
+        return implied
 
     def _at(self, path: Path) -> Place:
         place = self.root

@@ -146,7 +146,7 @@ def _repair(folder: Folder, complete: list[Location]) -> None:
         raise NotFoundError(
             "it has no complete checkpoint for a state file to name.", folder.label()
         )
-    state_file.check_replaceable(folder, filenames.STATE_FILE)
+    state_file.refuse_if_occupied(folder, filenames.STATE_FILE)
     state = state_file.read(folder, filenames.STATE_FILE)
     latest = _named_among(complete, folder, state) or newest(complete)
     if latest is None:

@@ -218,6 +218,8 @@ def _describe(best: list[_Swap], count: int) -> str:
     found = (
         f"A scope was {what} ({scope(here)} here, {scope(there)} there), which explains {count:,}."
     )
-    rivals = [f"{scope(s.there)} there" for s in others if s.here == here]
-    rivals += [f"{scope(s.here)} here" for s in others if s.there == there]
-    return found + (f" Check that: {text.some(rivals, 3)} would fit as well." if rivals else "")
+    alternatives = [f"{scope(s.there)} there" for s in others if s.here == here]
+    alternatives += [f"{scope(s.here)} here" for s in others if s.there == there]
+    return found + (
+        f" Check that: {text.some(alternatives, 3)} would fit as well." if alternatives else ""
+    )

@@ -49,8 +49,8 @@ def save(
     `metadata` goes into a .safetensors, in addition to any that the source has.
     """
     where = destination(path, format, storage_options)
-    layout = Layout.of(where.format, max_shard_size, alignment, compress, metadata)
-    return where.spelled(write(where, tensors, layout, threads, progress))
+    options = WriteOptions.of(where.format, max_shard_size, alignment, compress, metadata)
+    return where.spelled(write(where, tensors, options, threads, progress))
 
 
 class Destination(NamedTuple):
@@ -97,7 +97,7 @@ def format_named(name: str) -> Format:
     return known
 
 
-class Layout(NamedTuple):
+class WriteOptions(NamedTuple):
     max_shard_size: int | None = None
     alignment: int = 1
     compress: bool = False
@@ -111,18 +111,18 @@ class Layout(NamedTuple):
         alignment: int,
         compress: bool,
         metadata: Mapping[str, str] | None = None,
-    ) -> Layout:
+    ) -> WriteOptions:
         if not isinstance(alignment, numbers.Integral) or not 1 <= alignment <= _MAX_ALIGNMENT:
             raise InvalidError(f"alignment must be from 1 to {_MAX_ALIGNMENT}, not {alignment!r}")
         limit = None if max_shard_size is None else _size(max_shard_size)
-        layout = cls(
+        options = cls(
             limit, int(alignment), bool(compress), _metadata({} if metadata is None else metadata)
         )
-        for option, value, default in zip(cls._fields, layout, cls(), strict=True):
+        for option, value, default in zip(cls._fields, options, cls(), strict=True):
             if value != default and option not in format.options:
                 takers = " and ".join(f.name for f in formats.TABLE if option in f.options)
                 raise InvalidError(f"{option} is for {takers}, not {format.name}. Leave it out.")
-        return layout
+        return options
 
 
 def _metadata(value: object) -> Mapping[str, str]:
@@ -146,7 +146,7 @@ def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArray
     """The arrays to write. Those that the format can't hold are an error, unless it is lossy."""
     arrays, problems = as_lazy_arrays(tensors)
     format, writer = where.format, where.format.writer
-    kinds = {layout.dtype for layout in specs(arrays)}
+    kinds = {spec.dtype for spec in specs(arrays)}
     unfit = {dtype for dtype in kinds if dtype.kind != "unknown" and not writer.holds(dtype)}
     if format.lossy and unfit:
         lost = [name for name, array in arrays.items() if array.dtype in unfit and name != GRAPH]
@@ -166,7 +166,7 @@ def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArray
 def write(
     where: Destination,
     tensors: Mapping[str, Any],
-    layout: Layout,
+    options: WriteOptions,
     threads: int | None,
     progress: bool | None,
     *,
@@ -179,14 +179,14 @@ def write(
     old = commit.existing_files(folder, name, format)
     commit.check_replaceable(folder, name, format, old)
     if isinstance(tensors, Checkpoint):
-        layout = layout._replace(metadata={**contents_of(tensors).metadata, **layout.metadata})
+        options = options._replace(metadata={**contents_of(tensors).metadata, **options.metadata})
     owner = name if series is None else series
     with (
         job("saving", arrays, threads, progress) as saving,
         Staging(folder, name, owner, old.names) as staging,
     ):
         written = format.writer.write(
-            arrays, Target(name, staging, saving, bool(old.head), *layout)
+            arrays, Target(name, staging, saving, bool(old.head), *options)
         )
         with staging.committing():
             old = commit.existing_files(folder, name, format)  # another save may have ended since

@@ -1,4 +1,4 @@
-"""Save and resume a run, with the semantics of TensorFlow's Saver."""
+"""Save and resume training, with the semantics of TensorFlow's Saver."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tfckpt.locate.location import Location
 from tfckpt.ops import commit
 from tfckpt.ops.history import describe
 from tfckpt.ops.restore import RestoreResult, restore
-from tfckpt.ops.save import Layout, destination, format_named, write
+from tfckpt.ops.save import WriteOptions, destination, format_named, write
 from tfckpt.util.locks import ForkSafeLock
 
 T = TypeVar("T")
@@ -70,8 +70,8 @@ class Saver:
         if not latest_filename or os.path.basename(latest_filename) != latest_filename:
             raise InvalidError("latest_filename must be a file name, with no folder.")
         self._variables, self._allow_empty, self._reshape = variables, allow_empty, reshape
-        self._format, self._options = format, storage_options
-        self._layout = Layout.of(format_named(format), max_shard_size, 1, False)
+        self._format, self._storage_options = format, storage_options
+        self._write_options = WriteOptions.of(format_named(format), max_shard_size, 1, False)
         self._step_format = "08d" if pad_step_number else "d"
         self._relative, self._state_name = save_relative_paths, latest_filename
         self._retention = Retention[_Saved](max_to_keep, keep_checkpoint_every_n_hours, time.time())
@@ -94,7 +94,7 @@ class Saver:
         progress: bool | None = None,
     ) -> str | None:
         """Save as `prefix-global_step` and return that path; None if there are no variables."""
-        series = destination(prefix, self._format, self._options)
+        series = destination(prefix, self._format, self._storage_options)
         where = series
         if global_step is not None:
             where = series._replace(name=f"{series.name}-{_whole(global_step):{self._step_format}}")
@@ -105,16 +105,16 @@ class Saver:
             )
         if self._is_empty():
             return None
-        state_file.check_replaceable(where.folder, self._state_name)
+        state_file.refuse_if_occupied(where.folder, self._state_name)
 
         with self._lock:
             turn = self._turn = self._turn + 1
         by_name = dict(sorted(self._variables.items(), key=lambda item: str(item[0])))
-        name = write(where, by_name, self._layout, threads, progress, series=series.name)
+        name = write(where, by_name, self._write_options, threads, progress, series=series.name)
         location = Location(where.folder, name, where.format)
         saved = _Saved(location, where.spelled(name), _key(location), turn)
         if where.folder.is_same_name(name, self._state_name):  # `Checkpoint`, on some disks
-            state_file.check_replaceable(where.folder, self._state_name)
+            state_file.refuse_if_occupied(where.folder, self._state_name)
 
         with self._lock:
             evicted = self._record(saved, series.name)
@@ -142,7 +142,7 @@ class Saver:
             if is_empty:
                 return RestoreResult([], [], [])
             raise InvalidError("the path to restore from is None. Has anything been saved yet?")
-        contents = contents_of(path, self._options)
+        contents = contents_of(path, self._storage_options)
         return restore(self._variables, contents, strict, self._reshape, threads, progress)
 
     @storage.closes_files
@@ -153,7 +153,7 @@ class Saver:
         """
         if isinstance(prefix, list | tuple):  # as TensorFlow's takes
             raise InvalidError("pass the prefix that you give to save, not a list of paths.")
-        series = destination(prefix, self._format, self._options)
+        series = destination(prefix, self._format, self._storage_options)
         listing = FolderListing(series.folder)
         found = []
         for location in listing.series(series.name):
@@ -220,7 +220,7 @@ def _key(location: Location) -> tuple[str, str]:
 
 
 def _delete(saved: _Saved) -> None:
-    """The save has succeeded, so a failure here is no reason to end a run."""
+    """The save has succeeded, so a failure here is no reason to end the training."""
     if _key(saved.location) != saved.key:  # a link leads to another folder by now
         return
     folder, prefix = saved.location.folder, saved.location.prefix

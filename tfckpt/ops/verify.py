@@ -99,8 +99,8 @@ def verify(
     if executor is None:
         problems = _examine(arrays, finite, threads, progress)
     else:
-        run = os.urandom(16)
-        tasks = [(executor.submit(_task, run, t, finite, threads), t) for t in _tasks(arrays)]
+        nonce = os.urandom(16)
+        tasks = [(executor.submit(_task, nonce, t, finite, threads), t) for t in _tasks(arrays)]
         problems = []
         with Progress(progress, "verifying", nbytes) as bar:
             for future, task in tasks:
@@ -109,8 +109,8 @@ def verify(
     return Report(contents.label, len(arrays), nbytes, problems)
 
 
-def _task(run: bytes, arrays: LazyArrays, finite: bool, threads: int | None) -> list[Problem]:
-    """`run` differs in each call, because Dask reuses the result of a task with equal arguments."""
+def _task(nonce: bytes, arrays: LazyArrays, finite: bool, threads: int | None) -> list[Problem]:
+    """`nonce` is random, because Dask would reuse the result of a task with equal arguments."""
     return _examine(arrays, finite, threads, False)
 
 

@@ -90,11 +90,11 @@ class Staging:
         self._replaces = [name] if replaces is None else replaces
         # `Best` and `best` may be one name. Where they are two, sharing a tag does no harm.
         self._tag = f"{TEMPORARY}{zlib.crc32(ascii(fold_case(owner)).encode()):08x}-"
-        self._run = f"{self._tag}{os.urandom(4).hex()}-"
+        self._prefix = f"{self._tag}{os.urandom(4).hex()}-"
         self._outputs: list[Output] = []
 
     def create(self) -> Output:
-        self._outputs.append(Output(self._path(f"{self._run}{len(self._outputs)}"), self.label))
+        self._outputs.append(Output(self._path(f"{self._prefix}{len(self._outputs)}"), self.label))
         if self._old:
             self._outputs[-1].take_permissions(self._old)
         return self._outputs[-1]
@@ -112,7 +112,7 @@ class Staging:
             self._directory = stack.enter_context(self._folder.workspace())
             self._clear_dead_saves()
             with os_errors(self.label, "write it"):
-                stack.enter_context(holding_lock(self._path(self._run + _LOCK)))
+                stack.enter_context(holding_lock(self._path(self._prefix + _LOCK)))
                 old = filter(os.path.isfile, map(self._path, self._replaces))
                 self._old = [os.stat(path) for path in old]
             stack.callback(self._discard)
@@ -128,15 +128,15 @@ class Staging:
     def _clear_dead_saves(self) -> None:
         # Listed first: a save that has not taken its lock yet looks dead, but has no other files.
         names = self._names(self._tag)
-        for run in {name[: len(self._run)] for name in names} - {self._tag + "commit"}:
-            if remove_if_abandoned(self._path(run + _LOCK)):
-                self._delete(n for n in names if n.startswith(run) and n != run + _LOCK)
+        for prefix in {name[: len(self._prefix)] for name in names} - {self._tag + "commit"}:
+            if remove_if_abandoned(self._path(prefix + _LOCK)):
+                self._delete(n for n in names if n.startswith(prefix) and n != prefix + _LOCK)
 
     def _discard(self) -> None:
         for output in self._outputs:
             with contextlib.suppress(OSError):
                 output.close()
-        self._delete(name for name in self._names(self._run) if name != self._run + _LOCK)
+        self._delete(name for name in self._names(self._prefix) if name != self._prefix + _LOCK)
 
     def _names(self, start: str) -> list[str]:
         with contextlib.suppress(OSError):

@@ -33,18 +33,18 @@ def read(path: str, tensors: Collection[str]) -> dict[str, str]:
     pairs = _json_pairs(content, path) if is_json else columns.pairs(content, known, path)
 
     renames: dict[str, str] = {}
-    for place, typed_old, typed_new in pairs:
+    for where, typed_old, typed_new in pairs:
         if (old := known.find(typed_old)) is None:
             if typed_new in known and not renames:
                 raise InvalidError(
                     f"there is no tensor '{typed_old}', but there is '{typed_new}'. "
                     "Put the old name first.",
-                    place,
+                    where,
                 )
-            raise names.missing(typed_old, tensors, place)
-        new = _new_name(old, typed_new, place)
+            raise names.missing(typed_old, tensors, where)
+        new = _new_name(old, typed_new, where)
         if renames.setdefault(old, new) != new:
-            raise InvalidError(f"'{old}' gets two new names. Keep one.", place)
+            raise InvalidError(f"'{old}' gets two new names. Keep one.", where)
     if not renames:
         raise InvalidError("it renames nothing. Give an old and a new name on each line.", path)
     return renames
@@ -75,16 +75,16 @@ def _text(path: str) -> str:
     return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def _new_name(old: str, typed: str, place: str) -> str:
+def _new_name(old: str, typed: str, where: str) -> str:
     """The name as it looks on the screen. It may keep any odd character that the old one has."""
     new = without_invisible(typed, old)
     new = new.strip() if old == old.strip() else new
     if character := control_character(new, old):
         raise InvalidError(
-            f"its new name has the control character {character}. Delete it.", place, old
+            f"its new name has the control character {character}. Delete it.", where, old
         )
     if new != old and _PLACEHOLDER.fullmatch(new):
-        raise InvalidError(f"'{new}' is not a new name. Give one, or delete the entry.", place, old)
+        raise InvalidError(f"'{new}' is not a new name. Give one, or delete the entry.", where, old)
     return new
 
 
@@ -98,11 +98,11 @@ def _json_pairs(content: str, path: str) -> Iterator[columns.Pair]:
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"it is not valid JSON: {error}", path) from None
     for number, entry in enumerate(parsed, 1):
-        place = f"{path}, entry {number}"
+        where = f"{path}, entry {number}"
         pair = _record(entry) if isinstance(parsed, list) and isinstance(entry, tuple) else entry
         if not isinstance(pair, list | tuple) or [type(name) for name in pair] != [str, str]:
-            raise InvalidError('expected {"old": "new"} or [["old", "new"]], all strings.', place)
-        yield columns.Pair(place, *pair)
+            raise InvalidError('expected {"old": "new"} or [["old", "new"]], all strings.', where)
+        yield columns.Pair(where, *pair)
 
 
 def _record(fields: tuple[tuple[str, Any], ...]) -> Any:

@@ -29,13 +29,13 @@ Columns = tuple[int, int]  # of the old and the new names
 
 
 class Pair(NamedTuple):
-    place: str  # the file and the line, for messages
+    where: str  # the file and the line, for messages
     old: str
     new: str
 
 
 class _Row(NamedTuple):
-    place: str
+    where: str
     line: str
     splits: list[list[str]]  # its cells, for each likely separator
 
@@ -52,7 +52,7 @@ def pairs(content: str, known: KnownNames, path: str) -> Iterator[Pair]:
     allowed = known.characters | {"\t", "\f"}
     for row in rows:
         if character := control_character(row.line, allowed):
-            raise InvalidError(f"it has the control character {character}. Delete it.", row.place)
+            raise InvalidError(f"it has the control character {character}. Delete it.", row.where)
 
     start, columns = _find_heading(rows, known) or (_count_titles(rows, known), None)
     for row in rows[: start - 1] if columns else rows[:start]:
@@ -63,7 +63,7 @@ def pairs(content: str, known: KnownNames, path: str) -> Iterator[Pair]:
         # A stray separator or remark must not become part of the new name.
         if not old or (old in known and set(re.findall(r"[\s,;|]", new)) - set(old)):
             raise _not_two_columns(row)
-        yield Pair(row.place, old, new)
+        yield Pair(row.where, old, new)
 
 
 def heading(cells: list[str]) -> Columns | None:
@@ -108,14 +108,14 @@ def _check_title(row: _Row, known: KnownNames, above_heading: bool) -> None:
     ):
         raise _not_two_columns(row)
     if not above_heading or re.match(r"[^\W\d].*[/_]", first):
-        warn(f"{row.place}: skipped '{text.shorten(row.line.strip(), 60)}' as a title")
+        warn(f"{row.where}: skipped '{text.shorten(row.line.strip(), 60)}' as a title")
 
 
 def _not_two_columns(row: _Row) -> InvalidError:
     return InvalidError(
         "expected two columns: the old name and the new. Title them 'old' and 'new' if there are "
         "more, and use JSON for a new name with a space or a comma.",
-        row.place,
+        row.where,
     )
 
 

@@ -33,8 +33,10 @@ _CONTENT_RANGE = re.compile(r"bytes[ =](?:(?P<start>\d+)-\d+|\*)/(?:(?P<size>\d+
 class HttpClient(Client):
     def look(self, url: Url) -> Entry | None:
         """Raises NotFoundError for the page that some hosts send in place of any absent file."""
-        entry, may_be_page = self._request(url, "look at it", lambda fs: _run(_look, fs, url))
-        if may_be_page and self._request(url, "look at it", lambda fs: _run(_is_soft_404, fs, url)):
+        entry, may_be_page = self._request(url, "look at it", lambda fs: _wait_for(_look, fs, url))
+        if may_be_page and self._request(
+            url, "look at it", lambda fs: _wait_for(_is_soft_404, fs, url)
+        ):
             raise NotFoundError(
                 "the server sent a web page, as it does for files that don't exist. Check the URL, "
                 "that it is the raw or direct link, and that it needs no login.",
@@ -46,7 +48,9 @@ class HttpClient(Client):
         return None
 
     def read(self, url: Url, start: int, stop: int) -> tuple[bytes, Version | None]:
-        return self._request(url, "read it", lambda system: _run(_read, system, url, start, stop))
+        return self._request(
+            url, "read it", lambda system: _wait_for(_read, system, url, start, stop)
+        )
 
     def download(self, url: Url) -> Iterator[bytes]:
         from fsspec.asyn import sync
@@ -56,7 +60,7 @@ class HttpClient(Client):
             response.raise_for_status()
             return system.loop, response
 
-        loop, response = self._request(url, "read it", lambda system: _run(begin, system))
+        loop, response = self._request(url, "read it", lambda system: _wait_for(begin, system))
         try:
             while chunk := sync(loop, response.content.read, CHUNK):
                 yield chunk
@@ -74,7 +78,7 @@ class HttpClient(Client):
         return super()._connect(**options | {"encoded": True, "client_kwargs": session})
 
 
-def _run(coroutine: Callable[..., Awaitable[T]], system: Any, *arguments: Any) -> T:
+def _wait_for(coroutine: Callable[..., Awaitable[T]], system: Any, *arguments: Any) -> T:
     from fsspec.asyn import sync
 
     return cast(T, sync(system.loop, coroutine, system, *arguments))
