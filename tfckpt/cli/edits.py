@@ -28,7 +28,8 @@ def apply(args: argparse.Namespace, checkpoint: Checkpoint) -> Edited:
         if len(steps[-1]) == len(steps[-2]):
             advice.append(selection.NOTHING_STRIPPED)
     if args.include or args.exclude:
-        steps.append(_select(steps[-1], args.include, args.exclude))
+        [keys] = selection.select([selection.candidates(steps[-1])], args.include, args.exclude)
+        steps.append(steps[-1].select(*keys))
     if args.transpose:
         axes = _axes(steps[-1], args.transpose)
         steps.append(steps[-1].transpose(axes))
@@ -41,20 +42,10 @@ def apply(args: argparse.Namespace, checkpoint: Checkpoint) -> Edited:
     return Edited(steps, axes, before_renaming, advice)
 
 
-def _select(checkpoint: Checkpoint, include: list[str], exclude: list[str]) -> Checkpoint:
-    contents = contents_of(checkpoint)
-    every, variable_names = names.editable(contents.arrays), contents.variable_names()
-    wanted, unwanted = (
-        selection.matching(every, variable_names, globs, contents.label)
-        for globs in (include, exclude)
-    )
-    return checkpoint.select(*wanted, exclude=unwanted)
-
-
 def _axes(checkpoint: Checkpoint, rules: list[list[str]]) -> dict[str, Axes]:
     """The order of axes for each tensor that a --transpose matches."""
     contents = contents_of(checkpoint)
-    every, variable_names = names.editable(contents.arrays), contents.variable_names()
+    candidates = selection.candidates(checkpoint)
     chosen: dict[str, Axes] = {}
     globs: dict[str, str] = {}
     for glob, typed in rules:
@@ -63,7 +54,7 @@ def _axes(checkpoint: Checkpoint, rules: list[list[str]]) -> dict[str, Axes]:
                 f"--transpose takes a glob and then axes, like 3,2,0,1, not '{typed.strip()}'. "
                 "Put the glob in quotes, so that the shell leaves it alone."
             )
-        keys = sorted(selection.matching(every, variable_names, [glob], contents.label))
+        keys = sorted(candidates.matching(glob))
         for key in keys:
             if key in globs:
                 problem = (
@@ -72,7 +63,9 @@ def _axes(checkpoint: Checkpoint, rules: list[list[str]]) -> dict[str, Axes]:
                 raise InvalidError(problem, contents.label, key)
             globs[key] = glob
         # The library checks the axes. It gets the names that the glob matches, for its messages.
-        matched = {key if _matches(key, glob) else variable_names[key]: key for key in keys}
+        matched = {
+            key if _matches(key, glob) else candidates.variable_names[key]: key for key in keys
+        }
         arrays = {name: contents.arrays[key] for name, key in matched.items()}
         checked = axes_by_name(arrays, {glob: [*map(int, order.split(","))]}, contents.label)
         chosen |= {matched[name]: axes for name, axes in checked.items()}

@@ -65,16 +65,14 @@ def _selected(
     every, include = contents.arrays, args.globs + args.include
     if not (include or args.exclude or args.strip_optimizer):
         return every
-    wanted, unwanted = (
-        selection.matching(every, variable_names, globs, contents.label)
-        for globs in (include, args.exclude)
+    [wanted] = selection.select(
+        [selection.Candidates(every, variable_names, contents.label)],
+        include,
+        args.exclude,
+        stripped=roles.optimizer if args.strip_optimizer else (),
     )
-    if args.strip_optimizer:
-        unwanted |= roles.optimizer
-        if not roles.optimizer:
-            note(f"hint: {selection.NOTHING_STRIPPED}")
-    wanted = (wanted if include else set(every)) - unwanted
-    selection.require_some(wanted, every, contents.label)
+    if args.strip_optimizer and not roles.optimizer:
+        note(f"hint: {selection.NOTHING_STRIPPED}")
     return {name: array for name, array in every.items() if name in wanted}
 
 
