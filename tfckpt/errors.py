@@ -82,7 +82,7 @@ class CheckpointWarning(UserWarning):
 
 
 def is_about_the_data(error: CheckpointError) -> bool:
-    """Whether trying again can't help, unlike after an outage, a denial or a replaced file."""
+    """Whether the cause is the stored data, and not an outage, a denial or a replaced file."""
     is_final = isinstance(error, CorruptCheckpointError | InvalidError)
     return is_final and not isinstance(error, StorageError | ReplacedError)
 

@@ -75,7 +75,7 @@ class Tensor:
         is_solid = [len(each) for each in positions] == list(boxes.shape_of(box))
         options = _options(self._array, Verify.ONCE)
         context = ReadContext(options)
-        # One read will do for a view, or where it reads nothing that is not wanted.
+        # Read the bounding box at once if that is only a view, or if all of it is wanted.
         if self._array.is_view(context) or (
             is_solid and box == boxes.enclosing_chunk(self.shape, box)
         ):
@@ -113,9 +113,9 @@ def array_of(tensor: Tensor) -> LazyArray:
     return tensor._array  # noqa: SLF001
 
 
-@closes_files_on_error  # or the traceback would keep the file mapped
+@closes_files_on_error  # otherwise a traceback would keep the file mapped
 def read(name: str, array: LazyArray, box: Box | None = None, copy: bool = False) -> Array:
-    """A read by the user, which is as strict as the `open` that the array came from."""
+    """Read for the user, with the `verify` and `mmap` options that the array was opened with."""
     options = _options(array, Verify.COPIES if box is None else Verify.ONCE)
     return load_array(name, array, box, options._replace(mmap=None) if copy else options, copy)
 

@@ -1,4 +1,4 @@
-"""The `tfckpt` command. arguments.py has its grammar, and each subcommand has a module with `run`.
+"""The `tfckpt` command. grammar.py lists its flags, and each subcommand has a module with `run`.
 
 A subcommand calls the library and prints the result. Whatever goes wrong, the user gets a message
 and an exit status, never a traceback.
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         note(redact(str(error), words))
         is_damage = isinstance(error, CorruptCheckpointError) and is_about_the_data(error)
         return EXIT_CHECK_FAILED if is_damage else EXIT_ERROR
-    except OSError as error:  # from printing: the library raises only its own
+    except OSError as error:  # from printing, since the library raises only CheckpointError
         pipe_closed = _is_closed_pipe(error)
         # Otherwise Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -73,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _is_closed_pipe(error: OSError) -> bool:
-    if error.errno == errno.EINVAL:  # how Windows says it
+    if error.errno == errno.EINVAL:  # Windows's error for a closed pipe
         return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     return isinstance(error, BrokenPipeError)
 

@@ -10,7 +10,7 @@ from tfckpt.checkpoint import Checkpoint
 def open_input(args: argparse.Namespace, path: str | None = None) -> Checkpoint:
     """Open `path`, by default the command's only input.
 
-    It is never mapped: if a mapped file is truncated, the process dies of SIGBUS with no message.
+    Files are not mapped: if a mapped file is truncated, the process dies of SIGBUS with no message.
     """
     return tfckpt.open(
         args.path if path is None else path,

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     edited = edits.apply(args, intact)
     result = edited.steps[-1] if args.cast is None else edited.steps[-1].cast(args.cast)
 
-    # Before writing, as the output may replace the input.
+    # Work out the hints before writing, as the output may replace the input.
     advice = [*edited.hints, *hints.about_output(args, intact, result, where)]
     extra = {"lost": list(map(vars, lost))}
     if args.dry_run:

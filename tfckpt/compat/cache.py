@@ -26,7 +26,7 @@ class _Cached(NamedTuple):
     reader: CheckpointReader
 
 
-_cache: dict[tuple[str, str], _Cached] = {}  # by working directory and path, the last used last
+_cache: dict[tuple[str, str], _Cached] = {}  # by working directory and path; newest last
 _lock = ForkSafeLock()
 
 

@@ -81,7 +81,7 @@ def _take() -> dict[str, ModuleType]:
 
 
 def install() -> tuple[dict[str, ModuleType], _ImportHook]:
-    """Make `import tensorflow` give the stand-in. Returns the modules it hid, and its hook."""
+    """Make `import tensorflow` give the stand-in. Returns the hidden modules and the hook."""
     top = importlib.import_module(_OURS)
     aliases = {f"tensorflow.{p}": functools.reduce(getattr, p.split("."), top) for p in _PATHS}
     hidden, hook = _take(), _ImportHook()

@@ -33,7 +33,7 @@ _KINDS: dict[type[Exception], type[OpError]] = {
     FileNotFoundError: NotFoundError,
     KeyError: NotFoundError,
     PermissionError: PermissionDeniedError,
-    ours.StorageError: UnknownError,  # a lack of room is a ValueError too, but no data is lost
+    ours.StorageError: UnknownError,  # ahead of ValueError, which NoRoomError also is
     ours.CorruptCheckpointError: DataLossError,
     ValueError: UnreadableError,
     Exception: UnknownError,

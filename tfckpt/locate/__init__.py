@@ -8,7 +8,7 @@ choose.py       the rules for a folder
 from_graph.py   the rules for a graph file: its constants, or the checkpoint beside it
 location.py     where one checkpoint lies, and how to find it from an exact name
 listing.py      what a folder holds
-state_file.py   the text file `checkpoint`, which names a training folder's latest save
+state_file.py   the text file `checkpoint`, and where the path in it leads
 unfinished.py   saves that TensorFlow did not finish
 not_found.py    the errors for when nothing is found
 """

@@ -181,7 +181,7 @@ def search(top: FolderListing) -> list[FolderListing]:
 
 
 def _subfolders_to_search(listing: FolderListing) -> list[Folder]:
-    """Stop at a folder with checkpoints: they are preferred to an export below them."""
+    """Don't search below a folder that has checkpoints, as those win over an export below it."""
     if listing.checkpoints:
         return []
     names = [name for name in listing.subfolders if not _HIDDEN_FOLDER.fullmatch(name)]

@@ -28,7 +28,7 @@ class Location(NamedTuple):
 
     @property
     def handle(self) -> str:
-        """The name that opens it. Prefixes such as "" would mean a folder, so they get `.index`."""
+        """The name to open. A prefix such as "" would mean a folder, so it gets `.index`."""
         return self.name + filenames.INDEX if self.name in ("", ".", "..") else self.name
 
     @property
@@ -71,7 +71,7 @@ class Location(NamedTuple):
             raise
 
     def _refuse_foreign_index(self, name: str) -> None:
-        """Other programs write `.index` files too. Call one damaged only if it was ours."""
+        """Other programs write `.index` files too, and those must not be called damaged."""
         if self.format is not V2 or V1.recognises(file := sample(self.folder, name)):
             return
         listing = self.folder.listing() if any(file.head + file.tail) else None
@@ -120,7 +120,10 @@ def bundle(folder: Folder, prefix: str) -> Location | None:
 
 
 def is_part(folder: Folder, prefix: str) -> bool:
-    """Whether a bundle belongs to an unfinished save. An only part that was moved out doesn't."""
+    """Whether a bundle belongs to an unfinished save.
+
+    The only part of a save counts as a checkpoint once it is moved out of its temporary folder.
+    """
     match = filenames.PART.fullmatch(prefix)
     if not match or not match["id"] < match["count"]:
         return False
@@ -146,7 +149,7 @@ def saved_model(folder: Folder) -> Location | None:
 
 
 def _v1_of_count(folder: Folder, prefix: str, count: int) -> Location | None:
-    """One shard is enough to find it. The reader reports those that are missing."""
+    """One shard is enough to find a V1 checkpoint. The reader reports any that are missing."""
     found = Location(folder, filenames.v1_pattern(prefix, count), V1)
     return found if _has_any(folder, found.index_files) else None
 

@@ -51,7 +51,7 @@ class State(NamedTuple):
 
 
 def read(folder: Folder, name: str) -> State | None:
-    """None if the file is absent or names no checkpoint."""
+    """The parsed state file, or None if it is absent or names no checkpoint."""
     stat = folder.stat(name)
     if stat is None or stat.is_folder or stat.size > _MAX_SIZE:
         return None
@@ -100,7 +100,7 @@ def _quote(path: str) -> str:
 
 
 def refuse_if_occupied(folder: Folder, name: str) -> None:
-    """Raise if writing the state file would destroy weights: some are saved as `checkpoint`."""
+    """Raise if a folder or a model has the state file's name, as writing would destroy it."""
     stat = folder.stat(name)
     if stat and stat.is_folder:
         problem = "this is a folder, and the state file needs its name. Rename it first."
@@ -127,7 +127,7 @@ def write(
     """Replace the file in one durable step. The latest path comes last.
 
     Writers that share a folder must give different `owner`s, or each would delete the other's
-    temporary file as a leftover.
+    temporary file as a killed writer's.
     """
     lines = [f"model_checkpoint_path: {_quote(paths[-1])}"]
     lines += [f"all_model_checkpoint_paths: {_quote(path)}" for path in paths]

@@ -55,7 +55,8 @@ class _Slots:
 
 def graft(graph: Graph, other: Graph) -> None:
     """Merge another checkpoint's graph into this one, with its tied variables and slots."""
-    slots, same_as = _Slots(graph), {other.root: graph.root}  # each of their nodes, and ours for it
+    slots = _Slots(graph)
+    same_as = {other.root: graph.root}  # for each node of `other`, its counterpart in `graph`
     for theirs in other.root.reach():
         for name, child in theirs.children.items():
             ours = same_as[theirs].children.get(name) or same_as.get(child) or graph.new_node()

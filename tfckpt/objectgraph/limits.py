@@ -1,6 +1,7 @@
 """How large an object graph may be.
 
-Two bytes in the file make an object that takes hundreds in memory, so they are counted first.
+Two bytes in the file make an object that takes hundreds in memory, so objects are counted before
+the graph is parsed.
 """
 
 from collections.abc import Iterator

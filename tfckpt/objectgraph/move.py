@@ -25,7 +25,10 @@ COUNTER = ("save_counter",)  # belongs to tf.train.Checkpoint, not to the model
 
 
 class Place:
-    """A path, as its last name and a link to the rest. Tuples would cost the depth squared."""
+    """A path in the tree of objects, stored as its last name and a link to its parent.
+
+    With tuples, the ancestors of one path would take memory in the square of its depth.
+    """
 
     __slots__ = ("above", "name")
 
@@ -99,7 +102,7 @@ class Plan:
 
     def _below(self, place: Place, name: str) -> Place:
         if (place, name) not in self._places:
-            limits.check_objects(len(self._places) // 3)  # an old, a new and a `with_parent` each
+            limits.check_objects(len(self._places) // 3)  # each object has up to three places
             self._places[place, name] = Place(place, name)
         return self._places[place, name]
 

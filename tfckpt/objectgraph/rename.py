@@ -53,7 +53,10 @@ def _new_key(owner: Owner, name_map: Mapping[str, str | None]) -> str | None:
 
 
 def _drop(graph: Graph, dropped: list[Owner]) -> None:
-    """Remove the values and the edges to them. With its edge, a variable would seem restored."""
+    """Remove the values and the edges to them.
+
+    If an edge stayed, TensorFlow would report its variable as restored.
+    """
     attributes = {id(owner.attribute) for owner in dropped}
     for node in {owner.node for owner in dropped}:
         node.attributes = [each for each in node.attributes if id(each) not in attributes]
@@ -125,7 +128,7 @@ def _moves(graph: Graph, renames: Renames) -> dict[Path, Path]:
     for node in graph.nodes:
         if node.slots:
             moves |= _optimizer_move(paths, node, renames, moves)
-        elif node.proto.registered_saver.name:  # its tensors keep their names, so it stays
+        elif node.proto.registered_saver.name:  # such an object's tensors are never renamed
             path = paths.of(node, keys.split(node.proto.registered_saver.object_name))
             moves |= {} if path is None else {path: path}
     return moves

@@ -2,7 +2,7 @@
 
 One file is replaced by one rename. A bundle is several, and TensorFlow renames the data and then
 the index, which leaves nothing readable in between. Where old and new shards have the same names
-(K of each), we go over a bridge:
+(K of each), the save passes through an intermediate checkpoint, the bridge:
 
 1. Link the new shards as `-of-(K+1)`.
 2. Install an index that differs from the new one only in saying K+1. That is the commit.
@@ -91,7 +91,8 @@ def publish(folder: Folder, name: str, new: Written, old: ExistingFiles, durable
         output.sync()
 
     bridge = new.bridge(folder) if new.bridge and new.head and new.head[0] in old.head else None
-    # Stopping halfway would leave files behind. Only a plain upload is too slow to wait for.
+    # A signal that stopped us halfway would leave files behind, so it waits. The exception is an
+    # upload with no bridge, which takes long and is safe to interrupt.
     with signals.postponed() if bridge or folder.installs_by_rename else contextlib.nullcontext():
         _replace(folder, name, new, bridge, old.names, sync)
 
@@ -117,7 +118,7 @@ def _replace(
 
     current = new.files
     for stale in dict.fromkeys(each for each in obsolete if each not in current):
-        # V2 wins at a prefix, so removing an old index is what commits another format.
+        # While the old index exists, the prefix opens as V2. Removing it commits the new format.
         if stale == name + filenames.INDEX:
             folder.remove(stale)
             sync()
@@ -141,7 +142,7 @@ def _install(folder: Folder, new: Written, sync: Callable[[], None], keep: bool 
         folder.install(files[head].path, head)
     except BaseException:
         with contextlib.suppress(CheckpointError):
-            # The head may have arrived in spite of the error, and then its shards must stay.
+            # The head may have been installed in spite of the error, and then its shards must stay.
             unused = os.path.exists(files[head].path) and folder.installs_by_rename
             for shard in installed if unused or not folder.has_file(head) else ():
                 folder.remove(shard)

@@ -84,7 +84,8 @@ def _without(contents: Contents, problems: list[Problem]) -> Checkpoint:
     if problems and not contents.arrays.keys() - lost - {GRAPH}:
         raise CorruptCheckpointError(f"no tensor is intact. {problems[0].message}")
     if GRAPH not in lost:
-        # If the object graph can't follow, as when half of a hash table is lost, it stays as it is.
+        # Drop the lost tensors from the object graph too. If that is impossible, as when half of
+        # a hash table is lost, keep the graph unchanged.
         with contextlib.suppress(CorruptCheckpointError, InvalidError):
             kept = names.apply(
                 contents.arrays, names.keep(contents.arrays, lambda n: n not in lost)

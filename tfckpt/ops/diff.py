@@ -191,7 +191,7 @@ def _by_content(
     arrays: LazyArrays, layouts: set[str], job: Job
 ) -> dict[tuple[str, bytes], list[str]]:
     def work(array: LazyArray, box: Box | None, context: ReadContext) -> Bytes:
-        if array.dtype.itemsize:  # hashed in order below: two sides may cut different chunks
+        if array.dtype.itemsize:  # hashed in order below, as chunk boundaries may differ
             return array.read_bytes(box, context)
         return _digest(array, box, context)
 

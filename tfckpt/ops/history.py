@@ -109,7 +109,7 @@ def _folder(path: storage.Path, options: storage.Options) -> Folder:
 
 
 def describe(location: Location, listing: FolderListing) -> HistoryEntry:
-    """An outage or a denial is raised: it says nothing about whether the checkpoint is complete."""
+    """One checkpoint's entry. An outage or a denial is raised, and not taken for incompleteness."""
     folder, names = location.folder, location.index_files
     if location.format is V2:
         names += listing.data_files.get(location.name, [])
@@ -159,7 +159,7 @@ def _repair(folder: Folder, complete: list[Location]) -> None:
 
 
 def _named_among(locations: list[Location], folder: Folder, state: State | None) -> Location | None:
-    with contextlib.suppress(InvalidError, NotFoundError):  # it names no checkpoint
+    with contextlib.suppress(InvalidError, NotFoundError):  # the state file names no checkpoint
         if state and (followed := follow(folder, state)):
             return next(filter(followed.location.is_same, locations), None)
     return None

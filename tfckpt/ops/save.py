@@ -54,10 +54,12 @@ def save(
 
 
 class Destination(NamedTuple):
+    """Where a checkpoint is to be saved, and in which format."""
+
     folder: Folder
     name: str
     format: Format
-    typed: str
+    typed: str  # the path as the caller gave it
 
     def spelled(self, name: str) -> str:
         """The path of another name in the folder, as the caller would write it."""
@@ -143,7 +145,7 @@ def _size(value: int | str) -> int:
 
 
 def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArrays:
-    """The arrays to write. Those that the format can't hold are an error, unless it is lossy."""
+    """The arrays to write. A lossy format leaves out what it can't hold; others refuse it."""
     arrays, problems = as_lazy_arrays(tensors)
     format, writer = where.format, where.format.writer
     kinds = {spec.dtype for spec in specs(arrays)}
@@ -172,7 +174,11 @@ def write(
     *,
     series: str | None = None,
 ) -> str:
-    """Save, and return the name that opens the result. A Saver's `series` is always flushed."""
+    """Save, and return the name that opens the result.
+
+    A Saver passes the prefix of its `series`. Its saves are always flushed to the disk, because
+    it deletes older ones afterwards.
+    """
     folder, name, format, _ = where
     arrays = writable_arrays(where, tensors)
     validate_all(arrays)  # find a truncated input before gigabytes are written

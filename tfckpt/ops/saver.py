@@ -35,7 +35,7 @@ class _Saved(NamedTuple):
 
     @property
     def adopted(self) -> bool:
-        """Whether it was found on disk. It may be TensorFlow's, with a .meta beside it."""
+        """Whether this Saver found the checkpoint on disk, rather than saved it."""
         return not self.turn
 
 
@@ -81,7 +81,7 @@ class Saver:
 
     @property
     def last_checkpoints(self) -> list[str]:
-        """The paths that are up for deletion in turn, oldest first."""
+        """The paths of the kept checkpoints that later saves will delete, oldest first."""
         return [saved.path for saved in self._retention.kept]
 
     @storage.closes_files
@@ -113,7 +113,7 @@ class Saver:
         name = write(where, by_name, self._write_options, threads, progress, series=series.name)
         location = Location(where.folder, name, where.format)
         saved = _Saved(location, where.spelled(name), _key(location), turn)
-        if where.folder.is_same_name(name, self._state_name):  # `Checkpoint`, on some disks
+        if where.folder.is_same_name(name, self._state_name):  # if the disk ignores case
             state_file.refuse_if_occupied(where.folder, self._state_name)
 
         with self._lock:
@@ -151,7 +151,7 @@ class Saver:
 
         With `keep_checkpoint_every_n_hours`, only the last `max_to_keep`: the rest stay for good.
         """
-        if isinstance(prefix, list | tuple):  # as TensorFlow's takes
+        if isinstance(prefix, list | tuple):  # TensorFlow's method takes a list
             raise InvalidError("pass the prefix that you give to save, not a list of paths.")
         series = destination(prefix, self._format, self._storage_options)
         listing = FolderListing(series.folder)
@@ -189,7 +189,7 @@ class Saver:
         return not self._variables
 
     def _respelled(self, saved: _Saved) -> list[tuple[str, str]]:
-        """Our keys for the same files in another spelling, on a disk that ignores case."""
+        """The keys of kept checkpoints that are these same files, on a disk that ignores case."""
         folder, prefix = saved.location.folder, saved.location.prefix
         suffix = saved.location.index_files[0].removeprefix(prefix)
         return [
@@ -220,7 +220,7 @@ def _key(location: Location) -> tuple[str, str]:
 
 
 def _delete(saved: _Saved) -> None:
-    """The save has succeeded, so a failure here is no reason to end the training."""
+    """Delete an old checkpoint. A failure only warns, as the save itself has succeeded."""
     if _key(saved.location) != saved.key:  # a link leads to another folder by now
         return
     folder, prefix = saved.location.folder, saved.location.prefix
@@ -262,7 +262,7 @@ class Retention(Generic[T]):
         """The state after taking over older checkpoints, which are deleted before our own."""
         result = copy.copy(self)
         adopted = [(key, (item, time)) for key, item, time in found if key not in self._queue]
-        if self._limit and self._interval < math.inf:  # older ones were kept for good
+        if self._limit and self._interval < math.inf:  # those beyond the limit are permanent
             adopted = adopted[max(len(adopted) + len(self._queue) - self._limit, 0) :]
         result._queue = dict(adopted) | self._queue
         return result
@@ -282,7 +282,7 @@ class Retention(Generic[T]):
         if len(result._queue) <= self._limit:
             return result, None
         oldest, saved_at = result._queue.pop(next(iter(result._queue)))
-        if saved_at > self._deadline or not self._interval:  # spared for good
+        if saved_at > self._deadline or not self._interval:  # keep this one permanently
             result._deadline += self._interval
             return result, None
         return result, oldest

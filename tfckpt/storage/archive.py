@@ -107,7 +107,7 @@ class Archive:
 
 
 def _insert(tree: _Tree, parts: list[str], file: _File) -> int:
-    """Add a file and its folders, and return how many entries that made.
+    """Add a file and its folders, and return the number of new entries.
 
     A later file replaces an earlier one, but not a folder: some tools list those as empty files.
     """
@@ -151,7 +151,7 @@ def _decompress(packed: Source) -> Iterator[bytes]:
                 raise tarfile.ReadError
             self.fileobj.read(1)
 
-    (file := as_file(packed, CHUNK)).peek()  # fail here: tarfile would call it bad data
+    (file := as_file(packed, CHUNK)).peek()  # tarfile would report a read error as bad data
     try:
         with Unparsed.open(fileobj=file) as tar:
             tar.fileobj.seek(0)

@@ -1,7 +1,12 @@
 """Close the files of a call when it ends, since Windows can't delete a file that is open.
 
-A file also closes with its last reference. That is not enough: an exception keeps the variables of
-every function that it passed through, and so does a reference cycle until it is collected.
+A file also closes with its last reference, but that can come late. A reference cycle lasts until it
+is collected, and an exception's traceback keeps the local variables of every function that it
+passed through, among them arrays that map a file.
+
+So when a call fails, this module also clears tfckpt's own frames in the traceback. The traceback
+still shows every line, and the caller's frames are untouched, but a post-mortem debugger finds no
+local variables inside tfckpt.
 """
 
 import contextlib
@@ -23,12 +28,12 @@ def after_call(close: Callable[[], None]) -> None:
 
 
 def closes_files(function: Callable[P, T]) -> Callable[P, T]:
-    """For a call that takes paths. A checkpoint that the caller had opened stays open."""
+    """Close what the call opened, however it ends. A checkpoint that was passed in stays open."""
     return _closing(function, on_success=True)
 
 
 def closes_files_on_error(function: Callable[P, T]) -> Callable[P, T]:
-    """For a call whose result goes on reading the files."""
+    """Close what the call opened only if it fails, as its result goes on reading the files."""
     return _closing(function, on_success=False)
 
 
@@ -41,7 +46,7 @@ def _closing(function: Callable[P, T], on_success: bool) -> Callable[P, T]:
             return function(*args, **kwargs)
         except BaseException as error:
             close_now = True
-            _drop_our_variables(error)
+            _clear_our_frames(error)
             raise
         finally:
             _closers.reset(token)
@@ -54,8 +59,8 @@ def _closing(function: Callable[P, T], on_success: bool) -> Callable[P, T]:
     return call
 
 
-def _drop_our_variables(error: BaseException) -> None:
-    """They may hold a descriptor or a memory map. The traceback still shows every line."""
+def _clear_our_frames(error: BaseException) -> None:
+    """Drop the local variables of tfckpt's frames, in the error and in those chained to it."""
     pending, seen = [error], set()
     while pending:
         seen.add(id(error := pending.pop()))
@@ -63,6 +68,6 @@ def _drop_our_variables(error: BaseException) -> None:
         step = error.__traceback__
         while step:
             if step.tb_frame.f_globals.get("__name__", "").startswith("tfckpt."):
-                with contextlib.suppress(RuntimeError):  # it is still running
+                with contextlib.suppress(RuntimeError):  # the frame is still executing
                     step.tb_frame.clear()
             step = step.tb_next

@@ -16,8 +16,8 @@ _maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 # PyTorch writes through arrays that are flagged read-only. In a private map that changes only the
-# process's copy of a page. Linux refuses one that is larger than memory, unless told not to reserve
-# memory for it; Python has a name for that flag only from 3.13.
+# process's copy of a page. Linux refuses a private map that is larger than memory, unless told not
+# to reserve memory; Python has a name for that flag only from 3.13.
 _PRIVATE: dict[str, Any] = {"access": mmap.ACCESS_COPY}
 if sys.platform == "linux":
     _PRIVATE = {"flags": mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)}
@@ -44,7 +44,7 @@ def flush(path: str) -> None:
 
 
 def _flush(number: int) -> None:
-    if sys.platform == "darwin":  # whose fsync stops at the drive's cache
+    if sys.platform == "darwin":  # macOS's fsync stops at the drive's cache
         import fcntl
 
         with contextlib.suppress(OSError):
@@ -98,14 +98,17 @@ class Descriptor:
             file.write(data)
 
     def view(self, offset: int, size: int, owner: MapOwner) -> memoryview | None:
-        """None where mapping is not possible, and the caller has to read."""
+        """A range of the owner's map. None if mapping fails, and then the caller has to read."""
         whole = self._maps.get(owner)
         if whole is None or offset + size > len(whole):
             whole = self._maps[owner] = self._new_map()
         return whole[offset : offset + size] if offset + size <= len(whole) else None
 
     def _new_map(self) -> memoryview:
-        """Empty on failure. We never close a map: it lives as long as the arrays that view it."""
+        """A map of the whole file, or an empty view on failure.
+
+        We never close a map: it lives as long as the arrays that view it.
+        """
         for kind in (_PRIVATE, _READ_ONLY) if len(_maps) < limit() // 2 else ():
             with contextlib.suppress(OSError, ValueError, OverflowError):
                 _maps.add(new := mmap.mmap(self.number, 0, **kind))

@@ -14,7 +14,7 @@ from tfckpt.storage.source import Source
 
 
 def fold_case(name: str) -> str:
-    """Equal for names that some disk takes for the same. Only the disk knows whether it does."""
+    """A key that is equal for two names if a disk that ignores case may treat them as one."""
     return unicodedata.normalize("NFD", name.upper().casefold())
 
 
@@ -26,7 +26,7 @@ class Stat(NamedTuple):
 
 class Folder(abc.ABC):
     has_real_folders = True  # on a server, a folder is only the start of some files' names
-    installs_by_rename = True  # so a staged file needs a flush; a server gets an upload
+    installs_by_rename = True  # on a server, a staged file is uploaded and needs no flush
 
     # Some servers deny requests for absent files too. So `stat` takes a denial for absence and
     # leaves it here, to be raised if nothing is found.
@@ -76,7 +76,10 @@ class Folder(abc.ABC):
         return next((each for each in listing if fold_case(each) == fold_case(name)), name)
 
     def names_starting(self, start: str) -> list[str]:
-        """The names that begin so, sorted. If the disk ignores case, respelled to begin so."""
+        """The names that begin with `start`, sorted.
+
+        If the disk ignores case, other spellings of `start` count too, and are given as `start`.
+        """
         listing, folded, found = self.listing() or {}, fold_case(start), set()
         for name in listing:
             if name.startswith(start):
@@ -117,7 +120,7 @@ class Folder(abc.ABC):
         raise self._read_only()
 
     def install(self, staged: str, name: str, keep: bool = False) -> None:
-        """Put a staged file in place of `name`. With `keep`, it can be installed again."""
+        """Put a staged file in place of `name`. With `keep`, the staged file remains too."""
         raise self._read_only()
 
     def remove(self, name: str) -> None:

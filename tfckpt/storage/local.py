@@ -33,7 +33,7 @@ from tfckpt.util.crc import crc32c
 # The files that hold a descriptor now, oldest first.
 _open_files: weakref.WeakKeyDictionary[LocalFile, None] = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # or a child could inherit it locked, by a thread that is gone
+if hasattr(os, "register_at_fork"):  # a forked child must not inherit the lock in a held state
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
@@ -71,7 +71,7 @@ class LocalFile(Source):
         descriptor = self._descriptor or self._open()
         with os_errors(self.label, "read it"):
             count = descriptor.read_into(offset, out)
-        # Afterwards, so that a write during the read shows.
+        # Check after reading, so that a write during the read is noticed.
         self._ensure_unmodified(descriptor, offset + len(out))
         if count < len(out):
             raise self.truncated(offset + len(out), self._size)
@@ -89,7 +89,7 @@ class LocalFile(Source):
         self._ensure_unmodified(self._descriptor or self._open(), self._size)
 
     def _ensure_unmodified(self, descriptor: Descriptor, stop: int) -> None:
-        """After a rename a descriptor still reads the old file, but `cp` writes into it."""
+        """Raise if the open file was written to, as by `cp`. A rename over it does no harm."""
         try:
             status = os.fstat(descriptor.number)
         except OSError as error:
@@ -101,7 +101,11 @@ class LocalFile(Source):
             self._compare_ends(descriptor, status)
 
     def _compare_ends(self, descriptor: Descriptor, status: os.stat_result) -> None:
-        """`cp -p` may keep size and time. The change time shows it, but also `mv` and `chmod`."""
+        """Raise if the file's first or last bytes differ from those seen when it was opened.
+
+        `cp -p` can overwrite a file and keep its size and modification time. The change time then
+        differs, but it also does after a harmless `mv` or `chmod`.
+        """
         head, tail = np.zeros((2, _END), np.uint8)
         with os_errors(self.label, "read it"):
             descriptor.read_into(0, head.data)
@@ -221,7 +225,7 @@ class LocalFolder(Folder):
             yield self._absolute
         except BaseException:
             for path in self._made:
-                with contextlib.suppress(OSError):  # it stays unless it is empty
+                with contextlib.suppress(OSError):  # a folder that is not empty stays
                     os.rmdir(path)
             raise
 
@@ -245,7 +249,10 @@ class LocalFolder(Folder):
                     descriptors.flush(path)
 
     def _retry_while_open(self, name: str, verb: str, change: Callable[[], None]) -> None:
-        """Windows won't touch an open file. Let go of ours, and outwait a virus scanner's."""
+        """Windows can't replace or delete an open file.
+
+        So close our own descriptors of it, and give a virus scanner time to close its own.
+        """
         for pause in _PAUSES:
             with contextlib.suppress(PermissionError):
                 return change()

@@ -76,7 +76,7 @@ class Source(abc.ABC):
         )
 
     def explain_mismatch(self, offset: int, size: int) -> str | None:
-        """For a source that knows more of why a range fails its checksum than its bytes tell."""
+        """Why a range fails its checksum, if the source knows a reason beyond the bytes."""
         return None
 
     def ensure_not_replaced(self) -> None:  # noqa: B027

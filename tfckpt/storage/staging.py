@@ -40,7 +40,7 @@ class Output:
             self._file = open(path, "xb", buffering=1 << 18)  # noqa: SIM115
 
     def take_permissions(self, old: Sequence[os.stat_result]) -> None:
-        """Allow no more than any of the old files did."""
+        """Give the file the old files' owner, and only the permissions that all of them had."""
         mode = functools.reduce(operator.and_, (status.st_mode for status in old), 0o777)
         with contextlib.suppress(OSError, AttributeError):  # Windows and FAT have neither
             os.chmod(self.path, mode)
@@ -79,8 +79,9 @@ class Output:
 class Staging:
     """The staged files of one save. Leaving the block deletes those that were not installed.
 
-    Their names derive from `owner`, so that its next save can delete what a killed one left. They
-    get the permissions of the files that they are to replace, which by default is `name`.
+    The temporary names derive from `owner`, which is the checkpoint's name or its series. The next
+    save of that owner can then delete what a killed save left. Staged files get the permissions
+    of the files in `replaces`, which by default is `name` alone.
     """
 
     def __init__(
@@ -126,7 +127,8 @@ class Staging:
         return os.path.join(self._directory, name)
 
     def _clear_dead_saves(self) -> None:
-        # Listed first: a save that has not taken its lock yet looks dead, but has no other files.
+        # List before testing the locks. A save that has not taken its lock yet looks dead, but it
+        # has no staged file in this list.
         names = self._names(self._tag)
         for prefix in {name[: len(self._prefix)] for name in names} - {self._tag + "commit"}:
             if remove_if_abandoned(self._path(prefix + _LOCK)):
@@ -151,7 +153,7 @@ class Staging:
 
 @contextlib.contextmanager
 def holding_lock(path: str) -> Iterator[None]:
-    """Make and lock the file, waiting for any other holder. It is deleted afterwards."""
+    """Make and lock a file, waiting for any other holder, and delete it when the block ends."""
     held = None
     try:
         while not held or not _is_at(held, path):  # the last holder deleted it while we waited
@@ -159,13 +161,13 @@ def holding_lock(path: str) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 _lock(held.number)
     except BaseException:
-        held = None  # the traceback would keep it locked
+        held = None  # otherwise the traceback would keep the file locked
         remove_if_abandoned(path)
         raise
     try:
         yield
     finally:
-        if sys.platform == "win32":  # close it first; then it stays only if another has it open
+        if sys.platform == "win32":  # close first; deleting then fails only if a waiter has it open
             _unlock(held.number)
             held = None
         try:
@@ -177,7 +179,7 @@ def holding_lock(path: str) -> Iterator[None]:
 
 
 def remove_if_abandoned(path: str) -> bool:
-    """Whether nobody holds the file. If so, it is gone afterwards."""
+    """Delete a lock file that nobody holds, and return whether it is gone."""
     try:
         if sys.platform != "win32":
             import fcntl
@@ -215,7 +217,7 @@ def _lock(number: int) -> None:
         import msvcrt
 
         while True:
-            with contextlib.suppress(PermissionError):  # another has it
+            with contextlib.suppress(PermissionError):  # another save holds the lock
                 msvcrt.locking(number, msvcrt.LK_NBLCK, 1)
                 return
             time.sleep(_PAUSE)

@@ -73,7 +73,7 @@ class StoredMember(Window):
 
     def verify_container(self) -> None:
         if self._computed is None:
-            with _verifying:  # or every thread would read all of it
+            with _verifying:  # otherwise every thread would read the whole member
                 if self._computed is None:
                     self._computed = self.checksum(0, self.size, CRC32)
         if self._computed != self.crc:

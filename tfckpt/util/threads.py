@@ -15,7 +15,7 @@ MAX_THREADS = 8  # memory and disks saturate before this
 
 
 def thread_count(asked: int | None, high_latency: bool = False) -> int:
-    """By default, the processors that we may run on; more for a server, which keeps us waiting."""
+    """By default one thread per processor, or the maximum where threads wait for a server."""
     if asked is not None:
         return asked
     if high_latency:
@@ -33,7 +33,7 @@ def imap(
     """Yield `function(item)` in order. `weigh` gives the bytes that a pending result holds."""
     rest = iter(items)
     head = list(itertools.islice(rest, 2))
-    exiting = not threading.main_thread().is_alive()  # as in an `atexit` handler: pools refuse
+    exiting = not threading.main_thread().is_alive()  # as in `atexit`, where pools take no work
     if threads == 1 or len(head) < 2 or exiting:
         yield from map(function, itertools.chain(head, rest))
         return
@@ -62,7 +62,7 @@ def imap(
             held += weight
         while pending:
             yield pending.popleft()[0].result()
-    except GeneratorExit:  # perhaps from the garbage collector, on any thread: don't wait there
+    except GeneratorExit:  # the garbage collector may raise this on any thread, so don't wait
         pool.shutdown(wait=False, cancel_futures=True)
         raise
     except BaseException:

@@ -38,12 +38,12 @@ _TIME_KEYS = ("LastModified", "last_modified", "mtime", "modified", "created")
 _OTHER_TIME_KEYS = ("modify", "modificationTime")  # FTP's text, and WebHDFS's milliseconds
 Disconnect = Callable[[Any], None]
 _pools: weakref.WeakValueDictionary[Hashable, Pool] = weakref.WeakValueDictionary()
-# A forked child must not even collect its parent's connections, as that would say goodbye on them.
+# A forked child keeps its parent's connections here, as collecting one would log the parent out.
 _inherited: list[Any] = []
 
 
 class Version(NamedTuple):
-    """Tells a file from another that later takes its name."""
+    """What distinguishes a file from another that later takes its name."""
 
     size: int | None  # None if the server doesn't say
     tag: str  # an ETag or a hash, or else the modification time; empty if there is neither
@@ -281,7 +281,8 @@ class Pool:
         try:
             yield system
         except BaseException:
-            # This one may be in the middle of a reply, and the idle ones may have been dropped too.
+            # Close all: this connection may be in the middle of a reply, and the server may have
+            # dropped the idle ones too.
             with self._changed:
                 suspect, self._idle[:] = [system, *self._idle], []
             _close(suspect, self._disconnect, os.getpid())
@@ -306,7 +307,10 @@ class Pool:
                     raise
 
     def _lose_one(self) -> int:
-        """Count the connections that are left. Servers limit their number, so open no more."""
+        """Give up one connection, and return how many are left.
+
+        The server may have reached its limit of connections, so that number becomes our limit.
+        """
         with self._changed:
             self._lent -= 1
             left = self._lent + len(self._idle)

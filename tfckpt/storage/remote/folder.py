@@ -75,8 +75,8 @@ class RemoteFolder(Folder):
             return None
 
     def _note_denial(self, error: CheckpointError) -> None:
-        """The folders above hear of it too, since a search that finds nothing began in one."""
-        if not isinstance(self.denial, DeniedError):  # which says more than a page does
+        """Record a denial here and in the parents, one of which raises it if a search fails."""
+        if not isinstance(self.denial, DeniedError):  # a denial explains more than a web page
             self.denial = error if isinstance(error, DeniedError) else self.denial or error
         if parent := self._parent and self._parent():
             parent._note_denial(error)  # noqa: SLF001

@@ -65,13 +65,13 @@ class FtpClient(_LoginClient):
     def _list(self, system: Any, path: str) -> Any:
         """fsspec's `ls` turns any error into an empty or absent folder.
 
-        It caches only a listing that succeeded, which is how we tell.
+        It caches only a listing that succeeded, so its cache shows whether there was an error.
         """
         with contextlib.suppress(FileNotFoundError):
             infos = super()._list(system, path)
             if {path, path.rstrip("/")} & set(system.dircache):  # older versions call the root ""
                 return infos
-        system.ftp.dir(path, lambda line: None)  # to hear the error
+        system.ftp.dir(path, lambda line: None)  # raises the server's own error
         raise OSError("the server failed to list the folder")
 
     def _read(self, system: Any, path: str, start: int, stop: int) -> tuple[bytes | None, None]:

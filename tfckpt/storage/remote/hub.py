@@ -19,10 +19,10 @@ class HubClient(Client):
     def _read(
         self, system: Any, path: str, start: int, stop: int
     ) -> tuple[bytes | None, Version | None]:
-        """Our own request, for the ETag of the answer.
+        """Make the request ourselves, to get the ETag of the answer.
 
-        Without it, each read would need a listing to check the version, and the Hub allows far
-        fewer of those than downloads.
+        Without the ETag, each read would need a listing to check the version, and the Hub allows
+        far fewer of those than downloads.
         """
         from huggingface_hub import utils  # type: ignore[import-not-found, unused-ignore]
 
