@@ -18,6 +18,13 @@ from tests.helpers.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(pycon|console)\n(.*?)^```$", re.M | re.S)
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+# These examples show a difference or damage, so they exit with 1. All others must exit with 0.
+FIND_SOMETHING = {
+    "diff examples/sample/model.ckpt-200 examples/sample --include classifier/kernel",
+    "diff final.npz three-classes.ckpt",
+    "verify diverged.ckpt --finite",
+    "convert cut.ckpt rescued.npz --skip-damaged",
+}
 
 
 class Checker(doctest.OutputChecker):
@@ -55,6 +62,7 @@ def test_examples(page, checkout, cli):
         for command, shown in re.findall(r"^\$ tfckpt (.*)\n((?:(?!\$ ).*\n)*)", example, re.M):
             result = cli(*shlex.split(command))
             assert Checker().check_output(shown, result.out, LOOSELY), result
+            assert result.status == (1 if command in FIND_SOMETHING else 0), (command, result)
 
 
 def test_readme_converts_the_sample(checkout, cli):
