@@ -37,8 +37,8 @@ def run(args: argparse.Namespace) -> int:
             {
                 "path": path,
                 "nbytes": nbytes,
-                "inputs": [tensor._asdict() for tensor in frozen.inputs],
-                "outputs": [tensor._asdict() for tensor in frozen.outputs],
+                "inputs": [tensor._asdict() for tensor in frozen.remaining_inputs()],
+                "outputs": [tensor._asdict() for tensor in frozen.output_infos],
                 "initializer": frozen.initializer,
             }
         )
@@ -47,7 +47,11 @@ def run(args: argparse.Namespace) -> int:
     if frozen.initializer:
         say_table(Table("run once, first", (), [(frozen.initializer,)]))
     say_table(
-        Table("inputs" if frozen.inputs else "no inputs", (), [*map(tensor_row, frozen.inputs)])
+        Table(
+            "inputs" if frozen.remaining_inputs() else "no inputs",
+            (),
+            [*map(tensor_row, frozen.remaining_inputs())],
+        )
     )
-    say_table(Table("outputs", (), [*map(tensor_row, frozen.outputs)]))
+    say_table(Table("outputs", (), [*map(tensor_row, frozen.output_infos)]))
     return FINE

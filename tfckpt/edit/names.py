@@ -22,16 +22,10 @@ NameMap = dict[str, str | None]  # each tensor's new name, or None if it is drop
 
 def missing(name: object, names: Collection[str], file: str | None) -> CheckpointError:
     """The error for a name that is not there, with the most similar ones that are."""
-    import difflib
-
-    wanted = str(name).removesuffix(":0")
-    near = [other for other in names if wanted.lower() in other.lower()][:3]
-    if not near:
-        # difflib is slow, so it sees only the names that share the most words.
-        words = set(re.split(r"[/_]", wanted))
-        pool = sorted(names, key=lambda other: -len(words.intersection(re.split(r"[/_]", other))))
-        plain = {keys.plain(other): other for other in pool[:2000]}
-        near = [plain[match] for match in difflib.get_close_matches(keys.plain(wanted), plain)]
+    # TF2's keys all end alike, which would make every one of them look close.
+    by_plain = {keys.plain(other): other for other in names}
+    wanted = keys.plain(str(name).removesuffix(":0"))
+    near = [by_plain[match] for match in text.similar(wanted, by_plain)]
     advice = f"Did you mean {text.quoted(near)}?" if near else "`tfckpt ls` lists the names."
     return MissingTensorError(f"there is no such tensor. {advice}", file, str(name))
 

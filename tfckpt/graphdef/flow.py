@@ -16,6 +16,7 @@ from tfckpt.graphdef.nodes import (
     Nodes,
     Origins,
     Ref,
+    Subgraph,
     in_order,
 )
 
@@ -25,51 +26,71 @@ Guards = frozenset[Guard]
 MAX_DEPTH = 200  # of conds inside conds
 
 
-class Place(NamedTuple):
+class Context(NamedTuple):
+    """The conds and loops around a node."""
+
     guards: Guards = frozenset()  # all of these hold whenever the node runs
     depth: int = 0  # of loops
     loop: bytes = b""  # the outermost one
 
 
-class Flow:
+def has_branches(nodes: Nodes) -> bool:
+    """Whether there are TF1 conds or loops, where control edges decide which nodes run."""
+    return any(node.op in SWITCHES or node.op in ENTERS for node in nodes.values())
+
+
+def anchor(subgraph: Subgraph, ref: Ref) -> str:
+    """A node that runs exactly when a tensor exists. A `Switch` runs for both of its branches."""
+    source = subgraph.nodes[ref.node]
+    if source.op not in SWITCHES:
+        return source.name
+    name = f"{source.name}/branch_{ref.port}"
+    return subgraph.add(Node(name, "Identity", (ref,), attrs={"T": source.attr("T")})).node
+
+
+class ControlFlow:
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
         self._predicate = Origins(nodes, {"Identity", "Squeeze", *SWITCHES, *ENTERS})
-        self.places: dict[str, Place] = {}
+        self.contexts: dict[str, Context] = {}
         for name, node in in_order(nodes).items():
-            self.places[name] = self._place(node)
+            self.contexts[name] = self._context(node)
 
     def guard(self, predicate: Ref, value: int) -> Guard:
         return self._predicate(predicate), value
 
-    def of(self, ref: Ref) -> Place:
-        node, place = self._nodes[ref.node], self.places[ref.node]
+    def of(self, ref: Ref) -> Context:
+        node, context = self._nodes[ref.node], self.contexts[ref.node]
         if node.op not in SWITCHES or self._nodes[node.input(1).node].op == "LoopCond":
-            return place
-        return place._replace(guards=place.guards | {self.guard(node.input(1), ref.port)})
+            return context
+        return context._replace(guards=context.guards | {self.guard(node.input(1), ref.port)})
 
     def exclude_each_other(self, first: Guards, second: Guards) -> bool:
         """Whether no run takes both branches. Inside a loop, a predicate can take both values."""
         return any(
-            (predicate, 1 - value) in second and not self.places[predicate.node].depth
+            (predicate, 1 - value) in second and not self.contexts[predicate.node].depth
             for predicate, value in first
         )
 
-    def _place(self, node: Node) -> Place:
-        sources = [self.of(ref) for ref in node.inputs if ref.node in self.places]
+    def _context(self, node: Node) -> Context:
+        sources = [self.of(ref) for ref in node.inputs if ref.node in self.contexts]
         if node.op not in MERGES:
-            sources += [self.places[name] for name in node.controls]
-        place = max(sources, key=lambda source: source.depth, default=Place())
-        if any(source.guards != place.guards for source in sources):
+            sources += [self.contexts[name] for name in node.controls]
+        context = max(sources, key=lambda source: source.depth, default=Context())
+        if any(source.guards != context.guards for source in sources):
             join = frozenset.intersection if node.op in MERGES else frozenset.union
-            place = place._replace(guards=join(*(source.guards for source in sources)))
-        if len(place.guards) > MAX_DEPTH:
+            context = context._replace(guards=join(*(source.guards for source in sources)))
+        if len(context.guards) > MAX_DEPTH:
             raise InvalidError(f"{node} is inside more than {MAX_DEPTH} conds, which is the limit.")
         if node.op in ENTERS:
-            return Place(place.guards, place.depth + 1, place.loop or node.attr("frame_name").s)
-        if node.op in EXITS and place.depth:
-            return Place(place.guards, place.depth - 1, place.loop if place.depth > 1 else b"")
-        return place
+            return Context(
+                context.guards, context.depth + 1, context.loop or node.attr("frame_name").s
+            )
+        if node.op in EXITS and context.depth:
+            return Context(
+                context.guards, context.depth - 1, context.loop if context.depth > 1 else b""
+            )
+        return context
 
 
 def spread(
@@ -83,7 +104,8 @@ def spread(
         passed = earlier[name] | bits[name] if name in bits else earlier[name]
         for user in users[name] if passed else ():
             if passed & ~earlier[user]:
-                # A chain of nodes shares one number, which may be long.
+                # The bits are one integer, with a bit for each marked node. A node with one
+                # source shares that integer, as a copy for each node would take quadratic memory.
                 earlier[user] = passed | earlier[user] if earlier[user] else passed
                 if user not in waiting:
                     waiting.add(user)

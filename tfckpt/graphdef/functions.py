@@ -6,11 +6,24 @@ nodes, and the index counts over all outputs of its node, so the same code can r
 
 from __future__ import annotations
 
+import dataclasses
 import graphlib
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
 
-from tfckpt.graphdef.nodes import Attrs, Node, Nodes, Ref, by_name, inconsistent, require_sources
+from tfckpt.graphdef.nodes import (
+    Attrs,
+    Namer,
+    Node,
+    Nodes,
+    PartialShape,
+    Ref,
+    Subgraph,
+    by_name,
+    inconsistent,
+    reachable,
+    require_sources,
+    walk,
+)
 from tfckpt.graphdef.ops import Ops
 from tfckpt.messages.graph import AttrValue, FunctionDef, FunctionDefLibrary, NodeDef
 from tfckpt.util import text
@@ -19,22 +32,28 @@ ARGUMENT = "_Arg"
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 
 
-class Body(NamedTuple):
-    proto: FunctionDef
-    nodes: Nodes
-    arguments: list[str]
-    results: list[Ref]
-    controls: dict[str, str]  # the nodes that run even if no result needs them
+@dataclasses.dataclass(eq=False)
+class Function(Subgraph):
+    name: str
+    proto: FunctionDef  # as it is in the file; a copy of a function has another `name`
+    arguments: list[str]  # the nodes that stand for them
+    controls: dict[str, str]  # the nodes that run even if no output needs them
     # Nothing tells the order of an undefined op's outputs. They get ports in the order of their
     # use, and this has the `output_name:index` of each. Such a function can't be inlined.
     undefined: dict[Ref, str]
+    # The dtype and shape of each tensor that was a variable's handle, and is now its value.
+    retyped: Mapping[Ref, tuple[int, PartialShape]] = dataclasses.field(default_factory=dict)
+
+    def copy(self, name: str) -> Function:
+        nodes = dict(self.nodes)
+        return dataclasses.replace(self, name=name, nodes=nodes, new_name=Namer(nodes))
 
 
 class Library:
     def __init__(self, proto: FunctionDefLibrary, ops: Ops) -> None:
         self.protos = {function.signature.name: function for function in proto.function}
         self._ops = ops
-        self._bodies: dict[str, Body] = {}
+        self._functions: dict[str, Function] = {}
 
     def called_by(self, node: Node | NodeDef) -> list[str]:
         """The functions that a node refers to, by its op or in its attributes."""
@@ -56,13 +75,14 @@ class Library:
 
     def reached(self, nodes: Iterable[Node]) -> list[str]:
         """The functions that the nodes call at any depth, each after those that it calls."""
-        todo = [name for node in nodes for name in self.called_by(node)]
         calls: dict[str, list[str]] = {}
-        while todo:
-            if (name := todo.pop()) not in calls:
-                body = self.protos[name].node_def
-                calls[name] = [callee for node in body for callee in self.called_by(node)]
-                todo += calls[name]
+
+        def callees(name: str) -> list[str]:
+            body = self.protos[name].node_def
+            calls[name] = [callee for node in body for callee in self.called_by(node)]
+            return calls[name]
+
+        walk([name for node in nodes for name in self.called_by(node)], callees)
         try:
             return list(graphlib.TopologicalSorter(calls).static_order())
         except graphlib.CycleError as error:
@@ -78,11 +98,7 @@ class Library:
                 if proto.op in ops:
                     found.add(name)
                 callers.get(self.callee(proto) or "", []).append(name)
-        todo = list(found)
-        while todo:
-            fresh = set(callers[todo.pop()]) - found
-            found |= fresh
-            todo += fresh
+        found = reachable(callers, found)
         return [n.name for n in nodes.values() if n.op in ops or self.callee(n) in found]
 
     def callee(self, node: Node | NodeDef) -> str | None:
@@ -97,10 +113,11 @@ class Library:
         """Whether the function's dtypes depend on its caller. TF1's gradients can have these."""
         return len(self.protos[name].signature.attr) > 0
 
-    def body(self, name: str) -> Body:
-        if name not in self._bodies:
-            self._bodies[name] = _flatten(self.protos[name], self._ops)
-        return self._bodies[name]
+    def function(self, name: str) -> Function:
+        """The function as nodes. Change only a `copy` of it."""
+        if name not in self._functions:
+            self._functions[name] = _flatten(self.protos[name], self._ops)
+        return self._functions[name]
 
 
 def function_names(attrs: Attrs) -> Iterator[str]:
@@ -113,7 +130,7 @@ def function_names(attrs: Attrs) -> Iterator[str]:
                 yield from function_names(function.attr)
 
 
-def _flatten(proto: FunctionDef, ops: Ops) -> Body:
+def _flatten(proto: FunctionDef, ops: Ops) -> Function:
     signature = proto.signature
     where = f"the function '{text.shorten(signature.name)}'"
     arguments = [
@@ -150,14 +167,23 @@ def _flatten(proto: FunctionDef, ops: Ops) -> Body:
         Ref(n, port): output for n, ports in undefined.items() for output, port in ports.items()
     }
     must_run = dict(sorted(proto.control_ret.items()))
-    return Body(proto, nodes, [node.name for node in arguments], results, must_run, names)
+    return Function(
+        nodes,
+        outputs=results,
+        new_name=Namer(nodes),
+        name=signature.name,
+        proto=proto,
+        arguments=[node.name for node in arguments],
+        controls=must_run,
+        undefined=names,
+    )
 
 
-def input_name(body: Body, ref: Ref, ops: Ops) -> str:
+def input_name(function: Function, ref: Ref, ops: Ops) -> str:
     """A tensor's name inside a function's message."""
-    node = body.nodes[ref.node]
+    node = function.nodes[ref.node]
     if node.op == ARGUMENT:
         return node.name
     if (found := ops.locate(node, ref.port)) is None:
-        return f"{node.name}:{body.undefined[ref]}"
+        return f"{node.name}:{function.undefined[ref]}"
     return f"{node.name}:{found[0].name}:{found[1]}"

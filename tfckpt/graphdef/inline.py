@@ -7,9 +7,10 @@ of the results, so its tensors keep their names. `If` and `While` stay as they a
 from __future__ import annotations
 
 from tfckpt.errors import CheckpointError, InvalidError
-from tfckpt.graphdef.functions import ARGUMENT, Body
+from tfckpt.graphdef.flow import anchor, has_branches
+from tfckpt.graphdef.functions import ARGUMENT, Function
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import ENTERS, SWITCHES, Namer, Node, Nodes, Ref, inconsistent
+from tfckpt.graphdef.nodes import ENTERS, Node, Nodes, Ref, Subgraph, inconsistent
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 
@@ -24,18 +25,18 @@ class Budget:
         self._nodes = MAX_NODES + sum(len(f.node_def) for f in graph.library.protos.values())
         self._bytes = MAX_BYTES + 4 * graph.source.size
         self._library = graph.library
-        self._sizes: dict[str, tuple[int, int]] = {}  # each function's bytes, and count of names
+        self._sizes: dict[Function, tuple[int, int]] = {}  # its bytes, and its count of names
         self._counts: dict[str, int] = {}  # its nodes, once its own calls are inlined
 
-    def spend(self, body: Body, caller: Node, prefix: str = "") -> None:
-        name = body.proto.signature.name
-        if name not in self._sizes:
-            nodes = body.nodes.values()
+    def spend(self, function: Function, caller: Node, prefix: str = "") -> None:
+        """Count one more copy of a function, whose names get this prefix."""
+        if function not in self._sizes:
+            nodes = function.nodes.values()
             in_place = sum(node.attr("value").tensor.content_range.size for node in nodes)
             names = sum(1 + len(node.inputs) + len(node.controls) for node in nodes)
-            self._sizes[name] = body.proto.ByteSize() + in_place, names
-        size, names = self._sizes[name]
-        self._nodes -= len(body.nodes) - len(body.arguments) + 1
+            self._sizes[function] = function.proto.ByteSize() + in_place, names
+        size, names = self._sizes[function]
+        self._nodes -= len(function.nodes) - len(function.arguments) + 1
         self._bytes -= size + names * max(len(prefix), 32)
         if self._nodes < 0 or self._bytes < 0:
             raise _too_much(caller)
@@ -60,54 +61,36 @@ def _too_much(caller: Node) -> CheckpointError:
     )
 
 
-def anchor(nodes: Nodes, ref: Ref, namer: Namer) -> str:
-    """A node that runs exactly when a tensor exists. A `Switch` runs for both of its branches."""
-    source = nodes[ref.node]
-    if source.op not in SWITCHES:
-        return source.name
-    name = namer(f"{source.name}/branch_{ref.port}")
-    nodes[name] = Node(name, "Identity", (ref,), attrs={"T": source.attr("T")})
-    return name
-
-
-def has_branches(nodes: Nodes) -> bool:
-    """Whether it has TF1's conds or loops, where control edges decide which nodes run."""
-    return any(node.op in SWITCHES or node.op in ENTERS for node in nodes.values())
-
-
-def inline(graph: GraphFile, nodes: Nodes, namer: Namer, budget: Budget) -> Nodes:
-    library, nodes = graph.library, dict(nodes)
-    budget.foresee(nodes)
-    branches = has_branches(nodes)
-    todo = list(nodes.values())
+def inline(graph: GraphFile, subgraph: Subgraph, budget: Budget) -> None:
+    library = graph.library
+    budget.foresee(subgraph.nodes)
+    branches = has_branches(subgraph.nodes)
+    todo = list(subgraph.nodes.values())
     while todo:
         call = todo.pop()
         name = library.callee(call)
-        if name is None or library.is_template(name) or library.body(name).undefined:
+        if name is None or library.is_template(name) or library.function(name).undefined:
             continue
-        body = library.body(name)
-        if len(call.inputs) != len(body.arguments):
-            raise inconsistent(
-                f"{call} passes {text.count(len(call.inputs), 'argument')} to a function that "
-                f"takes {len(body.arguments)}"
-            )
-        budget.spend(body, call, call.name)
+        function = library.function(name)
+        budget.spend(function, call, call.name)
         waits_for = list(call.controls)
         if branches:  # Keep the whole body in the call's branch and loop.
-            waits_for += [anchor(nodes, ref, namer) for ref in call.inputs]
-        added = _expand(graph, call, body, tuple(dict.fromkeys(waits_for)), namer)
-        nodes |= added
+            waits_for += [anchor(subgraph, ref) for ref in call.inputs]
+        added = expand(graph, subgraph, call._replace(controls=tuple(waits_for)), function)
         branches = branches or has_branches(added)
         todo += added.values()
-    return nodes
 
 
-def _expand(
-    graph: GraphFile, call: Node, body: Body, waits_for: tuple[str, ...], namer: Namer
-) -> Nodes:
-    passed = dict(zip(body.arguments, call.inputs, strict=True))
-    inner = [node for node in body.nodes.values() if node.op != ARGUMENT]
-    names = {node.name: namer(f"{call.name}/{node.name}") for node in inner}
+def expand(graph: GraphFile, subgraph: Subgraph, call: Node, function: Function) -> Nodes:
+    """Put a function's nodes in the place of one call. Returns the nodes that are new."""
+    if len(call.inputs) != len(function.arguments):
+        raise inconsistent(
+            f"{call} passes {text.count(len(call.inputs), 'argument')} to a function that "
+            f"takes {len(function.arguments)}"
+        )
+    passed = dict(zip(function.arguments, call.inputs, strict=True))
+    inner = [node for node in function.nodes.values() if node.op != ARGUMENT]
+    names = {node.name: subgraph.new_name(f"{call.name}/{node.name}") for node in inner}
     names |= {argument: ref.node for argument, ref in passed.items()}
 
     def moved(ref: Ref) -> Ref:
@@ -115,9 +98,9 @@ def _expand(
 
     added: Nodes = {}
     gate: tuple[str, ...] = ()
-    if waits_for:
-        gate = (namer(f"{call.name}/start"),)
-        added[gate[0]] = Node(gate[0], "NoOp", controls=waits_for)
+    if call.controls:
+        gate = (subgraph.new_name(f"{call.name}/start"),)
+        added[gate[0]] = Node(gate[0], "NoOp", controls=tuple(dict.fromkeys(call.controls)))
     for node in inner:
         controls = tuple([names[name] for name in node.controls])
         if gate and all(name in passed for name in node.sources):
@@ -128,21 +111,25 @@ def _expand(
         inputs = tuple([moved(ref) for ref in node.inputs])
         added[names[node.name]] = Node(names[node.name], node.op, inputs, controls, node.attrs)
 
-    must_run = [names[name] for name in (*body.controls.values(), *loose_ends(graph, body))]
-    dtypes = [arg.type for arg in body.proto.signature.output_arg]
-    result = Node(call.name, "NoOp", tuple(map(moved, body.results)), (*must_run, *gate))
+    must_run = [names[n] for n in (*function.controls.values(), *_loose_ends(graph, function))]
+    dtypes = [arg.type for arg in function.proto.signature.output_arg]
+    result = Node(call.name, "NoOp", tuple(map(moved, function.outputs)), (*must_run, *gate))
     if len(dtypes) == 1:
         result = result._replace(op="Identity", attrs={"T": AttrValue(type=dtypes[0])})
     elif dtypes:
         types = AttrValue(list=AttrValue.ListValue(type=dtypes))
         result = result._replace(op="IdentityN", attrs={"T": types})
-    return added | {call.name: result}
+    added[call.name] = result
+    subgraph.nodes |= added
+    return added
 
 
-def loose_ends(graph: GraphFile, body: Body) -> list[str]:
+def _loose_ends(graph: GraphFile, function: Function) -> list[str]:
     """The stateful nodes that nothing waits for. TensorFlow runs them all the same."""
-    if has_branches(body.nodes):  # Waiting for a node in a branch not taken would end the run.
+    nodes = function.nodes
+    if has_branches(nodes):  # Waiting for a node in a branch that is not taken would never end.
         return []
-    used = {name for node in body.nodes.values() for name in node.sources}
-    used |= {ref.node for ref in body.results} | {*body.controls.values(), *body.arguments}
-    return [n.name for n in body.nodes.values() if n.name not in used and graph.ops.is_stateful(n)]
+    used = {name for node in nodes.values() for name in node.sources}
+    used |= {ref.node for ref in function.outputs}
+    used |= {*function.controls.values(), *function.arguments}
+    return [n.name for n in nodes.values() if n.name not in used and graph.ops.is_stateful(n)]

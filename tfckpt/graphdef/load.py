@@ -17,7 +17,7 @@ from tfckpt.storage import damage
 from tfckpt.storage.source import Source
 from tfckpt.util import text
 
-Kind = type[SavedModel] | type[MetaGraphDef] | type[GraphDef]
+FileKind = type[SavedModel] | type[MetaGraphDef] | type[GraphDef]
 
 HEAD_SIZE = 1 << 14  # enough to see past a licence at the top of a text file
 IN_PLACE_FROM = 1 << 12
@@ -27,7 +27,7 @@ _FIRST, _SECOND = rb"\x0a" + _SIZE, rb"\x12" + _SIZE  # the starts of fields 1 a
 _NAME = _FIRST + rb"[^\x00-\x1f]+"
 _NODE = _FIRST + _NAME + _SECOND + rb"[A-Za-z_]"  # its name, and its op
 # A .meta and a GraphDef both start with field 1, so what is inside that must tell them apart.
-_BINARY_STARTS: dict[bytes, Kind] = {
+_BINARY_STARTS: dict[bytes, FileKind] = {
     rb"\x08\x01" + _SECOND + rb"[\x0a\x12]": SavedModel,
     _NODE: GraphDef,
     _FIRST + rb"(" + _NAME + rb")?" + _SECOND + rb"\x0a": MetaGraphDef,  # with a list of ops
@@ -36,7 +36,7 @@ _BINARY_STARTS: dict[bytes, Kind] = {
     rb"\x22[\x00-\x0f].{0,15}?" + _NODE: GraphDef,  # its versions come first
 }
 _TEXT_START = re.compile(r"(?:\s|#[^\n]*\n)*(\w+)\s*[:{<]")
-_FIRST_FIELDS: dict[str, Kind] = {
+_FIRST_FIELDS: dict[str, FileKind] = {
     field.name: kind
     for kind in (SavedModel, MetaGraphDef, GraphDef)
     for field in kind.DESCRIPTOR.fields
@@ -47,7 +47,7 @@ _FIRST_FIELDS: dict[str, Kind] = {
 class GraphFile:
     """One graph, with what its file says about it. A bare GraphDef is wrapped in a `meta`."""
 
-    def __init__(self, source: Source, kind: Kind, metas: list[MetaGraphDef]) -> None:
+    def __init__(self, source: Source, kind: FileKind, metas: list[MetaGraphDef]) -> None:
         self.source, self.label, self.kind = source, source.label, kind
         self.meta, self._metas = metas[0], metas
 
@@ -86,7 +86,7 @@ class GraphFile:
             raise
 
 
-def identify(head: bytes) -> tuple[Kind, bool] | None:
+def identify(head: bytes) -> tuple[FileKind, bool] | None:
     """From a file's first HEAD_SIZE bytes, the message that it holds and whether it is text."""
     for pattern, kind in _BINARY_STARTS.items():
         if re.match(pattern, head, re.S):

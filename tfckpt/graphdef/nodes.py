@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import graphlib
 import re
-from collections.abc import Container, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
 from tfckpt.messages.graph import AttrValue, NodeDef, TensorShapeProto
 from tfckpt.util import text
 
+T = TypeVar("T")
 Attrs = Mapping[str, AttrValue]
 PartialShape = tuple[int | None, ...] | None  # None is an unknown size, or an unknown rank
 
@@ -59,9 +61,14 @@ class Node(NamedTuple):
         return self.inputs[position]
 
     @property
+    def feeders(self) -> list[str]:
+        """The nodes that it takes data from."""
+        return [ref.node for ref in self.inputs]
+
+    @property
     def sources(self) -> list[str]:
         """The nodes that it takes data or control from."""
-        return [*(ref.node for ref in self.inputs), *self.controls]
+        return [*self.feeders, *self.controls]
 
     def with_attrs(self, **attrs: AttrValue) -> Node:
         return self._replace(attrs={**self.attrs, **attrs})
@@ -103,36 +110,34 @@ def require_sources(nodes: Nodes) -> None:
                 )
 
 
+def walk(roots: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
+    """The roots, and all that any number of steps lead to. Each item takes its step once."""
+    todo = list(dict.fromkeys(roots))
+    seen = set(todo)
+    while todo:
+        for item in step(todo.pop()):
+            if item not in seen:
+                seen.add(item)
+                todo.append(item)
+    return seen
+
+
 def upstream(nodes: Nodes, roots: Iterable[str], controls: bool = True) -> Nodes:
     """The roots and all that they need, in the graph's order."""
-    seen = set(roots)
-    todo = list(seen)
-    while todo:
-        node = nodes[todo.pop()]
-        for name in node.sources if controls else (ref.node for ref in node.inputs):
-            if name not in seen:
-                seen.add(name)
-                todo.append(name)
-    return {name: node for name, node in nodes.items() if name in seen}
+    needed = walk(roots, lambda name: nodes[name].sources if controls else nodes[name].feeders)
+    return {name: node for name, node in nodes.items() if name in needed}
 
 
 def consumers(nodes: Nodes, controls: bool = True) -> dict[str, list[str]]:
     users: dict[str, list[str]] = {name: [] for name in nodes}
     for node in nodes.values():
-        for name in node.sources if controls else (ref.node for ref in node.inputs):
+        for name in node.sources if controls else node.feeders:
             users[name].append(node.name)
     return users
 
 
 def reachable(edges: Mapping[str, list[str]], roots: Iterable[str]) -> set[str]:
-    seen = set(roots)
-    todo = list(seen)
-    while todo:
-        for name in edges[todo.pop()]:
-            if name not in seen:
-                seen.add(name)
-                todo.append(name)
-    return seen
+    return walk(roots, edges.__getitem__)
 
 
 def in_order(nodes: Nodes) -> Nodes:
@@ -193,6 +198,29 @@ class Namer:
             name = f"{wanted}_{self._taken[wanted]}"
         self._taken[name] = 0
         return name
+
+
+@dataclasses.dataclass(eq=False)
+class Subgraph:
+    """The main graph or the body of a function, while it is being changed."""
+
+    nodes: Nodes
+    outputs: list[Ref]
+    new_name: Namer
+
+    def add(self, node: Node) -> Ref:
+        """Add a node under its own name or, if that is taken, a similar one."""
+        name = self.new_name(node.name)
+        self.nodes[name] = node._replace(name=name)
+        return Ref(name)
+
+    def replace_uses(self, new: Mapping[Ref, Ref]) -> None:
+        """Wherever a key of `new` is an input or an output, put its value. This takes one sweep."""
+        for name, node in self.nodes.items():
+            if any(ref in new for ref in node.inputs):
+                inputs = tuple([new.get(ref, ref) for ref in node.inputs])
+                self.nodes[name] = node._replace(inputs=inputs)
+        self.outputs = [new.get(ref, ref) for ref in self.outputs]
 
 
 def shape_of(proto: TensorShapeProto) -> PartialShape:

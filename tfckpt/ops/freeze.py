@@ -12,7 +12,7 @@ from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
 from tfckpt.formats.base import Written
 from tfckpt.graphdef.freeze import passes, write
-from tfckpt.graphdef.freeze.passes import Frozen
+from tfckpt.graphdef.freeze.model import Model, Request
 from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import VARIABLES
@@ -28,7 +28,7 @@ Names = str | Iterable[str]
 _OTHER_SUFFIXES = (".pbtxt", ".onnx", ".tflite", ".h5", ".keras")
 
 
-class Destination(NamedTuple):
+class Output(NamedTuple):
     folder: Folder
     name: str
     path: str  # as the caller would write it
@@ -61,7 +61,7 @@ def freeze(
     return where.path
 
 
-def destination(output: storage.Path, options: storage.Options) -> Destination:
+def destination(output: storage.Path, options: storage.Options) -> Output:
     """Refuse a place where the file would pass for something else, or replace part of a model."""
     folder, name = storage.split(output, options)
     stat = folder.stat(name) if name else None
@@ -81,13 +81,13 @@ def destination(output: storage.Path, options: storage.Options) -> Destination:
     if stat and formats.by_content(sample(folder, name)) in formats.writable():
         raise InvalidError("a checkpoint has this name. Choose another.", folder.label(name))
     typed = os.path.dirname(os.path.expanduser(os.fsdecode(output)))
-    return Destination(folder, name, folder.typed_path(name, typed))
+    return Output(folder, name, folder.typed_path(name, typed))
 
 
 def plan(
     graph: GraphFile, weights: Weights, outputs: Names | None, inputs: Names, signature: str | None
-) -> Frozen:
-    frozen = passes.freeze(graph, weights, _names(outputs), _names(inputs), signature)
+) -> Model:
+    frozen = passes.freeze(graph, weights, Request(_names(outputs), _names(inputs), signature))
     has_numbers = any(array.dtype.itemsize for array in weights.arrays.values())
     has_variables = frozen.values or any(node.op in VARIABLES for node in graph.nodes.values())
     if has_numbers and not has_variables:
@@ -106,7 +106,7 @@ def _names(names: Names | None) -> list[str]:
     return [part for name in listed for part in name.split(",")]
 
 
-def save(frozen: Frozen, where: Destination, threads: int | None, progress: bool | None) -> int:
+def save(frozen: Model, where: Output, threads: int | None, progress: bool | None) -> int:
     """Returns the file's size."""
     folder, name, _ = where
     arrays = {node: value.array for node, value in frozen.values.items()}

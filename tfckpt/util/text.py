@@ -1,6 +1,7 @@
 """Names, sizes and lists as people read them."""
 
 import json
+import re
 from collections.abc import Iterable
 
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
@@ -77,3 +78,21 @@ def some(items: Iterable[str], limit: int = 20) -> str:
 
 def quoted(names: Iterable[str], limit: int = 20) -> str:
     return some((f"'{shorten(name)}'" for name in names), limit)
+
+
+def similar(wanted: str, names: Iterable[str]) -> list[str]:
+    """For "Did you mean": the shortest names that contain `wanted`, or else the closest ones."""
+    import difflib
+
+    wanted = wanted.lower()[:200]
+    lowered = {name.lower(): name for name in names if len(name) < 2 * len(wanted) + 200}
+    near = sorted((name for name in lowered if wanted in name), key=len)[:3]
+    if not near:
+        # difflib is slow, so it sees only the names that share the most words.
+        words = set(re.split(r"[/_]", wanted))
+
+        def distance(name: str) -> tuple[int, int]:
+            return -len(words.intersection(re.split(r"[/_]", name))), abs(len(name) - len(wanted))
+
+        near = difflib.get_close_matches(wanted, sorted(lowered, key=distance)[:2000])
+    return [lowered[name] for name in near]

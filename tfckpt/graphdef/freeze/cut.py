@@ -1,25 +1,90 @@
-"""Find the tensors that a user names, and cut the graph at its inputs."""
+"""The first pass: find the tensors that the user names, and cut the graph at its inputs."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError, InvalidError
-from tfckpt.graphdef.flow import Flow
-from tfckpt.graphdef.inline import has_branches
+from tfckpt.graphdef.flow import ControlFlow, has_branches
+from tfckpt.graphdef.freeze import startup
+from tfckpt.graphdef.freeze.model import Model
+from tfckpt.graphdef.freeze.tables import INITIALIZER
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import PLACEHOLDERS, Namer, Node, Nodes, Ref, shape_proto, upstream
 from tfckpt.graphdef.ops import RESOURCE
+from tfckpt.graphdef.summary import guess, signatures
+from tfckpt.graphdef.summary.signatures import Signature, TensorInfo
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 
 
-class Cut(NamedTuple):
-    nodes: Nodes  # all of them, including those that the outputs don't need
-    outputs: list[Ref]
-    placeholders: dict[Ref, str]  # by the tensor that each stands for
+def choose_inputs_and_outputs(model: Model) -> None:
+    graph, request = model.graph, model.request
+    outputs = [find(graph, name) for name in request.outputs]
+    inputs = [find(graph, name) for name in request.inputs]
+    signature = Signature({}, {})
+    if request.signature is not None:
+        signature = signatures.read(graph, request.signature)
+    elif not outputs:
+        signature = signatures.read(graph, _default_signature(graph))
+    outputs = outputs or [Ref.parse(tensor.name) for tensor in signature.outputs.values()]
+    if not outputs:
+        raise InvalidError("the signature has no outputs. Name the nodes to keep.")
+    outputs = list(dict.fromkeys(outputs))
+
+    # A signature's input need not be a placeholder, and then the graph is cut there too. But if
+    # the user cuts the graph, those cuts replace the signature's inputs.
+    declared = []
+    if all(graph.nodes[ref.node].op in PLACEHOLDERS for ref in inputs):
+        declared = [Ref.parse(tensor.name) for tensor in signature.inputs.values()]
+        inputs += [ref for ref in declared if graph.nodes[ref.node].op not in PLACEHOLDERS]
+    model.outputs = outputs
+    names = _cut(model, inputs)
+    model.new_name = Namer([*model.nodes, INITIALIZER])
+    model.assets = {n: path for n, path in startup.assets(graph).items() if n not in names.values()}
+
+    tensors = *signature.inputs.values(), *signature.outputs.values()
+    in_signature = {Ref.parse(tensor.name): tensor for tensor in tensors}
+    originals = {Ref(name): ref for ref, name in names.items()}
+
+    def describe(ref: Ref) -> TensorInfo:
+        original = originals.get(ref, ref)
+        info = in_signature.get(original) or signatures.describe(graph, original)
+        return info._replace(name=ref.node) if ref in originals else info
+
+    placeholders = [node.name for node in model.nodes.values() if node.op in PLACEHOLDERS]
+    model.input_infos = {name: describe(Ref(name)) for name in placeholders}
+    model.output_infos = [describe(ref) for ref in model.outputs]
+
+    model.nodes |= model.assets
+    model.inputs = [names.get(ref, ref.node) for ref in declared]
+    used = upstream(model.nodes, [ref.node for ref in model.outputs], controls=False)
+    # These stay inputs, even if a function turns out to ignore one.
+    model.inputs += [name for name, node in used.items() if node.op == "Placeholder"]
+    needed = upstream(model.nodes, model.roots())
+    if unused := [name for name in names.values() if name not in needed]:
+        model.warnings.append(f"the outputs don't depend on the input {text.quoted(unused)}")
+
+
+def _default_signature(graph: GraphFile) -> str:
+    if name := signatures.default(graph):
+        return name
+    if every := signatures.names(graph):
+        raise InvalidError(
+            f"it has several signatures: {text.quoted(every)}. Choose one with --signature "
+            "(signature= in Python), or name the outputs."
+        )
+    if graph.meta.object_graph_def.nodes:
+        raise InvalidError(
+            "this TF2 model was saved with no signature, so its graph computes nothing. Save it "
+            "again with tf.saved_model.save(model, path, signatures=...)."
+        )
+    likely = [signatures.describe(graph, ref).name for ref in guess.outputs(graph)]
+    hint = f"Likely ones, as a guess: {text.quoted(likely)}." if likely else "None looks likely."
+    raise InvalidError(
+        "no signature says what the graph's outputs are. Name them with --output-node (outputs= "
+        f"in Python). {hint}"
+    )
 
 
 def find(graph: GraphFile, name: str) -> Ref:
@@ -38,27 +103,12 @@ def find(graph: GraphFile, name: str) -> Ref:
 
 
 def _no_such_node(graph: GraphFile, name: str) -> CheckpointError:
-    import difflib
-
     by_key = {
         key: info.name
         for signature in graph.meta.signature_def.values()
         for key, info in (*signature.inputs.items(), *signature.outputs.items())
     }
-    # difflib is slow, so it sees only the names that share the most words.
-    wanted, words = name.lower()[:200], set(re.split(r"[/_]", name.lower()))
-    pool = sorted(
-        (other for other in graph.nodes if len(other) < 2 * len(wanted) + 200),
-        key=lambda other: (
-            -len(words.intersection(re.split(r"[/_]", other.lower()))),
-            abs(len(other) - len(name)),
-        ),
-    )
-    lower = {other.lower(): other for other in reversed(pool[:3000])}
-    near = [by_key[name]] if by_key.get(name) else []
-    near += [lower[match] for match in difflib.get_close_matches(wanted, lower)]
-    inside = sorted((other for other in graph.nodes if wanted in other.lower()), key=len)
-    near = list(dict.fromkeys(near + inside[:3]))
+    near = [by_key[name]] if by_key.get(name) else text.similar(name, graph.nodes)
     advice = f"Did you mean {text.quoted(near)}? " if near and name else ""
     return InvalidError(
         f"the graph has no node '{text.shorten(name)}'. {advice}`tfckpt graph` lists the inputs "
@@ -66,20 +116,20 @@ def _no_such_node(graph: GraphFile, name: str) -> CheckpointError:
     )
 
 
-def cut(graph: GraphFile, inputs: Iterable[Ref], outputs: list[Ref]) -> Cut:
-    """Put a placeholder in the place of each input."""
-    nodes, ops = graph.nodes, graph.ops
+def _cut(model: Model, inputs: Iterable[Ref]) -> dict[Ref, str]:
+    """Put a placeholder in the place of each input. Returns the names of the new placeholders."""
+    graph, nodes, ops, outputs = model.graph, model.nodes, model.graph.ops, model.outputs
     wanted = [
         ref
         for ref in dict.fromkeys(inputs)
         if nodes[ref.node].op not in PLACEHOLDERS - {"PlaceholderWithDefault"}
     ]
     if not wanted:
-        return Cut(nodes, outputs, {})
+        return {}
     _refuse_inside_branches(upstream(nodes, [ref.node for ref in wanted]), wanted)
     names = {ref: ops.tensor_name(nodes[ref.node], ref.port).replace(":", "_") for ref in wanted}
 
-    # `split:1` becomes `split_1`, which another node may be called already. That one gives way.
+    # `split:1` becomes `split_1`. If a node already has this name, rename that node.
     namer, named = Namer([*nodes, *names.values()]), {ref.node for ref in outputs}
     renamed = {}
     for ref, name in names.items():
@@ -108,12 +158,13 @@ def cut(graph: GraphFile, inputs: Iterable[Ref], outputs: list[Ref]) -> Cut:
         result[node.name] = node
     for ref, name in names.items():
         result[name] = _placeholder(graph, ref, name)
-    return Cut(result, [moved(ref) for ref in outputs], names)
+    model.nodes, model.outputs = result, [moved(ref) for ref in outputs]
+    return names
 
 
 def _refuse_inside_branches(nodes: Nodes, inputs: list[Ref]) -> None:
     """A placeholder always has a value, so it would make its branch the one that is taken."""
-    flow = Flow(nodes) if has_branches(nodes) else None
+    flow = ControlFlow(nodes) if has_branches(nodes) else None
     for ref in inputs:
         if flow and (flow.of(ref).guards or flow.of(ref).depth):
             raise InvalidError(

@@ -7,12 +7,11 @@ import enum
 from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError, InvalidError
-from tfckpt.graphdef.functions import Body
-from tfckpt.graphdef.nodes import Node, Nodes, PartialShape, Ref
+from tfckpt.graphdef.nodes import Node, PartialShape, Ref, Subgraph
 from tfckpt.util import text
 
 
-class Kind(enum.Enum):
+class HandleKind(enum.Enum):
     RESOURCE = "a resource variable's handle"
     REFERENCE = "a TF1 variable itself, or an Identity of it, which shares its memory"
     RESULT = "a TF1 variable as an update or a Merge returns it, with a value that is settled"
@@ -20,7 +19,7 @@ class Kind(enum.Enum):
 
 class Handle(NamedTuple):
     variables: frozenset[str]  # several after a Merge of branches
-    kind: Kind
+    kind: HandleKind
     dtype: int
     shape: PartialShape
 
@@ -30,25 +29,23 @@ class Access(NamedTuple):
 
     variable: str
     node: Node  # the one that does it, for messages
-    at: str  # that node, or the call in this scope that leads to it
+    at: str  # that node, or the call in this subgraph that leads to it
     edge: Ref | None = None  # for a Merge, which reads one input only: that input
     branch: tuple[Ref, int] | None = None  # for an If: its predicate, and this branch's value
 
 
 class Call(NamedTuple):
     node: Node
-    scope: Scope
+    function: Rewritten
     branch: tuple[Ref, int] | None
 
 
 @dataclasses.dataclass(eq=False)
-class Scope:
-    """The main graph or a function, as it is rewritten."""
+class Rewritten:
+    """The main graph or a function, and what the rewrite found in it."""
 
-    nodes: Nodes
+    subgraph: Subgraph
     handles: dict[Ref, Handle]
-    name: str = ""
-    body: Body | None = None
     reads: list[Access] = dataclasses.field(default_factory=list)
     writes: list[Access] = dataclasses.field(default_factory=list)
     calls: list[Call] = dataclasses.field(default_factory=list)

@@ -13,8 +13,8 @@ import functools
 from collections.abc import Callable, Iterable
 
 from tfckpt.errors import CheckpointError, InvalidError
-from tfckpt.graphdef.flow import Flow, Guards, Place, spread
-from tfckpt.graphdef.freeze.handles import Access, Kind, Scope
+from tfckpt.graphdef.flow import Context, ControlFlow, Guards, spread
+from tfckpt.graphdef.freeze.handles import Access, HandleKind, Rewritten
 from tfckpt.graphdef.nodes import SWITCHES, Nodes, Ref, consumers, reachable
 from tfckpt.graphdef.ops import Ops
 from tfckpt.util import text
@@ -23,34 +23,37 @@ Accesses = tuple[list[Access], list[Access]]  # the reads that matter, and the w
 Flags = Callable[[str], bool | None]  # the value of a variable that holds one bool
 
 
-def check(scope: Scope, outputs: Iterable[Ref], ops: Ops, flags: Flags) -> list[str]:
+def check(rewritten: Rewritten, ops: Ops, flags: Flags) -> list[str]:
     """Raise if the outputs read what the run writes. Returns the variables that it writes."""
-    _, writes = _Checker(ops, flags).accesses(scope, frozenset(outputs))
+    _, writes = _Checker(ops, flags).accesses(rewritten, frozenset(rewritten.subgraph.outputs))
     return sorted({write.variable for write in writes})
 
 
 class _Checker:
     def __init__(self, ops: Ops, flags: Flags) -> None:
         self._ops, self._flags = ops, flags
-        self._done: dict[tuple[Scope, frozenset[Ref]], Accesses] = {}
+        self._done: dict[tuple[Rewritten, frozenset[Ref]], Accesses] = {}
 
-    def accesses(self, scope: Scope, outputs: frozenset[Ref]) -> Accesses:
+    def accesses(self, rewritten: Rewritten, outputs: frozenset[Ref]) -> Accesses:
         """One read and one write of each variable, which is all that a caller needs."""
-        if (scope, outputs) not in self._done:
-            reads, writes = self._check(scope, outputs)
-            self._done[scope, outputs] = _one_each(reads), _one_each(writes)
-        return self._done[scope, outputs]
+        if (rewritten, outputs) not in self._done:
+            reads, writes = self._check(rewritten, outputs)
+            self._done[rewritten, outputs] = _one_each(reads), _one_each(writes)
+        return self._done[rewritten, outputs]
 
-    def _check(self, scope: Scope, outputs: frozenset[Ref]) -> Accesses:
-        flow = functools.cache(lambda: Flow(scope.nodes))
-        ports = _ports_that_matter(scope.nodes, outputs, self._ops)
-        reads, writes = [read for read in scope.reads if read.at in ports], list(scope.writes)
+    def _check(self, rewritten: Rewritten, outputs: frozenset[Ref]) -> Accesses:
+        flow = functools.cache(lambda: ControlFlow(rewritten.subgraph.nodes))
+        ports = _ports_that_matter(rewritten.subgraph.nodes, outputs, self._ops)
+        reads, writes = (
+            [read for read in rewritten.reads if read.at in ports],
+            list(rewritten.writes),
+        )
         loops: dict[str, Accesses] = {}
-        for node, function, branch in scope.calls:
-            if branch and self._never_holds(scope, *flow().guard(*branch)):
+        for node, function, branch in rewritten.calls:
+            if branch and self._never_holds(rewritten, *flow().guard(*branch)):
                 continue
             is_loop, used = node.op.endswith("While"), ports.get(node.name, ())
-            results = enumerate(function.body.results if function.body else ())
+            results = enumerate(function.subgraph.outputs)
             wanted = frozenset(ref for port, ref in results if is_loop or port in used)
             inner_reads, inner_writes = self.accesses(function, wanted)
             reads += [a._replace(at=node.name, edge=None, branch=branch) for a in inner_reads]
@@ -63,21 +66,23 @@ class _Checker:
             written = {write.variable: write for write in loop_writes}
             for read in loop_reads:
                 if read.variable in written:
-                    raise read_after_write(read, written[read.variable])
+                    raise _read_after_write(read, written[read.variable])
 
         def can_happen(access: Access) -> bool:
-            return not any(self._never_holds(scope, *g) for g in place_of(access, flow()).guards)
+            return not any(
+                self._never_holds(rewritten, *g) for g in _context_of(access, flow()).guards
+            )
 
         if writes := list(filter(can_happen, writes)):
             reads = list(filter(can_happen, reads))
-            returning = [w for w in scope.writes if ports.get(w.at) and can_happen(w)]
-            check_order(scope.nodes, flow(), reads, writes, returning)
+            returning = [w for w in rewritten.writes if ports.get(w.at) and can_happen(w)]
+            _check_order(rewritten.subgraph.nodes, flow(), reads, writes, returning)
         return reads, writes
 
-    def _never_holds(self, scope: Scope, predicate: Ref, value: int) -> bool:
+    def _never_holds(self, rewritten: Rewritten, predicate: Ref, value: int) -> bool:
         """Whether a predicate is a constant of the other value, at least once it is frozen."""
-        node, handle = scope.nodes[predicate.node], scope.handles.get(predicate)
-        if handle and handle.kind is not Kind.RESULT:
+        node, handle = rewritten.subgraph.nodes[predicate.node], rewritten.handles.get(predicate)
+        if handle and handle.kind is not HandleKind.RESULT:
             return all(self._flags(name) == (not value) for name in handle.variables)
         return node.op == "Const" and node.attr("value").tensor.bool_val[:] == [not value]
 
@@ -116,15 +121,19 @@ class _Group:
     writes: list[Access]
 
 
-def place_of(access: Access, flow: Flow) -> Place:
-    place = flow.of(access.edge) if access.edge else flow.places[access.at]
+def _context_of(access: Access, flow: ControlFlow) -> Context:
+    context = flow.of(access.edge) if access.edge else flow.contexts[access.at]
     if access.branch:
-        return place._replace(guards=place.guards | {flow.guard(*access.branch)})
-    return place
+        return context._replace(guards=context.guards | {flow.guard(*access.branch)})
+    return context
 
 
-def check_order(
-    nodes: Nodes, flow: Flow, reads: list[Access], writes: list[Access], returning: list[Access]
+def _check_order(
+    nodes: Nodes,
+    flow: ControlFlow,
+    reads: list[Access],
+    writes: list[Access],
+    returning: list[Access],
 ) -> None:
     """Raise if a read comes after a write of its variable.
 
@@ -138,7 +147,7 @@ def check_order(
     count = 0
     for write in writes:
         if (same := groups.get(write.variable)) is not None:
-            guards, _, loop = place_of(write, flow)
+            guards, _, loop = _context_of(write, flow)
             if (guards, loop) not in same:
                 same[guards, loop], count = _Group(1 << count, []), count + 1
             same[guards, loop].writes.append(write)
@@ -146,31 +155,31 @@ def check_order(
     if not bits:
         return
 
-    def rivals(access: Access) -> list[_Group]:
+    def competing_writes(access: Access) -> list[_Group]:
         """The writes that can happen in the same run. Raises if one is in the same loop."""
-        here, found = place_of(access, flow), []
+        here, found = _context_of(access, flow), []
         for (guards, loop), group in groups[access.variable].items():
             if not flow.exclude_each_other(here.guards, guards):
                 if loop and loop == here.loop:
-                    raise read_after_write(access, group.writes[0])
+                    raise _read_after_write(access, group.writes[0])
                 found.append(group)
         return found
 
     for update in returning:
-        for group in rivals(update):
+        for group in competing_writes(update):
             if others := [write for write in group.writes[:2] if write is not update]:
-                raise read_after_write(update, others[0])
+                raise _read_after_write(update, others[0])
     users = consumers(nodes)
-    earlier = spread(bits, users, flow.places)
+    earlier = spread(bits, users, flow.contexts)
     for read in reads:
         name = read.edge.node if read.edge else read.at
-        for group in rivals(read):
+        for group in competing_writes(read):
             if earlier[name] & group.bit:
                 before = (w for w in group.writes[:10] if name in reachable(users, users[w.at]))
-                raise read_after_write(read, next(before, group.writes[0]))
+                raise _read_after_write(read, next(before, group.writes[0]))
 
 
-def read_after_write(read: Access, write: Access) -> CheckpointError:
+def _read_after_write(read: Access, write: Access) -> CheckpointError:
     when = "in a loop" if read.node is write.node else f"after {write.node} has written it"
     return InvalidError(
         f"{read.node} reads the variable '{text.shorten(read.variable)}' {when}, so the outputs "

@@ -6,8 +6,7 @@ An Estimator saves its training graph. Freezing keeps what that computes, which 
 import re
 from collections.abc import Iterator
 
-from tfckpt.graphdef.flow import Flow
-from tfckpt.graphdef.inline import has_branches
+from tfckpt.graphdef.flow import ControlFlow, has_branches
 from tfckpt.graphdef.nodes import PLACEHOLDERS, SWITCHES, Node, Nodes, consumers, reachable
 from tfckpt.util import text
 
@@ -38,8 +37,8 @@ def _unconditional(nodes: Nodes, found: list[Node]) -> list[str]:
     if not found:
         return []
     if has_branches(nodes):
-        places = Flow(nodes).places
-        found = [node for node in found if not places[node.name].guards]
+        contexts = ControlFlow(nodes).contexts
+        found = [node for node in found if not contexts[node.name].guards]
     # A dropout mask takes only its shape from the data. Whatever else it takes is the rate.
     users = {
         name: [user for user in used if nodes[user].op != "Shape"]

@@ -1,22 +1,30 @@
-"""Turn the ops on variables into ops on constants.
+"""The pass that turns variables into Consts, and the ops on variables into ops on values.
 
-A variable's node will become a Const, so what flowed from it as a handle is now the value. Each op
-that passed the handle on is retyped, each read becomes an `Identity`, and each write is dropped.
-A function that gets a handle is copied, with the value's dtype for that argument.
+What flowed from a variable as a handle is now its value. Each op that passed the handle on is
+retyped, each read becomes an `Identity`, and each write is dropped. A function that gets a handle
+is copied, with the value's dtype for that argument.
 """
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef import constants
-from tfckpt.graphdef.freeze.handles import Access, Call, Handle, Kind, Scope, cannot_freeze
-from tfckpt.graphdef.functions import CALLS
-from tfckpt.graphdef.inline import Budget, anchor, inline
-from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.flow import anchor
+from tfckpt.graphdef.freeze import hazards
+from tfckpt.graphdef.freeze.handles import (
+    Access,
+    Call,
+    Handle,
+    HandleKind,
+    Rewritten,
+    cannot_freeze,
+)
+from tfckpt.graphdef.freeze.model import Model
+from tfckpt.graphdef.functions import CALLS, Function
 from tfckpt.graphdef.nodes import (
     MERGES,
     VARIABLES,
@@ -24,14 +32,15 @@ from tfckpt.graphdef.nodes import (
     Node,
     Nodes,
     Ref,
+    Subgraph,
     in_order,
     inconsistent,
     shape_proto,
 )
 from tfckpt.graphdef.ops import BOOL, INT32, Ops
+from tfckpt.graphdef.summary.restores import shared_name
 from tfckpt.messages.graph import AttrValue, NameAttrList
-
-MAX_DEPTH = 64  # of functions inside functions, not counting those that are inlined
+from tfckpt.util import text
 
 
 class _Caller(NamedTuple):
@@ -50,100 +59,6 @@ _CALLERS |= {f"Stateless{op}": caller for op, caller in _CALLERS.items()}
 _CALLERS |= dict.fromkeys(CALLS, _Caller(("f",), "Tin", "Tout", 0))
 
 
-class Retyper:
-    def __init__(self, graph: GraphFile, budget: Budget) -> None:
-        self._graph, self._budget, self._depth = graph, budget, 0
-        self._namer = Namer(graph.library.protos)
-        self._copies: dict[tuple[str, tuple[tuple[int, Handle], ...]], Scope] = {}
-
-    @property
-    def functions(self) -> dict[str, Scope]:
-        return {scope.name: scope for scope in self._copies.values()}
-
-    def main(self, nodes: Nodes, handles: dict[Ref, Handle], namer: Namer) -> Scope:
-        scope = Scope(dict(nodes), dict(handles))
-        rewrite(scope, self._graph.ops, namer, lambda node: self._call(scope, node))
-        return scope
-
-    def _function(self, name: str, handles: dict[int, Handle], caller: Node) -> Scope:
-        key = name, tuple(handles.items())
-        if key in self._copies:
-            return self._copies[key]
-        if self._depth >= MAX_DEPTH:
-            raise InvalidError(
-                f"{caller} is inside more than {MAX_DEPTH} branches or loops, which is the limit."
-            )
-        body = self._graph.library.body(name)
-        if handles and max(handles) >= len(body.arguments):
-            raise inconsistent(f"{caller} passes more arguments than its function takes")
-        self._budget.spend(body, caller)
-        namer = Namer(body.nodes)
-        scope = Scope(
-            inline(self._graph, body.nodes, namer, self._budget),
-            {Ref(body.arguments[position]): handle for position, handle in handles.items()},
-            self._namer(f"{name}_frozen") if handles else name,
-            body,
-        )
-        self._depth += 1
-        rewrite(scope, self._graph.ops, namer, lambda node: self._call(scope, node))
-        self._depth -= 1
-        return self._copies.setdefault(key, scope)
-
-    def _call(self, scope: Scope, node: Node) -> Node | None:
-        """The rewritten node, if it passes handles to functions."""
-        library, caller = self._graph.library, _CALLERS.get(node.op)
-        passed = {
-            position: handle
-            for position, ref in enumerate(node.inputs[caller.first_argument :] if caller else ())
-            if (handle := scope.handles.get(ref)) and handle.kind is Kind.RESOURCE
-        }
-        if not caller or not passed:
-            for name in library.called_by(node):
-                if not library.is_template(name):
-                    self._function(name, {}, node)
-            return None
-
-        for ref in node.inputs:
-            if (handle := scope.handles.get(ref)) and handle.kind is Kind.REFERENCE:
-                scope.reads += [Access(name, node, node.name) for name in sorted(handle.variables)]
-        copies = []
-        for attr in caller.functions:
-            value, functions = node.attr(attr), []
-            for function in value.list.func or [value.func]:
-                if function.name not in library.protos or library.is_template(function.name):
-                    raise cannot_freeze(node, next(iter(passed.values())))
-                copies.append(self._function(function.name, passed, node))
-                functions.append(NameAttrList(name=copies[-1].name, attr=function.attr))
-            as_list = AttrValue(list=AttrValue.ListValue(func=functions))
-            node = node.with_attrs(
-                **{attr: as_list if value.list.func else AttrValue(func=functions[0])}
-            )
-        for position, copy in enumerate(copies):
-            branch = (node.input(0), position) if node.op.endswith("If") else None
-            scope.calls.append(Call(node, copy, branch))
-
-        is_loop = node.op.endswith("While")
-        returned = [_returned(copy) for copy in (copies[1:] if is_loop else copies)]
-        if any(each != (passed if is_loop else returned[0]) for each in returned):
-            raise cannot_freeze(
-                node, next(iter(passed.values())), "it chooses at run time whether to use"
-            )
-        scope.handles |= {Ref(node.name, port): handle for port, handle in returned[0].items()}
-        node = retyped(
-            retyped(node, caller.argument_types, passed), caller.result_types, returned[0]
-        )
-        if shapes := list(node.attr("output_shapes").list.shape):
-            for port in returned[0].keys() & range(len(shapes)):
-                shapes[port] = shape_proto(returned[0][port].shape)
-            node = node.with_attrs(output_shapes=AttrValue(list=AttrValue.ListValue(shape=shapes)))
-        return node
-
-
-def _returned(scope: Scope) -> dict[int, Handle]:
-    results = enumerate(scope.body.results if scope.body else ())
-    return {port: scope.handles[ref] for port, ref in results if ref in scope.handles}
-
-
 # The ops that pass on their first input, and from how many outputs.
 _FORWARDERS = {"Identity": 1, "Switch": 2, "Enter": 1, "Exit": 1, "NextIteration": 1}
 _FORWARDERS |= {f"Ref{op}": count for op, count in _FORWARDERS.items()}
@@ -154,22 +69,129 @@ _NEEDS_A_VARIABLE = re.compile(
 )
 
 
-def rewrite(
-    scope: Scope, ops: Ops, namer: Namer, rewrite_call: Callable[[Node], Node | None]
-) -> None:
-    """Rewrite `scope.nodes`, given the handles that enter the scope."""
-    rewriter = _Rewriter(scope, ops, namer)
-    original = list(in_order(scope.nodes).values())
-    for node in original:
-        scope.nodes[node.name] = rewrite_call(node) or rewriter.node(node)
-    for node in original:
-        if node.op in MERGES:
-            rewriter.check_merge(node)
+def make_constants(model: Model) -> None:
+    variables = [node for node in model.nodes.values() if node.op in VARIABLES]
+    first_nodes: Nodes = {}  # several nodes can stand for one variable
+    handles = {}
+    for node in variables:
+        first = first_nodes.setdefault(shared_name(node), node)
+        kind = HandleKind.RESOURCE if node.op == "VarHandleOp" else HandleKind.REFERENCE
+        _, dtype, shape, _, _ = model.variables.of(node)
+        handles[Ref(node.name)] = Handle(frozenset([first.name]), kind, dtype, shape)
+
+    retyper = _Retyper(model)
+    rewritten = retyper.rewrite(model, handles)
+    model.functions = retyper.functions
+    flags = functools.cache(lambda name: model.stored_flag(model.nodes[name]))
+    if written := hazards.check(rewritten, model.graph.ops, flags):
+        model.warnings.append(
+            f"dropped the updates of {text.quoted(written, 100)}: each run of the frozen graph "
+            "starts from the checkpoint's values"
+        )
+    for node in variables:
+        model.nodes[node.name] = node._replace(op="Const", attrs={"dtype": node.attr("dtype")})
+    model.unbound = variables
+
+
+class _Retyper:
+    """Rewrites the nodes that call functions, and leaves the others to `_Rewriter`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._new_name = Namer([*model.graph.library.protos, *model.functions])
+        self._copies: dict[tuple[str, tuple[tuple[int, Handle], ...]], tuple[str, Rewritten]] = {}
+        self.functions: dict[str, Function] = {}
+
+    def rewrite(self, subgraph: Subgraph, handles: dict[Ref, Handle]) -> Rewritten:
+        """Rewrite the subgraph's nodes, given the handles that enter it."""
+        rewritten = Rewritten(subgraph, handles)
+        rewriter = _Rewriter(rewritten, self._model.graph.ops)
+        original = list(in_order(subgraph.nodes).values())
+        for node in original:
+            subgraph.nodes[node.name] = self._call(rewritten, node) or rewriter.node(node)
+        for node in original:
+            if node.op in MERGES:
+                rewriter.check_merge(node)
+        return rewritten
+
+    def _function(
+        self, name: str, handles: dict[int, Handle], caller: Node
+    ) -> tuple[str, Rewritten]:
+        """The copy of a function that takes values for these arguments, and its name."""
+        key, original = (name, tuple(handles.items())), self._model.functions[name]
+        if key not in self._copies:
+            if handles and max(handles) >= len(original.arguments):
+                raise inconsistent(f"{caller} passes more arguments than its function takes")
+            self._model.budget.spend(original, caller)
+            function = original.copy(self._new_name(f"{name}_frozen") if handles else name)
+            passed = {Ref(function.arguments[i]): handle for i, handle in handles.items()}
+            rewritten = self.rewrite(function, passed)
+            function.retyped = {ref: (h.dtype, h.shape) for ref, h in rewritten.handles.items()}
+            self.functions[function.name] = function
+            self._copies[key] = function.name, rewritten
+        return self._copies[key]
+
+    def _call(self, rewritten: Rewritten, node: Node) -> Node | None:
+        """The rewritten node, if it passes handles to functions."""
+        caller = _CALLERS.get(node.op)
+        passed = {
+            position: handle
+            for position, ref in enumerate(node.inputs[caller.first_argument :] if caller else ())
+            if (handle := rewritten.handles.get(ref)) and handle.kind is HandleKind.RESOURCE
+        }
+        if not caller or not passed:
+            for name in self._model.called_by({node.name: node}):
+                self._function(name, {}, node)
+            return None
+
+        for ref in node.inputs:
+            if (handle := rewritten.handles.get(ref)) and handle.kind is HandleKind.REFERENCE:
+                rewritten.reads += [
+                    Access(name, node, node.name) for name in sorted(handle.variables)
+                ]
+        copies = []
+        for attr in caller.functions:
+            value, functions = node.attr(attr), []
+            for function in value.list.func or [value.func]:
+                if function.name not in self._model.functions:
+                    raise cannot_freeze(node, next(iter(passed.values())))
+                name, copy = self._function(function.name, passed, node)
+                copies.append(copy)
+                functions.append(NameAttrList(name=name, attr=function.attr))
+            as_list = AttrValue(list=AttrValue.ListValue(func=functions))
+            node = node.with_attrs(
+                **{attr: as_list if value.list.func else AttrValue(func=functions[0])}
+            )
+        for position, copy in enumerate(copies):
+            branch = (node.input(0), position) if node.op.endswith("If") else None
+            rewritten.calls.append(Call(node, copy, branch))
+
+        is_loop = node.op.endswith("While")
+        returned = [_returned(copy) for copy in (copies[1:] if is_loop else copies)]
+        if any(each != (passed if is_loop else returned[0]) for each in returned):
+            raise cannot_freeze(
+                node, next(iter(passed.values())), "it chooses at run time whether to use"
+            )
+        rewritten.handles |= {Ref(node.name, port): handle for port, handle in returned[0].items()}
+        node = _retyped(
+            _retyped(node, caller.argument_types, passed), caller.result_types, returned[0]
+        )
+        if shapes := list(node.attr("output_shapes").list.shape):
+            for port in returned[0].keys() & range(len(shapes)):
+                shapes[port] = shape_proto(returned[0][port].shape)
+            node = node.with_attrs(output_shapes=AttrValue(list=AttrValue.ListValue(shape=shapes)))
+        return node
+
+
+def _returned(rewritten: Rewritten) -> dict[int, Handle]:
+    results = enumerate(rewritten.subgraph.outputs)
+    return {port: rewritten.handles[ref] for port, ref in results if ref in rewritten.handles}
 
 
 class _Rewriter:
-    def __init__(self, scope: Scope, ops: Ops, namer: Namer) -> None:
-        self._scope, self._handles, self._ops, self._namer = scope, scope.handles, ops, namer
+    def __init__(self, rewritten: Rewritten, ops: Ops) -> None:
+        self._rewritten, self._ops = rewritten, ops
+        self._subgraph, self._handles = rewritten.subgraph, rewritten.handles
 
     def node(self, node: Node) -> Node:
         held = {i: self._handles[ref] for i, ref in enumerate(node.inputs) if ref in self._handles}
@@ -192,7 +214,7 @@ class _Rewriter:
             return node
         if node.op in _FORWARDERS:
             return self._forward(node, first)
-        if first.kind is Kind.RESOURCE:
+        if first.kind is HandleKind.RESOURCE:
             return self._on_resource(node, first)
         return self._on_reference(node, first)
 
@@ -201,7 +223,9 @@ class _Rewriter:
         merged = self._handles.get(Ref(node.name))
         for ref in node.inputs:
             handle = self._handles.get(ref)
-            resources = [each for each in (merged, handle) if each and each.kind is Kind.RESOURCE]
+            resources = [
+                each for each in (merged, handle) if each and each.kind is HandleKind.RESOURCE
+            ]
             if resources and not (merged and handle and handle.variables <= merged.variables):
                 raise cannot_freeze(node, resources[0], "it chooses between another resource and")
 
@@ -211,34 +235,34 @@ class _Rewriter:
         accesses += [Access(name, node, node.name, edge) for name in sorted(handle.variables)]
 
     def _read_value(self, node: Node, position: int, handle: Handle) -> None:
-        if handle.kind is Kind.RESOURCE or self._ops.changes_input(node, position):
+        if handle.kind is HandleKind.RESOURCE or self._ops.changes_input(node, position):
             raise cannot_freeze(node, handle)
-        if handle.kind is Kind.REFERENCE:
-            self._record(self._scope.reads, node, handle)
+        if handle.kind is HandleKind.REFERENCE:
+            self._record(self._rewritten.reads, node, handle)
 
     def _forward(self, node: Node, handle: Handle) -> Node:
         op = node.op.removeprefix("Ref")
-        if op == "Identity" and handle.kind is Kind.REFERENCE:
-            self._record(self._scope.reads, node, handle)
+        if op == "Identity" and handle.kind is HandleKind.REFERENCE:
+            self._record(self._rewritten.reads, node, handle)
         self._handles.update({Ref(node.name, port): handle for port in range(_FORWARDERS[op])})
         return node._replace(op=op).with_attrs(T=AttrValue(type=handle.dtype))
 
     def _identity_n(self, node: Node, held: dict[int, Handle]) -> Node:
         for position, handle in held.items():
             self._handles[Ref(node.name, position)] = handle
-            if handle.kind is Kind.REFERENCE:
-                self._record(self._scope.reads, node, handle)
-        return retyped(node, "T", held)
+            if handle.kind is HandleKind.REFERENCE:
+                self._record(self._rewritten.reads, node, handle)
+        return _retyped(node, "T", held)
 
     def _merge(self, node: Node, held: dict[int, Handle]) -> Node:
         first = next(iter(held.values()))
         for position, handle in held.items():
             if handle.dtype != first.dtype:
                 raise cannot_freeze(node, handle, "it chooses between another dtype and that of")
-            if handle.kind is Kind.REFERENCE:
-                self._record(self._scope.reads, node, handle, node.inputs[position])
+            if handle.kind is HandleKind.REFERENCE:
+                self._record(self._rewritten.reads, node, handle, node.inputs[position])
         variables = frozenset().union(*(handle.variables for handle in held.values()))
-        kind = Kind.RESOURCE if first.kind is Kind.RESOURCE else Kind.RESULT
+        kind = HandleKind.RESOURCE if first.kind is HandleKind.RESOURCE else HandleKind.RESULT
         self._handles[Ref(node.name)] = Handle(variables, kind, first.dtype, None)
         return node._replace(op="Merge").with_attrs(T=AttrValue(type=first.dtype))
 
@@ -248,8 +272,8 @@ class _Rewriter:
         if node.op not in _REFERENCE_WRITES:
             self._read_value(node, 0, handle)
             return node
-        self._record(self._scope.writes, node, handle)
-        self._handles[Ref(node.name)] = handle._replace(kind=Kind.RESULT)
+        self._record(self._rewritten.writes, node, handle)
+        self._handles[Ref(node.name)] = handle._replace(kind=HandleKind.RESULT)
         node = node._replace(
             op=_REFERENCE_WRITES[node.op], attrs={"T": AttrValue(type=handle.dtype)}
         )
@@ -263,7 +287,7 @@ class _Rewriter:
         dtype = AttrValue(type=handle.dtype)
         if node.op in _RESOURCE_WRITES or node.op == "DisableCopyOnRead":
             if node.op in _RESOURCE_WRITES:
-                self._record(self._scope.writes, node, handle)
+                self._record(self._rewritten.writes, node, handle)
             return Node(node.name, "NoOp", controls=self._after(node, node.inputs))
         if node.op == "VarIsInitializedOp":
             return self._true(node)
@@ -273,22 +297,22 @@ class _Rewriter:
             raise cannot_freeze(node, handle, "it expects another dtype than that of")
         if node.op == "VariableShape":
             if handle.shape is None or None in handle.shape:  # then a write can change the shape
-                self._record(self._scope.reads, node, handle)
+                self._record(self._rewritten.reads, node, handle)
             out_type = AttrValue(type=node.attr("out_type").type or INT32)
             return node._replace(op="Shape", attrs={"T": dtype, "out_type": out_type})
-        self._record(self._scope.reads, node, handle)
+        self._record(self._rewritten.reads, node, handle)
         if node.op == "ReadVariableOp":
             return node._replace(op="Identity", attrs={"T": dtype})
         attrs = {"Tparams": dtype, "Tindices": node.attr("Tindices")}
         if node.op == "ResourceGatherNd":
             return node._replace(op="GatherNd", attrs=attrs)
         # The control edge puts the new Const into the same loop as the gather.
-        axis = constants.scalar(self._namer(f"{node.name}/axis"), INT32, node.attr("batch_dims").i)
-        self._scope.nodes[axis.name] = axis._replace(controls=(node.inputs[0].node,))
+        constant = constants.scalar(f"{node.name}/axis", INT32, node.attr("batch_dims").i)
+        axis = self._subgraph.add(constant._replace(controls=(node.inputs[0].node,)))
         attrs["Taxis"] = AttrValue(type=INT32)
         if "batch_dims" in node.attrs:
             attrs["batch_dims"] = node.attr("batch_dims")
-        return node._replace(op="GatherV2", inputs=(*node.inputs, Ref(axis.name)), attrs=attrs)
+        return node._replace(op="GatherV2", inputs=(*node.inputs, axis), attrs=attrs)
 
     def _true(self, node: Node) -> Node:
         return constants.scalar(node.name, BOOL, True)._replace(
@@ -297,10 +321,10 @@ class _Rewriter:
 
     def _after(self, node: Node, lost: tuple[Ref, ...]) -> tuple[str, ...]:
         """Control edges in place of lost inputs, so that a node stays in its branch and loop."""
-        return (*node.controls, *(anchor(self._scope.nodes, ref, self._namer) for ref in lost))
+        return (*node.controls, *(anchor(self._subgraph, ref) for ref in lost))
 
 
-def retyped(node: Node, attr: str, handles: dict[int, Handle]) -> Node:
+def _retyped(node: Node, attr: str, handles: dict[int, Handle]) -> Node:
     """The node with the values' dtypes at those places of a list of dtypes."""
     old = node.attr(attr).list.type
     dtypes = [handles[i].dtype if i in handles else dtype for i, dtype in enumerate(old)]

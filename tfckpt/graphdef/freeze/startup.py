@@ -46,13 +46,13 @@ _NOT_MODEL_STATE = re.compile(
 )
 
 
-def init_ops(graph: GraphFile) -> list[str]:
+def init_ops(graph: GraphFile, nodes: Nodes) -> list[str]:
     meta, names = graph.meta, list[str]()
     for name in _INIT_COLLECTIONS:
         names += meta.collection_def[name].node_list.value if name in meta.collection_def else ()
     if signatures.INIT_OP in meta.signature_def:
         names += [info.name for info in meta.signature_def[signatures.INIT_OP].outputs.values()]
-    return [node for name in names if (node := Ref.parse(name).node) in graph.nodes]
+    return [node for name in names if (node := Ref.parse(name).node) in nodes]
 
 
 def table_fillers(graph: GraphFile, nodes: Nodes) -> list[str]:

@@ -1,28 +1,21 @@
-"""Warnings about a frozen graph: what it no longer does, and what it still needs from outside."""
+"""The last pass: warn of what the frozen graph still needs from outside."""
 
 from __future__ import annotations
 
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.freeze import inference
+from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.freeze.startup import FROM_FILE
-from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import QUEUES, Nodes, Origins, from_proto
-from tfckpt.messages.graph import FunctionDef
+from tfckpt.graphdef.nodes import QUEUES, Origins
 from tfckpt.util import text
 
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
-def leftovers(
-    graph: GraphFile, nodes: Nodes, functions: list[FunctionDef], written: list[str], assets: Nodes
-) -> list[str]:
-    every = [*nodes.values(), *(from_proto(node) for f in functions for node in f.node_def)]
-    warnings = list(inference.warnings(nodes, every[len(nodes) :]))
-    if written:
-        warnings.append(
-            f"dropped the updates of {text.quoted(written, 100)}: each run of the frozen graph "
-            "starts from the checkpoint's values"
-        )
+def warn_of_outside_needs(model: Model) -> None:
+    graph, nodes, assets, warnings = model.graph, model.nodes, model.assets, model.warnings
+    every = [node for subgraph in model.subgraphs() for node in subgraph.nodes.values()]
+    warnings += inference.warnings(nodes, every[len(nodes) :])
     if queues := [node.name for node in every if QUEUES.fullmatch(node.op)]:
         read = {ref for node in nodes.values() for ref in node.inputs if ref.node in queues}
         tensors = [graph.ops.tensor_name(nodes[name], port) for name, port in sorted(read)]
@@ -44,4 +37,3 @@ def leftovers(
             f"the frozen graph needs the asset file {text.quoted(paths) or 'that it was made with'}"
             f". If the file is elsewhere, feed its path to the node '{text.shorten(name)}'"
         )
-    return warnings

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tfckpt.errors import InvalidError, tensor_errors
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.binary import field_start
-from tfckpt.graphdef.freeze.clean import node_proto
-from tfckpt.graphdef.freeze.passes import Frozen
+from tfckpt.graphdef.freeze.encode import function_protos, node_proto
+from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.nodes import shape_proto
 from tfckpt.lazy.array import LazyArray, StoredArray
 from tfckpt.lazy.context import ByteRange, OpenOptions
@@ -36,22 +36,23 @@ class Part(NamedTuple):
     array: LazyArray | None = None
 
 
-def lay_out(frozen: Frozen, job: Job) -> list[Part]:
+def lay_out(model: Model, job: Job) -> list[Part]:
     """The parts of the file. Only strings are read, once the rest is known to fit."""
-    graph, source = frozen.graph, frozen.graph.source
-    in_functions = [node for function in frozen.functions for node in function.node_def]
-    for key, array, _ in frozen.values.values():
+    graph, source = model.graph, model.graph.source
+    functions = function_protos(model)
+    in_functions = [node for function in functions for node in function.node_def]
+    for key, array, _ in model.values.values():
         with tensor_errors(key):
             array.validate()
     # First a lower bound, which takes no memory to work out.
-    weights = sum(value.array.nbytes for value in frozen.values.values())
+    weights = sum(value.array.nbytes for value in model.values.values())
     left_in_file = sum(t.content_range.size for node in in_functions for t in _tensors(node))
     _require_fit(weights + left_in_file, graph.label)
 
     parts = []
-    for node in frozen.nodes.values():
+    for node in model.nodes.values():
         proto = node_proto(node, graph.ops)
-        if value := frozen.values.get(node.name):
+        if value := model.values.get(node.name):
             tensor = proto.attr["value"].tensor
             tensor.dtype = value.array.dtype.number
             tensor.tensor_shape.CopyFrom(shape_proto(value.shape))
@@ -74,7 +75,7 @@ def lay_out(frozen: Frozen, job: Job) -> list[Part]:
     end.version = original.version
     if original.HasField("versions"):
         end.versions.CopyFrom(original.versions)
-    for function in frozen.functions:
+    for function in functions:
         data = FunctionDefLibrary(function=[function]).SerializeToString(deterministic=True)
         parts.append(Part(field_start(2, len(data)) + data))
     parts.append(Part(end.SerializeToString(deterministic=True)))

@@ -13,8 +13,7 @@ import re
 from collections.abc import Iterable
 
 from tfckpt.graphdef.constants import weights
-from tfckpt.graphdef.flow import Flow, spread
-from tfckpt.graphdef.inline import has_branches
+from tfckpt.graphdef.flow import ControlFlow, has_branches, spread
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
     EXITS,
@@ -123,8 +122,8 @@ def outputs(graph: GraphFile) -> list[Ref]:
         scores[name] += 0.75 * any(fed[user] & ~features for user in users[name] if features)
     best = [name for name in scores if graph.ops.count(nodes[name]) != 0]
     if has_branches(nodes):  # What is inside a cond or a loop can't be fetched.
-        places = Flow(nodes).places
-        best = [name for name in best if not places[name].guards and not places[name].depth]
+        contexts = ControlFlow(nodes).contexts
+        best = [name for name in best if not contexts[name].guards and not contexts[name].depth]
     return [Ref(name) for name in sorted(best, key=lambda name: -scores[name])[:MAX_OUTPUTS]]
 
 

@@ -24,6 +24,7 @@ from tfckpt.graphdef.nodes import (
     Node,
     Origins,
     Ref,
+    Subgraph,
     consumers,
     inconsistent,
     reachable,
@@ -78,8 +79,9 @@ def savers(graph: GraphFile, keys: Container[str] | None) -> list[tuple[tuple[in
     """
     library, nodes = graph.library, graph.nodes
     readers = library.callers_of(nodes, RESTORES)
-    nodes = upstream(nodes, reachable(consumers(nodes), readers))
-    nodes = inline(graph, nodes, Namer(graph.nodes), Budget(graph))
+    restoring = Subgraph(upstream(nodes, reachable(consumers(nodes), readers)), [], Namer(nodes))
+    inline(graph, restoring, Budget(graph))
+    nodes = restoring.nodes
     own = Ref.parse(graph.meta.saver_def.restore_op_name).node
     in_own = upstream(nodes, [own]) if own in nodes else {}
 

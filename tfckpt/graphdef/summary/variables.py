@@ -29,7 +29,7 @@ class Variables:
         self._graph = graph
         self._restores: dict[str, Restore] = {}  # by the node's name
         self._shared: dict[str, Restore] = {}  # the same, by its shared name
-        self._rivals: dict[str, tuple[Stored, ...]] = {}  # what an equally good Saver would restore
+        self._disputed: dict[str, tuple[Stored, ...]] = {}  # what an equally good Saver restores
         self._owners: dict[str, str] = {}  # the node that each key is restored into
         scores: dict[str, tuple[int, ...]] = {}
         for score, saver in savers(graph, keys):
@@ -38,7 +38,7 @@ class Variables:
                 values = restore.values or ()
                 if name in scores:
                     if scores[name] == score and values != self._restores[name].values:
-                        self._rivals[name] = values
+                        self._disputed[name] = values
                 elif not any(stored.key in taken for stored in values):
                     scores[name], self._restores[name] = score, restore
                     self._owners |= {stored.key: name for stored in values}
@@ -75,8 +75,8 @@ class Variables:
         if not restore.values:
             problem = f"{restore.node} restores it from a value that the graph computes"
             return variable._replace(problem=problem)
-        if rival := self._rivals.get(node.name):
-            keys = text.quoted([restore.values[0].key, rival[0].key])
+        if other := self._disputed.get(node.name):
+            keys = text.quoted([restore.values[0].key, other[0].key])
             problem = f"the graph's Savers disagree on its key ({keys}), which a .meta file settles"
             return variable._replace(problem=problem)
         return variable._replace(stored=restore.values[0])

@@ -1,0 +1,86 @@
+"""What the passes work on."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tfckpt.graphdef.freeze.values import Value, Weights
+from tfckpt.graphdef.functions import Function, function_names
+from tfckpt.graphdef.inline import Budget
+from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.nodes import PLACEHOLDERS, Namer, Node, Nodes, Subgraph, walk
+from tfckpt.graphdef.ops import BOOL
+from tfckpt.graphdef.summary.signatures import TensorInfo
+from tfckpt.graphdef.summary.variables import Variables
+from tfckpt.lazy.context import ReadOptions
+from tfckpt.lazy.load import load_array
+
+
+class Request(NamedTuple):
+    """What the user asked for, as `tfckpt.freeze` describes it."""
+
+    outputs: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    signature: str | None = None
+
+
+class Model(Subgraph):
+    """A graph on its way to being frozen.
+
+    As a `Subgraph` (see nodes.py) it has the main graph's `nodes` and `outputs`. A `Node` is
+    immutable, so a pass puts a new one into `nodes`, or calls `add` and `replace_uses`. A pass
+    need not delete what it leaves unused, as `drop_unused` does that. To reach the inside of TF2's
+    branches and loops too, go through `subgraphs()`.
+    """
+
+    def __init__(self, graph: GraphFile, weights: Weights, request: Request) -> None:
+        super().__init__(dict(graph.nodes), [], Namer(graph.nodes))
+        self.graph, self.weights, self.request = graph, weights, request  # these never change
+        self.budget = Budget(graph)  # for copies of functions
+
+        self.inputs: list[str] = []  # placeholders that stay, even if no output needs them
+        self.initializer: str | None = None  # the node to run once, before the outputs
+        self.functions: dict[str, Function] = {}  # as nodes too, until they are written
+        self.values: dict[str, Value] = {}  # of the Consts whose values the writer streams in
+        self.warnings: list[str] = []
+
+        # What one pass finds out for a later one, or for the user.
+        self.input_infos: dict[str, TensorInfo] = {}  # of each placeholder, in the file's order
+        self.output_infos: list[TensorInfo] = []
+        self.assets: Nodes = {}  # for each node that gives an asset's path, a Const of that path
+        self.set_on_load: Nodes = {}  # for each variable that the init op sets, its value
+        self.unbound: list[Node] = []  # the variables that have become Consts with no value yet
+
+    @functools.cached_property
+    def variables(self) -> Variables:
+        """Where the checkpoint keeps each variable and table."""
+        return Variables(self.graph, self.weights.arrays)
+
+    def stored_flag(self, variable: Node) -> bool | None:
+        """The checkpoint's value of a variable that holds one bool. None for any other."""
+        _, dtype, shape, stored, _ = self.variables.of(variable)
+        if dtype != BOOL or shape != () or not stored or stored.key not in self.weights.arrays:
+            return None
+        value = self.weights.value(variable, stored, dtype, shape)
+        return bool(load_array(value.key, value.array, None, ReadOptions()))
+
+    def remaining_inputs(self) -> list[TensorInfo]:
+        placeholders = {name for name, node in self.nodes.items() if node.op in PLACEHOLDERS}
+        return [info for name, info in self.input_infos.items() if name in placeholders]
+
+    def roots(self) -> list[str]:
+        """The nodes that the frozen graph is for. It keeps these, and what they need."""
+        initializer = [self.initializer] if self.initializer else []
+        return [*(ref.node for ref in self.outputs), *self.inputs, *initializer]
+
+    def subgraphs(self) -> list[Subgraph]:
+        """The main graph, and each function that it calls at any depth."""
+        names = walk(self.called_by(self.nodes), lambda n: self.called_by(self.functions[n].nodes))
+        return [self, *(self.functions[name] for name in sorted(names))]
+
+    def called_by(self, nodes: Nodes) -> Iterator[str]:
+        """The names in `functions` that these nodes refer to."""
+        for node in nodes.values() if self.functions else ():
+            yield from filter(self.functions.__contains__, (node.op, *function_names(node.attrs)))
