@@ -22,14 +22,6 @@ for module in os.environ.get("TFCKPT_TEST_IMPORTS", "").split():
     importlib.import_module(module)
 
 
-def pytest_addoption(parser):
-    parser.addoption("--every", type=int, default=1, metavar="N", help="run only every Nth test")
-
-
-def pytest_collection_modifyitems(config, items):
-    items[:] = items[:: config.getoption("every")]
-
-
 class Result(NamedTuple):
     status: int
     out: str
