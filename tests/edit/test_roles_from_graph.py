@@ -12,7 +12,7 @@ from tests.helpers.support import FIXTURES
 from tests.helpers.trees import GRAPH, V, objects, opened, restored
 from tfckpt import CheckpointError
 from tfckpt.checkpoint import contents_of
-from tfckpt.edit.roles import updates
+from tfckpt.edit.roles import origin
 from tfckpt.graphdef import load
 
 ROLES = FIXTURES / "roles"
@@ -90,7 +90,7 @@ def test_an_unusable_graph_leaves_the_names_to_decide(prefix, fault, cli, monkey
     meta = prefix.with_suffix(".meta")
     data = meta.read_bytes()
     if fault == "huge":
-        monkeypatch.setattr(updates, "MAX_BINARY", len(data) - 1)
+        monkeypatch.setattr(origin, "MAX_BINARY", len(data) - 1)
     elif fault == "folder":
         meta.unlink()
         meta.mkdir()

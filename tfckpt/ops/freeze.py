@@ -25,7 +25,7 @@ from tfckpt.storage.staging import Staging
 
 Names = str | Iterable[str]
 
-_OTHER_SUFFIXES = (".pbtxt", ".onnx", ".tflite", ".h5", ".keras")
+_OTHER_SUFFIXES = (".pbtxt", *filenames.MODEL_SUFFIXES)
 
 
 class Output(NamedTuple):

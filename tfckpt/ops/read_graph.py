@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint
+from tfckpt.edit.roles import by_object_keys, classify
 from tfckpt.errors import CorruptCheckpointError, warn
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import PartialShape, shape_text
-from tfckpt.graphdef.summary import guess, signatures
-from tfckpt.graphdef.summary.roles import Roles
+from tfckpt.graphdef.summary import guess, roles, signatures
 from tfckpt.graphdef.summary.signatures import Signature, TensorInfo
-from tfckpt.graphdef.summary.variables import Variables
+from tfckpt.graphdef.summary.variables import Variable, Variables, trainable_keys
+from tfckpt.lazy.array import LazyArrays
+from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops.find_graph import graph_and_weights
 from tfckpt.util import text
 
@@ -76,7 +78,7 @@ def read_graph(
         graph.library.reached(graph.nodes.values())  # refuses a cycle of calls
         named = {name: signatures.read(graph, name) for name in signatures.names(graph)}
         inputs, outputs = _inputs_and_outputs(graph, named)
-        variables = _variables(graph, Variables(graph, keys))
+        variables = _variables(graph, keys)
     proto = graph.meta.graph_def
     ops = collections.Counter(node.op for node in graph.nodes.values())
     ops.update(node.op for function in proto.library.function for node in function.node_def)
@@ -111,14 +113,33 @@ def _inputs_and_outputs(
     )
 
 
-def _variables(graph: GraphFile, variables: Variables) -> list[VariableInfo]:
-    roles, found = Roles(graph), []
-    for name, dtype, shape, stored, _ in variables.all():
+def _variables(graph: GraphFile, arrays: LazyArrays | None) -> list[VariableInfo]:
+    variables = Variables(graph, arrays).all()
+    by_node, by_key = roles.by_node(graph), _tf2_roles(graph, variables, arrays)
+    found = []
+    for name, dtype, shape, stored, _ in variables:
         key = stored.key if stored else None
-        found.append(
-            VariableInfo(name, key, signatures.dtype_name(dtype), shape, roles.of(name, key))
-        )
+        role = by_node.get(name) or by_key.get(key or "", "other")
+        found.append(VariableInfo(name, key, signatures.dtype_name(dtype), shape, role))
     return found
+
+
+def _tf2_roles(
+    graph: GraphFile, variables: list[Variable], arrays: LazyArrays | None
+) -> dict[str, str]:
+    """By key. The checkpoint tells what is training state, as it does for `tfckpt ls`."""
+    if not graph.meta.object_graph_def.nodes:
+        return {}
+    if arrays is not None and GRAPH in arrays:
+        state = classify(arrays)
+    else:
+        shapes = {v.stored.key: v.shape or () for v in variables if v.stored}
+        state = by_object_keys({k: tuple(n or 0 for n in shape) for k, shape in shapes.items()})
+    return (
+        dict.fromkeys(trainable_keys(graph), "trainable")
+        | dict.fromkeys(state.optimizer, "optimizer")
+        | dict.fromkeys(state.averages, "moving average")
+    )
 
 
 def headline(graph: Graph) -> str:

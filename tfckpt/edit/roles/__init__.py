@@ -7,14 +7,14 @@ habits (named.py), and the file that a tensor came from, with any graph beside i
 from collections.abc import Iterable, Mapping
 
 from tfckpt.edit.roles import named, objects
-from tfckpt.edit.roles.base import Roles
+from tfckpt.edit.roles.named import Roles
 from tfckpt.edit.roles.origin import Origin
 from tfckpt.errors import CheckpointError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph.keys import GRAPH
 
-__all__ = ["Origin", "Roles", "by_names", "classify"]
+__all__ = ["Origin", "Roles", "by_names", "by_object_keys", "classify"]
 
 
 def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
@@ -24,10 +24,7 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
         try:
             return objects.classify(arrays)
         except CheckpointError as error:
-            guess = by_names(shapes)
-            return Roles(
-                guess.optimizer | objects.guess_state(arrays), guess.averages, unread=error
-            )
+            return by_object_keys(shapes)._replace(unread=error)
     found = by_names(shapes)
     known = [origin.roles(arrays) for origin in origins]
     weights = {name for roles in known for name in roles.weights}
@@ -48,3 +45,9 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
 def by_names(shapes: Mapping[str, Shape]) -> Roles:
     """The roles as far as names and shapes tell them."""
     return Roles(named.state(shapes), named.averages(shapes))
+
+
+def by_object_keys(shapes: Mapping[str, Shape]) -> Roles:
+    """The roles as far as TF2's keys tell them, where the object graph is not at hand."""
+    guess = by_names(shapes)
+    return Roles(guess.optimizer | objects.guess_state(shapes), guess.averages)

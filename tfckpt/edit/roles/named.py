@@ -1,10 +1,41 @@
-"""Roles in a name-based checkpoint, where a slot or an average is named after its variable."""
+"""`Roles`, and what names tell of them: TF1 names a slot or an average after its variable."""
 
+import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from typing import NamedTuple
 
+from tfckpt.errors import CheckpointError
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph import keys
+from tfckpt.objectgraph.keys import GRAPH
+
+
+class Roles(NamedTuple):
+    """What the tensors of a checkpoint are for. Any other tensor belongs to the model."""
+
+    optimizer: set[str]  # slots, counters and settings
+    averages: dict[str, str | None]  # each moving average and its variable, if that is there
+    weights: Set[str] = frozenset()  # those that a graph proves to be weights, whatever their names
+    constants: Set[str] = frozenset()  # a frozen graph's shapes, axes and the like
+    ambiguous: Set[str] = frozenset()  # the averages whose name fits several variables
+    unread: CheckpointError | None = None  # why the graph was not used: the rest is a guess
+
+    def of(self, name: str) -> str:
+        if name in self.optimizer:
+            return "optimizer"
+        if name in self.averages:
+            return "moving averages"
+        if name in self.constants:
+            return "other constants"
+        return "object graph" if name == GRAPH else "model"
+
+    def certain(self) -> "Roles":
+        """These roles, for an edit that must not act on a guess."""
+        if self.unread:
+            raise copy.copy(self.unread)
+        return self
+
 
 Shapes = Mapping[str, Shape]
 

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from tfckpt.edit.roles.base import Roles
-from tfckpt.edit.roles.named import average_stem
+from tfckpt.edit.roles.named import Roles, average_stem
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.graph import Graph, Node, Owner

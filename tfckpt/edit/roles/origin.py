@@ -9,14 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
-from tfckpt.edit.roles import objects, updates
-from tfckpt.edit.roles.base import Roles
+from tfckpt.edit.roles import objects
+from tfckpt.edit.roles.named import Roles
 from tfckpt.errors import CheckpointError, DeniedError, NoRoomError, ReplacedError, StorageError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.storage.source import Source
 
 FindGraph = Callable[[], Source | None]  # gives the graph beside a checkpoint; it must pickle
+
+# A larger graph is not parsed, as a listing would take many seconds. Text parses far more slowly.
+MAX_BINARY, MAX_TEXT = 16_000_000, 4_000_000
 
 
 class _Stored:
@@ -31,19 +34,19 @@ class _Stored:
             try:
                 self._roles = self._classify()
             except (CheckpointError, MemoryError) as error:  # the names still tell most roles
-                return Roles(set(), {}, unread=_if_passing(error))
+                return Roles(set(), {}, unread=_if_temporary(error))
         return self._roles
 
     def _classify(self) -> Roles:
         if GRAPH in self.arrays:
             return objects.classify(self.arrays)
         if (source := self._find_graph()) is not None:
-            return updates.classify(source, self.arrays)
+            return _from_graph(source, self.arrays)
         constants = {name for name, array in self.arrays.items() if not array.is_weight}
         return Roles(set(), {}, constants=constants)
 
 
-def _if_passing(error: Exception) -> CheckpointError | None:
+def _if_temporary(error: Exception) -> CheckpointError | None:
     """The error, if another try may succeed. An edit's result must not depend on such luck."""
     if isinstance(error, DeniedError | NoRoomError):
         return None
@@ -86,3 +89,17 @@ class Origin(NamedTuple):
 
     def _current(self) -> Mapping[str, str]:
         return {name: name for name in self.stored.arrays} if self.names is None else self.names
+
+
+def _from_graph(source: Source, arrays: LazyArrays) -> Roles:
+    """The roles that the update ops of a TF1 graph prove, whatever the optimizer was called."""
+    from tfckpt.graphdef.load import HEAD_SIZE, identify, load
+    from tfckpt.graphdef.summary.roles import training_state
+
+    _, is_text = identify(source[:HEAD_SIZE]) or (None, False)
+    if source.size > (MAX_TEXT if is_text else MAX_BINARY):
+        return Roles(set(), {})
+    found = training_state(load(source), arrays)
+    # The graph may be stale, or another model's. An average must at least fit its variable.
+    pairs = {a: v for a, v in found.averages.items() if arrays[a].shape == arrays[v].shape}
+    return Roles(found.optimizer, dict(pairs), found.weights)

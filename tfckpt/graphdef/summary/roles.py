@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from typing import NamedTuple
 
 from tfckpt.graphdef.load import GraphFile
@@ -15,7 +15,6 @@ APPLY = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
 _SUBTRACTS = ("AssignSub", "AssignSubVariableOp")
 _CARRIES_HANDLE = {"Identity", "RefIdentity", *SWITCHES, *ENTERS}
 _CARRIES_VALUE = {"ReadVariableOp", "Cast", *_CARRIES_HANDLE}
-_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class Updates(NamedTuple):
@@ -102,40 +101,15 @@ def _averaged(node: Node, target: str, value: Origins) -> Node | None:
     return None
 
 
-class Roles:
-    def __init__(self, graph: GraphFile) -> None:
-        found, self._objects = updates(graph), graph.meta.object_graph_def.nodes
-        self._children = [{c.local_name: c.node_id for c in o.children} for o in self._objects]
-        by_role = {
-            "optimizer": found.slots | found.settings,
-            "moving average": set(found.averages),
-            "statistic": found.statistics,
-            "step": members(graph, "global_step"),
-            "local": members(graph, "local_variables"),
-            "trainable": members(graph, "trainable_variables") | found.trained,
-        }
-        self._roles = {name: role for role in reversed(by_role) for name in by_role[role]}
-
-    def of(self, name: str, key: str | None) -> str:
-        if name in self._roles or not key or not key.endswith(_VALUE_SUFFIX) or not self._objects:
-            return self._roles.get(name, "other")
-        path = key.removesuffix(_VALUE_SUFFIX).split("/")
-        objects = [self._objects[number] for number in self._follow(path)]
-        if (
-            ".OPTIMIZER_SLOT" in path
-            or path[0] == "optimizer"
-            or any(o.slot_variables for o in objects)
-        ):
-            return "optimizer"
-        is_trainable = len(objects) == len(path) and objects[-1].variable.trainable
-        return "trainable" if is_trainable else "other"
-
-    def _follow(self, path: list[str]) -> Iterator[int]:
-        """The objects along a TF2 key, in which `.` and `/` inside a name are `..` and `.S`."""
-        number = 0
-        for step in path:
-            name = re.sub(r"\.([.S])", lambda match: "." if match[1] == "." else "/", step)
-            number = self._children[number].get(name, -1)
-            if not 0 <= number < len(self._objects):
-                return
-            yield number
+def by_node(graph: GraphFile) -> dict[str, str]:
+    """The roles that collections and update ops show. A TF2 graph has neither."""
+    found = updates(graph)
+    by_role = {  # the first that fits counts
+        "optimizer": found.slots | found.settings,
+        "moving average": set(found.averages),
+        "statistic": found.statistics,
+        "step": members(graph, "global_step"),
+        "local": members(graph, "local_variables"),
+        "trainable": members(graph, "trainable_variables") | found.trained,
+    }
+    return {name: role for role in reversed(by_role) for name in by_role[role]}

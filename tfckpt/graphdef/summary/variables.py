@@ -13,6 +13,8 @@ from tfckpt.messages.graph import VariableDef
 from tfckpt.messages.parsing import parse
 from tfckpt.util import text
 
+_LONGEST_KEY = 2000  # or the paths along a chain of objects would take quadratic memory
+
 
 class Variable(NamedTuple):
     name: str
@@ -108,3 +110,27 @@ def collection(graph: GraphFile, name: str) -> list[VariableDef]:
 
 def members(graph: GraphFile, name: str) -> set[str]:
     return {Ref.parse(item.variable_name).node for item in collection(graph, name)}
+
+
+def object_keys(graph: GraphFile) -> dict[int, str]:
+    """The key of each variable in a TF2 SavedModel's object graph, by its number there.
+
+    TensorFlow names a variable by the first path to it that a breadth-first search finds.
+    """
+    objects = graph.meta.object_graph_def.nodes
+    queue = [0] if objects else []
+    paths = dict.fromkeys(queue, "")
+    for number in queue:
+        for edge in objects[number].children:
+            if edge.node_id not in paths and 0 <= edge.node_id < len(objects):
+                name = edge.local_name.replace(".", "..").replace("/", ".S")
+                if len(path := f"{paths[number]}{name}/") <= _LONGEST_KEY:
+                    paths[edge.node_id] = path
+                    queue.append(edge.node_id)
+    variables = (number for number in paths if objects[number].HasField("variable"))
+    return {number: f"{paths[number]}.ATTRIBUTES/VARIABLE_VALUE" for number in variables}
+
+
+def trainable_keys(graph: GraphFile) -> set[str]:
+    objects = graph.meta.object_graph_def.nodes
+    return {key for n, key in object_keys(graph).items() if objects[n].variable.trainable}
