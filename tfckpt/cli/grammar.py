@@ -186,10 +186,11 @@ COMMANDS = {
     ),
     "graph": Command(
         "show a graph's inputs, likely outputs and signatures",
-        ["run/", "frozen.pb --json"],
+        ["run/", "run/ --nodes 'logits*'", "frozen.pb --json"],
         [
             _path("path", "a graph file, a SavedModel, or a checkpoint beside its graph"),
             _STEP,
+            _value("--nodes", "list the forward pass", nargs="?", const="*", metavar="GLOB"),
             _THREADS,
         ],
     ),
