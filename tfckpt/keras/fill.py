@@ -12,8 +12,7 @@ from tfckpt.edit import values
 from tfckpt.errors import CorruptCheckpointError, InvalidError, warn, with_tensor_name
 from tfckpt.keras.changes import differences
 from tfckpt.keras.live import LiveModel, Weight
-from tfckpt.keras.match import Match
-from tfckpt.keras.search import find_model
+from tfckpt.keras.match import Match, find_model
 from tfckpt.keras.stored import StoredObject, read_objects
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import Array
