@@ -18,8 +18,8 @@ _MERGES = (
     *(layers.Maximum, layers.Minimum, layers.Concatenate),
 )
 _ATTENTIONS = layers.MultiHeadAttention, layers.Attention, layers.Softmax
-# The layers that kept a mask in Keras 2, and those that dropped it. What they do in Keras 3 depends
-# on its version, so `_changes_mask` asks each layer.
+# The layers that kept a mask in Keras 2, and those that dropped it. Versions of Keras 3 differ on
+# these layers, so `_changes_mask` reads each layer's `supports_masking`.
 _KEPT_MASK = layers.RNN, layers.Bidirectional, layers.TimeDistributed
 _DROPPED_MASK = layers.Normalization, layers.Rescaling, layers.Identity
 
@@ -80,8 +80,8 @@ def _makes_mask(layer: Any) -> bool:
 
 
 def _changes_mask(layer: Any) -> bool:
-    swapped = _DROPPED_MASK if layer.supports_masking else _KEPT_MASK
-    if not isinstance(layer, swapped + _MERGES + _ATTENTIONS):
+    changed = _DROPPED_MASK if layer.supports_masking else _KEPT_MASK
+    if not isinstance(layer, changed + _MERGES + _ATTENTIONS):
         return False
     if not getattr(layer, "return_sequences", True):
         return False

@@ -49,15 +49,15 @@ def fill(
     loaded = _read(match, contents, threads, progress)
 
     # Warnings come first, as they may be turned into errors.
-    for doubt in dict.fromkeys(match.doubts):
-        warn(f"{file}: {doubt}. Compare the outputs with the old model's.")
+    for warning in dict.fromkeys(match.warnings):
+        warn(f"{file}: {warning}. Compare the outputs with the old model's.")
     if missing and not loaded:
         warn(f"{file}: no stored weight fits the model, so nothing was loaded.")
     for difference in differences(live.every_layer):
         warn(difference)
     for weight, value in loaded.items():
         weight.assign(value)
-    _refresh(live)
+    _recompute_constants(live)
     return RestoreResult(
         [weight.path for weight in live.weights if weight in loaded],
         [weight.path for weight in missing],
@@ -99,7 +99,7 @@ def _mismatch(live: LiveModel, match: Match, missing: list[Weight]) -> str:
         unbuilt = (layer for layer in live.every_layer if not layer.built)
         lists["Never called, and so without weights"] = [f"'{layer.name}'" for layer in unbuilt]
     sentences = [f"{title}: {', '.join(items)}." for title, items in lists.items() if items]
-    sentences += [f"{doubt[0].upper()}{doubt[1:]}." for doubt in match.doubts]
+    sentences += [f"{each[0].upper()}{each[1:]}." for each in match.warnings]
     counts = f"{text.count(len(missing), 'weight')} missing, {len(match.unused):,} unused"
     return (
         f"it does not fit the model ({counts}), so nothing was loaded. {' '.join(sentences)} "
@@ -135,7 +135,7 @@ def _in_range(weight: Weight, value: Array, name: str) -> Array:
     raise InvalidError(f"it overflows {weight}, which is {weight.dtype}. Widen that.", tensor=name)
 
 
-def _refresh(live: LiveModel) -> None:
+def _recompute_constants(live: LiveModel) -> None:
     """Recompute the constants that some layers derive from their weights."""
     stale = [
         layer

@@ -29,7 +29,7 @@ class Weight:
         self.may_saturate = isinstance(layer, keras.layers.Normalization)
 
     def assign(self, value: Array) -> None:
-        # Copy it: the value may be mapped from the file, and a backend may keep using its memory.
+        # The value is copied, as it may be mapped from the file and a backend may keep its memory.
         self.variable.assign(np.array(value))
 
     def __str__(self) -> str:
@@ -64,10 +64,12 @@ class Container:
 
 
 class State:
-    """A metric or an optimizer. What is stored for it is left out."""
+    """A metric or an optimizer, whose stored variables are not loaded."""
 
 
 class Layer:
+    """A Keras layer, with the layers and weights inside it."""
+
     def __init__(self, layer: Any, attributes: Container, in_order: list[Layer] | None) -> None:
         self.layer, self.attributes = layer, attributes
         self.name: str = layer.name
@@ -75,7 +77,7 @@ class Layer:
         members = list(dict.fromkeys(attributes.members()))
         self.own_weights = [member for member in members if isinstance(member, Weight)]
         inner = [member for member in members if isinstance(member, Layer)]
-        self.is_ordered = in_order is not None  # Sequential or functional
+        self.is_ordered = in_order is not None  # whether it is a Sequential or functional model
         self.layers = inner if in_order is None else in_order
         below = [weight for each in self.layers + inner for weight in each.weights]
         self.weights: list[Weight] = list(dict.fromkeys(self.own_weights + below))
@@ -89,7 +91,7 @@ class Layer:
         inner = frozenset[str]().union(*(layer.chosen_names for layer in self.layers))
         if self.stem is None:
             return inner | {self.name}
-        # A name built on an automatic one, such as `block_3_dense`, shifts along with it.
+        # A name that contains an automatic name, such as `block_3_dense`, changes with its number.
         return frozenset(name for name in inner if not name.startswith(f"{self.name}_"))
 
     @cached_property
@@ -117,7 +119,8 @@ class LiveModel:
         self._variables = {id(variable) for variable in model.weights}
         self._seen: dict[int, Item | None] = {}
         self.root = self._layer(model)
-        # Keras's own order, and any weight that no attribute leads to, so that it is reported.
+        # `model.weights` gives Keras's order. It also has the weights that no attribute leads to,
+        # which must be reported as missing.
         listed = [self._item(variable, model) for variable in model.weights]
         weights = [item for item in listed if isinstance(item, Weight)] + self.root.weights
         self.weights = list(dict.fromkeys(weights))

@@ -56,7 +56,7 @@ def find_model(model: Layer, root: StoredObject, file: str) -> Match:
 
 
 def _objects(root: StoredObject) -> Iterator[tuple[Path, StoredObject]]:
-    """Each object that could be the model. The layers of a functional model can't."""
+    """Each object that could be the model, with its path. A functional model's layers are not."""
     queue: list[tuple[Path, StoredObject]] = [((), root)]
     seen = {root}
     for path, stored in queue:
@@ -71,12 +71,14 @@ def _objects(root: StoredObject) -> Iterator[tuple[Path, StoredObject]]:
 
 
 class Match:
+    """The stored weights that one stored object offers for a model."""
+
     def __init__(self, model: Layer, stored: StoredObject) -> None:
         self.stored = stored
-        self.sources: dict[Weight, StoredWeight] = {}  # what can be loaded
+        self.sources: dict[Weight, StoredWeight] = {}  # the weights that can be loaded
         self.misfits: dict[Weight, StoredWeight] = {}  # found, but of another shape or type
         self.conflicts: list[str] = []  # reasons to load nothing
-        self.doubts: list[str] = []  # reasons to warn
+        self.warnings: list[str] = []  # reasons to warn
         self._state: set[StoredWeight] = set()
         self._visited: set[tuple[Layer, StoredObject]] = set()
         self._match_layer(model, stored)
@@ -91,20 +93,23 @@ class Match:
         if (layer, stored) in self._visited:
             return
         self._visited.add((layer, stored))
-        held = list(dict.fromkeys(self._by_attribute(layer.attributes, stored)))
-        members = dict.fromkeys([*stored.members(), *(other for _, other in held)])
+        by_attribute = list(dict.fromkeys(self._by_attribute(layer.attributes, stored)))
+        members = dict.fromkeys([*stored.members(), *(other for _, other in by_attribute)])
 
         variables = [member for member in members if isinstance(member, StoredWeight)]
-        self._match_weights(self._with_names(layer.own_weights, variables, held))
+        self._match_weights(self._with_names(layer.own_weights, variables, by_attribute))
 
         if layer.is_ordered and stored.layers:
             ordered = OrderedMatch(layer, stored)
             self.conflicts += ordered.conflicts
-            self.doubts += ordered.doubts
-            pairs = [*ordered.pairs.items(), *(pair for pair in held if isinstance(pair[0], Layer))]
+            self.warnings += ordered.warnings
+            pairs = [
+                *ordered.pairs.items(),
+                *(pair for pair in by_attribute if isinstance(pair[0], Layer)),
+            ]
         else:
             objects = [member for member in members if isinstance(member, StoredObject)]
-            pairs = self._with_names(layer.layers, objects, held)
+            pairs = self._with_names(layer.layers, objects, by_attribute)
         for inner, other in pairs:
             self._match_layer(inner, other)
 
@@ -118,18 +123,18 @@ class Match:
         elif isinstance(item, State):
             self._state.update(stored.weights)
         elif isinstance(item, Container):
-            for inner, other in _same_places(item, stored):
+            for inner, other in _same_keys(item, stored):
                 yield from self._by_attribute(inner, other)
 
     def _with_names(
         self,
         live: Sequence[names.Live],
         stored: Sequence[names.Stored],
-        held: list[tuple[Any, Any]],
+        by_attribute: list[tuple[Any, Any]],
     ) -> list[tuple[names.Live, names.Stored]]:
         """The pairs that attributes give, checked against chosen names and completed by them."""
         ours = set(live)
-        pairs = dict.fromkeys(pair for pair in held if pair[0] in ours)
+        pairs = dict.fromkeys(pair for pair in by_attribute if pair[0] in ours)
         paired = {member for pair in pairs for member in pair}
         for pair in names.one_to_one(names.same_names(live, stored)).items():
             if paired.isdisjoint(pair):
@@ -141,7 +146,7 @@ class Match:
         return list(pairs)
 
     def _match_weights(self, pairs: list[tuple[Weight, StoredWeight]]) -> None:
-        """One layer's weights. If one of them doesn't fit, the others are of no use either."""
+        """Record one layer's weights. If one weight doesn't fit, none of them is loaded."""
         if misfits := {weight: stored for weight, stored in pairs if not _fits(weight, stored)}:
             self.misfits |= misfits
             return
@@ -152,7 +157,8 @@ class Match:
                 )
 
 
-def _same_places(container: Container, stored: StoredObject) -> list[tuple[Item, Stored]]:
+def _same_keys(container: Container, stored: StoredObject) -> list[tuple[Item, Stored]]:
+    """The items that have the same attribute, key or index on both sides."""
     ours, theirs = container.items, stored.children
     if container.length is not None:
         filled = {
@@ -169,8 +175,10 @@ def _same_places(container: Container, stored: StoredObject) -> list[tuple[Item,
 
 
 def _fits(weight: Weight, stored: StoredWeight) -> bool:
-    return weight.shape == stored.shape and _kind(weight.dtype) == _kind(stored.array.dtype.name)
+    return weight.shape == stored.shape and _number_type(weight.dtype) == _number_type(
+        stored.array.dtype.name
+    )
 
 
-def _kind(dtype: str) -> str:
+def _number_type(dtype: str) -> str:
     return "float" if "float" in dtype else "int" if "int" in dtype else dtype

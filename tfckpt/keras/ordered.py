@@ -2,8 +2,8 @@
 
 The checkpoint numbers them by their depth in the graph, and one weightless layer more or less
 changes that order among parallel branches. Layers of equal shapes could then be swapped without
-an error. So the evidence is taken from the strongest to the weakest: chosen names, shapes, the
-flow of data, the numbers in automatic names, and the position.
+an error. So the evidence is taken from the strongest to the weakest: chosen names, shapes, which
+layer feeds which, the numbers in automatic names, and the position.
 """
 
 from __future__ import annotations
@@ -29,17 +29,20 @@ Group = tuple[list[Layer], list[StoredObject]]
 
 
 class OrderedMatch:
+    """The stored layer for each layer with weights, and what is uncertain about these pairs."""
+
     def __init__(self, model: Layer, stored: StoredObject) -> None:
         self.pairs: Pairs = {}
         self.conflicts: list[str] = []  # reasons to load nothing
-        self.doubts: list[str] = []  # reasons to warn
+        self.warnings: list[str] = []  # reasons to warn
         self._live, self._stored = model.layers, stored.layers
-        self._place = {layer: place for place, layer in enumerate(stored.layers)}
-        self._flow = Flow(model)
-        self._gaps = _gaps(self._flow.layout), _gaps(stored.layout)
+        self._stored_position = {layer: position for position, layer in enumerate(stored.layers)}
+        self._connections = Connections(model)
+        self._live_gaps = _gaps(self._connections.has_weights)
+        self._stored_gaps = _gaps(stored.has_weights)
 
         self._pair_by_name(self._live, self._stored)
-        # A name that several layers hold, as with tied weights, may be unique among fewer layers.
+        # Tied weights give several layers one name. That name may still be unique in a group.
         for live, candidates in self._groups(by_shapes=True):
             self._pair_by_name(
                 [layer for layer in live if not layer.layers],
@@ -53,8 +56,8 @@ class OrderedMatch:
             for live, candidates in self._groups(by_shapes, by_stem):
                 if len(live) == len(candidates):
                     self._pair_group(live, candidates, same_shapes=by_shapes)
-        self._check_flow(named)
-        self._note_doubts(named)
+        self._check_feeding_order(named)
+        self._add_warnings(named)
 
     def _groups(self, by_shapes: bool, by_stem: bool = False) -> Iterator[Group]:
         """The unpaired layers of both sides, in groups of equal shapes or of one class."""
@@ -81,10 +84,11 @@ class OrderedMatch:
             )
 
     def _pair_group(self, live: list[Layer], stored: list[StoredObject], same_shapes: bool) -> None:
+        """Pair equally many layers by position or by automatic name, as the evidence allows."""
         by_position = dict(zip(live, stored, strict=True))
         numbered = (names.by_number(live, stored, stem) for stem in live[0].stems)
         by_number = next(filter(None, numbered), None)
-        if by_number == by_position or self._flow.is_chain(live):
+        if by_number == by_position or self._connections.is_chain(live):
             self.pairs |= by_position
             if not (same_shapes and self._may_have_moved(live, stored)):
                 return
@@ -94,7 +98,7 @@ class OrderedMatch:
                     "which its layers were created have changed"
                 )
             else:  # a changed order of creation doesn't always show
-                self.doubts.append(
+                self.warnings.append(
                     f"{_listed(live)} have equal shapes and the graph around them has changed, so "
                     "they were matched in the order of their creation"
                 )
@@ -102,8 +106,8 @@ class OrderedMatch:
             return
         elif by_number is None or self._reversed(by_number):
             self.pairs |= by_position
-            if self._same_layout(live, stored):
-                self.doubts.append(
+            if self._order_is_unchanged(live, stored):
+                self.warnings.append(
                     f"{_listed(live)} have equal shapes, and their names don't tell which stored "
                     "layer is which, so they were matched by position"
                 )
@@ -115,8 +119,8 @@ class OrderedMatch:
         else:
             self.pairs |= by_number
             moved = _listed(layer for layer in live if by_number[layer] is not by_position[layer])
-            if not (self._same_layout(live, stored) or self._creation_changed):
-                self.doubts.append(
+            if not (self._order_is_unchanged(live, stored) or self._creation_changed):
+                self.warnings.append(
                     f"{moved} are stored in another order, so they were matched in the "
                     "order of their creation, which their automatic names give"
                 )
@@ -126,33 +130,33 @@ class OrderedMatch:
                     "than their places in the graph"
                 )
 
-    def _same_layout(self, live: list[Layer], stored: list[StoredObject]) -> bool:
+    def _order_is_unchanged(self, live: list[Layer], stored: list[StoredObject]) -> bool:
         """Whether nothing is known to have reordered the group.
 
-        Only the weightless layers from the group to where its branches join could have.
+        Only the weightless layers between the group and the join of its branches affect its order.
         """
-        if self._flow.meet_as_keywords(live):
+        if self._connections.meet_as_keywords(live):
             return False
         start, after = self._live.index(live[0]), self._live.index(live[-1]) + 1
         joins = (
-            place
-            for place, later in enumerate(self._live[after:], after)
-            if all(self._flow.feeds(layer, later) for layer in live)
+            position
+            for position, later in enumerate(self._live[after:], after)
+            if all(self._connections.feeds(layer, later) for layer in live)
         )
-        span = self._gaps[0][start : next(joins, None)]
-        return span == self._gaps[1][self._place[stored[0]] :][: len(span)]
+        span = self._live_gaps[start : next(joins, None)]
+        return span == self._stored_gaps[self._stored_position[stored[0]] :][: len(span)]
 
     def _may_have_moved(self, live: list[Layer], stored: list[StoredObject]) -> bool:
         """Whether the positions of this group's layers are known to be unreliable."""
         return (
-            self._gaps[0] != self._gaps[1]
-            and not self._flow.is_chain(live)
-            and not self._same_layout(live, stored)
+            self._live_gaps != self._stored_gaps
+            and not self._connections.is_chain(live)
+            and not self._order_is_unchanged(live, stored)
         )
 
     @cached_property
     def _creation_changed(self) -> bool:
-        """Whether the numbers of some stem contradict the shapes of its layers, or the flow."""
+        """Whether the numbers of some stem contradict its layers' shapes or connections."""
         for stem in {stem for layer in self._live for stem in layer.stems}:
             live = [layer for layer in self._live if stem in layer.stems]
             stored = [layer for layer in self._stored if names.numbers(layer, stem)]
@@ -170,11 +174,14 @@ class OrderedMatch:
         return False
 
     def _reversed(self, pairs: Pairs) -> list[tuple[Layer, Layer]]:
-        places = {layer: self._place[pairs[layer]] for layer in self._live if layer in pairs}
-        in_order = list(places.values()) == sorted(places.values())
-        return [] if in_order else self._flow.reversed_by(places)
+        """The layers that feed another, although `pairs` has them stored after it."""
+        positions = {
+            layer: self._stored_position[pairs[layer]] for layer in self._live if layer in pairs
+        }
+        in_order = list(positions.values()) == sorted(positions.values())
+        return [] if in_order else self._connections.reversed_by(positions)
 
-    def _check_flow(self, named: set[Layer]) -> None:
+    def _check_feeding_order(self, named: set[Layer]) -> None:
         """A layer is always stored after those that feed it, so any other pairing is wrong."""
         reversals = self._reversed(self.pairs)
         if by_name := [pair for pair in reversals if named.issuperset(pair)]:
@@ -183,9 +190,9 @@ class OrderedMatch:
         for layer in {layer for pair in reversals for layer in pair} - named:
             del self.pairs[layer]
 
-    def _note_doubts(self, named: set[Layer]) -> None:
+    def _add_warnings(self, named: set[Layer]) -> None:
         for live, stored in self._groups(by_shapes=True):
-            self.doubts.append(
+            self.warnings.append(
                 f"{_listed(live)} got no weights: the shapes fit {_listed(stored)}, but names "
                 "and order don't confirm a match. Give each layer that is new a name of its own"
             )
@@ -196,14 +203,14 @@ class OrderedMatch:
             if stored.names and layer.name not in stored.names and layer.shapes == stored.shapes
         ]
         if named and renamed:
-            self.doubts.append(f"filled {text.some(renamed)}, although the names differ")
+            self.warnings.append(f"filled {text.some(renamed)}, although the names differ")
 
 
-def _gaps(layout: list[bool]) -> list[int]:
+def _gaps(has_weights: list[bool]) -> list[int]:
     """For each layer with weights, the number of weightless layers that follow it directly."""
     gaps: list[int] = []
-    for has_weights in layout:
-        if has_weights:
+    for with_weights in has_weights:
+        if with_weights:
             gaps.append(0)
         elif gaps:
             gaps[-1] += 1
@@ -214,33 +221,39 @@ def _listed(layers: Iterable[Layer | StoredObject]) -> str:
     return text.some(map(str, layers))
 
 
-class Flow:
-    """Weightless layers can change the order of parallel branches, but never that of the flow."""
+class Connections:
+    """Which layers of a Sequential or functional model feed which.
+
+    Weightless layers can reorder parallel branches, but a layer always comes after its sources.
+    """
 
     def __init__(self, model: Layer) -> None:
         self._model = model.layer
         self._is_sequential = isinstance(model.layer, keras.Sequential)
         operations = model.layer.layers if self._is_sequential else model.layer.operations
-        self._places = {operation.name: place for place, operation in enumerate(operations)}
+        self._positions = {
+            operation.name: position for position, operation in enumerate(operations)
+        }
         with_weights = {layer.name for layer in model.layers}
-        self.layout = [operation.name in with_weights for operation in operations]
+        self.has_weights = [operation.name in with_weights for operation in operations]
 
     def feeds(self, first: Layer, second: Layer) -> bool:
         """Whether every call of `second` is known to depend on `first`."""
         if self._is_sequential:
-            return self._places[first.name] < self._places[second.name]
-        return bool(self._upstream.get(second.name, 0) >> self._places[first.name] & 1)
+            return self._positions[first.name] < self._positions[second.name]
+        return bool(self._upstream.get(second.name, 0) >> self._positions[first.name] & 1)
 
     def is_chain(self, layers: Sequence[Layer]) -> bool:
         return all(itertools.starmap(self.feeds, itertools.pairwise(layers)))
 
-    def reversed_by(self, places: Mapping[Layer, int]) -> list[tuple[Layer, Layer]]:
-        """The layers that feed another, although `places` puts them after it."""
+    def reversed_by(self, positions: Mapping[Layer, int]) -> list[tuple[Layer, Layer]]:
+        """The layers that feed another, although `positions` puts them after it."""
         return [
             (first, second)
-            for first, second in itertools.permutations(places, 2)
-            if places[first] > places[second]
-            if self._places[first.name] < self._places[second.name] and self.feeds(first, second)
+            for first, second in itertools.permutations(positions, 2)
+            if positions[first] > positions[second]
+            if self._positions[first.name] < self._positions[second.name]
+            and self.feeds(first, second)
         ]
 
     def meet_as_keywords(self, layers: Sequence[Layer]) -> bool:
@@ -249,7 +262,7 @@ class Flow:
         Keras 3 visits keyword arguments by name, and tf_keras in the order of the call. So the
         same code gives these layers another order.
         """
-        group = sum(1 << self._places[layer.name] for layer in layers)
+        group = sum(1 << self._positions[layer.name] for layer in layers)
         for call in (call for layer in self._configs for call in layer["inbound_nodes"]):
             feeding = (self._feeding(value, self._upstream) for value in call["kwargs"].values())
             if len({bits & group for bits in feeding} - {0}) > 1:
@@ -258,7 +271,7 @@ class Flow:
 
     @cached_property
     def _upstream(self) -> dict[str, int]:
-        """For each layer, the places of the layers that feed it, as the bits of an integer."""
+        """For each layer, the positions of the layers that feed it, as the bits of an integer."""
         upstream: dict[str, int] = {}
         for layer in self._configs:
             calls = [self._feeding(call, upstream) for call in layer["inbound_nodes"]]
@@ -266,12 +279,12 @@ class Flow:
         return upstream
 
     def _feeding(self, arguments: Any, upstream: Mapping[str, int]) -> int:
-        bits = (1 << self._places[name] | upstream.get(name, 0) for name in _sources(arguments))
+        bits = (1 << self._positions[name] | upstream.get(name, 0) for name in _sources(arguments))
         return functools.reduce(operator.or_, bits, 0)
 
     @cached_property
     def _configs(self) -> Any:
-        """The config is the only public account of the connections."""
+        """Each layer's config with its calls. Keras publishes the connections in no other way."""
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about saving Lambda layers, which we don't do

@@ -14,11 +14,11 @@ from tfckpt.util import text
 from tfckpt.util.locks import cached_property
 
 # A SavedModel lists each layer's variables again, and keeps metrics and RNN states in `keras_api`.
-_SUMMARIES = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
+_REPEATED = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
 # An object that has only these variables is a lookup layer.
-_OF_LOOKUPS = {"idf_weights", "tf_idf_weights", "num_documents"}
-# One that has only these is a metric, a random generator or a loss scale.
-_OF_STATE = {
+_LOOKUP_VARIABLES = {"idf_weights", "tf_idf_weights", "num_documents"}
+# An object that has only these variables is a metric, a random generator or a loss scale.
+_STATE_VARIABLES = {
     *("total", "count", "_total", "_count", "accumulator", "total_cm", "total_confusion_matrix"),
     *("true_positives", "true_negatives", "false_positives", "false_negatives"),
     *("num_samples", "squared_sum", "sum", "residual", "total_mse"),
@@ -86,11 +86,11 @@ class StoredObject:
 
     @property
     def is_leaf(self) -> bool:
-        """Whether all its weights are its own, and none an inner layer's."""
+        """Whether this layer holds all of its weights directly, and none in an inner layer."""
         return set(self.weights) <= set(self.children.values())
 
     @property
-    def layout(self) -> list[bool]:
+    def has_weights(self) -> list[bool]:
         """For every layer of a Sequential or functional model, whether it has weights."""
         with_weights = set(self.layers)
         return [layer in with_weights for layer in self._numbered("layer")]
@@ -142,7 +142,7 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
         to for node in graph.nodes for name, to in node.children.items() if _LAYER.fullmatch(name)
     }
     for node, stored in objects.items():
-        left_out = _SUMMARIES | {"states", "_states"} if "cell" in node.children else _SUMMARIES
+        left_out = _REPEATED | {"states", "_states"} if "cell" in node.children else _REPEATED
         stored.children = {
             name: weights.get(child) or objects[child]
             for name, child in node.children.items()
@@ -150,11 +150,11 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
         }
         if listed := node.children.get("trainable_variables"):
             stored.trainable = [weights[v] for v in listed.children.values() if v in weights]
-        if _has_only(node, _OF_LOOKUPS):
+        if _has_only(node, _LOOKUP_VARIABLES):
             stored.children = {}
         elif node not in layers:
             is_optimizer = not of_optimizers.isdisjoint(node.children.values())
-            stored.is_state = is_optimizer or _has_only(node, _OF_STATE)
+            stored.is_state = is_optimizer or _has_only(node, _STATE_VARIABLES)
     for child in objects[graph.root].children.values():
         if isinstance(child, StoredWeight):
             child.is_counter = child.array.dtype.kind == "int" and not child.shape
@@ -163,7 +163,7 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
 
 def _has_only(node: Node, known: set[str]) -> bool:
     variables = {name for name, child in node.children.items() if child.is_variable}
-    others = (child for name, child in node.children.items() if name not in _SUMMARIES | variables)
+    others = (child for name, child in node.children.items() if name not in _REPEATED | variables)
     return (
         bool(variables)
         and variables <= known
