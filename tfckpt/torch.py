@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["load"]
 
 _NUMBERS = "float", "int", "bool", "complex"
+_SINCE_2_3 = "uint16", "uint32", "uint64"
 
 
 @storage.closes_files
@@ -39,7 +40,7 @@ def load(
     Without `names`, the object graph is left out, and so are strings and variants, with a warning.
     A dtype that PyTorch lacks is widened without loss: int4 to int8, a rare float to float32.
     """
-    import torch  # noqa: F401 (fail before reading, if it is not installed)
+    import torch
 
     contents = contents_of(path, storage_options)
     if names is None:
@@ -53,6 +54,13 @@ def load(
         refuse(problems, "be loaded", contents.label, "Read each with tfckpt.load().")
     elif others:
         warn(f"left out the tensors that hold no numbers: {text.quoted(others)}")
+    too_new = {
+        name: f"PyTorch {torch.__version__} has no {array.dtype.name}"
+        for name, array in arrays.items()
+        if array.dtype.name in _SINCE_2_3 and not hasattr(torch, array.dtype.name)
+    }
+    advice = "Install PyTorch 2.3 or later, or read each with tfckpt.load()."
+    refuse(too_new, "be loaded", contents.label, advice)
     view = contents.view({name: array for name, array in arrays.items() if name not in others})
     loaded = loading.load(view, threads=threads, progress=progress)
     return {name: _as_tensor(loaded.pop(name)) for name in list(loaded)}

@@ -5,14 +5,23 @@ import numpy as np
 import pytest
 
 import tfckpt
+from tests.helpers.support import ROOT
 from tests.keras.models import inputs_of
 from tfckpt.keras import load_weights
+
+OLDER = ROOT / "tests" / "fixtures" / "keras"  # what older versions of TensorFlow saved
 
 
 def error_of(model, name):
     """The largest difference from the outputs that Keras 2 recorded under this name."""
     outputs = keras.ops.cast(model(inputs_of(model), training=False), "float32")
     return np.abs(keras.ops.convert_to_numpy(outputs) - np.load(f"{name}.npy")).max()
+
+
+def error_of_older(model, path):
+    recorded = np.load(OLDER / f"{path}.npz")
+    outputs = keras.ops.convert_to_numpy(model(recorded["inputs"], training=False))
+    return np.abs(outputs - recorded["outputs"]).max()
 
 
 def assert_loads(model, path, name=None, tolerance=2e-5):

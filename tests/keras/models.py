@@ -222,6 +222,50 @@ def masked(make):
     return build
 
 
+def explicit_mask(keras):
+    x = keras.Input((5,), dtype="int32")
+    steps, mask = keras.layers.Embedding(7, 4)(x), keras.layers.Lambda(lambda x: x > 0)(x)
+    steps = keras.layers.SimpleRNN(3, return_sequences=True)(steps, mask=mask)
+    return keras.Model(x, keras.layers.SimpleRNN(3)(steps))
+
+
+def masked_with_state(keras):
+    x = keras.Input((5,), dtype="int32")
+    steps = keras.layers.Embedding(7, 4, mask_zero=True)(x)
+    state = keras.layers.GlobalAveragePooling1D()(steps)
+    return keras.Model(x, keras.layers.GRU(4)(steps, initial_state=state))
+
+
+def scaled(keras, name=None, shape=(), metrics=()):
+    """A subclassed model, with a layer whose only weight has this name."""
+
+    class Scale(keras.layers.Layer):
+        def build(self, _):
+            setattr(self, name, self.add_weight(name=name, shape=shape))
+
+        def call(self, x):
+            return x * getattr(self, name)
+
+    class Net(keras.Model):
+        sample_shape = (4,)
+
+        def __init__(self):
+            super().__init__()
+            self.dense, self.scale = keras.layers.Dense(4), Scale() if name else None
+            self.trackers = list(metrics)
+
+        def call(self, x):
+            return self.scale(self.dense(x)) if name else self.dense(x)
+
+    model = Net()
+    model(inputs_of(model))
+    return model
+
+
+# Weights that are named like a metric's variables.
+LIKE_METRICS = [(name, shape) for name in ("sum", "total", "residual") for shape in [(), (4,)]]
+
+
 def one_layer(shape, make):
     return lambda keras: keras.Sequential([keras.Input(shape), make(keras)])
 
@@ -306,6 +350,8 @@ CHANGED = {
     "masked wrapper": masked(lambda k, x, _: k.TimeDistributed(k.Dense(4))(x)),
     "masked rnn": masked(lambda k, x, _: k.SimpleRNN(2, return_sequences=True)(x)),
     "masked rescaling": masked(lambda k, x, _: k.Rescaling(2)(x)),
+    "explicit mask": explicit_mask,
+    "masked with state": masked_with_state,
     "bicubic": pooled(lambda k: k.layers.Resizing(3, 4, "bicubic")),
     "crop": pooled(lambda k: k.layers.RandomCrop(3, 3)),
 }

@@ -58,6 +58,11 @@ def test_a_renamed_attribute_with_an_automatic_name():
     assert_refused(model, "subclassed", "Missing: .*dense/kernel.* Unused: 'first/kernel")
 
 
+@pytest.mark.parametrize(("name", "shape"), models.LIKE_METRICS)
+def test_a_forgotten_layer_is_not_taken_for_a_metric(name, shape):
+    assert_refused(models.scaled(keras), f"weight {name} {shape}", f"Unused: 'scale/{name}")
+
+
 def test_another_model_altogether():
     model = models.images(keras)
     assert_refused(model, "recurrent", "does not fit")

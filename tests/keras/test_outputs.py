@@ -11,7 +11,7 @@ import pytest
 import tfckpt
 from tests.helpers.support import ROOT
 from tests.keras import models
-from tests.keras.checks import assert_loads, assert_refused, error_of
+from tests.keras.checks import OLDER, assert_loads, assert_refused, error_of, error_of_older
 from tfckpt.keras import load_weights
 from tfckpt.messages import TrackableObject, TrackableObjectGraph
 from tfckpt.objectgraph.keys import GRAPH
@@ -66,6 +66,17 @@ def test_training_checkpoint(place):
 
 def test_model_without_the_metric_that_was_saved():
     assert_loads(models.subclassed(keras, tracker=False), "subclassed")
+
+
+def test_metrics_of_each_kind_are_left_out():
+    assert_loads(models.scaled(keras), "metrics")
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_a_wrapped_optimizer_of_tf1_is_left_out(optimizer):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    assert load_weights(model, OLDER / "1.15" / optimizer).unused == []
+    assert error_of_older(model, f"1.15/{optimizer}") < 1e-5
 
 
 def test_two_models_that_fit_are_refused_until_one_is_chosen():
@@ -127,6 +138,8 @@ def test_lookup_layer_is_no_weight():
         ("masked wrapper", "'time_distributed': Keras 3 passes on"),
         ("masked rnn", "'simple_rnn': Keras 3 passes on"),
         ("masked rescaling", "'rescaling': Keras 3 passes on"),
+        ("explicit mask", "'simple_rnn': Keras 3 passes on"),
+        ("masked with state", "'gru': Keras 3 passes on"),
         ("bicubic", "'resizing': this backend's bicubic"),
         ("crop", "'random_crop': outside training"),
     ],
@@ -137,6 +150,31 @@ def test_changed_arithmetic_is_warned_of(name, warning):
     with pytest.warns(tfckpt.CheckpointWarning, match=warning):
         load_weights(model, name)
     assert error_of(model, name) > 2e-4
+
+
+@pytest.mark.parametrize(("kind", "options"), [("LSTM", {}), ("GRU", {"reset_after": False})])
+def test_the_gates_of_tf1_are_warned_of_until_the_advice_is_taken(kind, options):
+    def error_with(gates):
+        layer = getattr(keras.layers, kind)(2, recurrent_activation=gates, name="rnn", **options)
+        model = keras.Sequential([keras.Input((3, 2)), layer])
+        load_weights(model, OLDER / "1.15" / kind)
+        return error_of_older(model, f"1.15/{kind}")
+
+    with pytest.warns(tfckpt.CheckpointWarning, match="'rnn': .* was hard_sigmoid"):
+        assert error_with("sigmoid") > 2e-4
+    assert error_with(models.old_hard_sigmoid(keras)) < 1e-5
+
+
+def test_a_small_epsilon_is_warned_of_until_the_advice_is_taken():
+    def error_with(epsilon):
+        layer = keras.layers.BatchNormalization(epsilon=epsilon)
+        model = keras.Sequential([keras.Input((1, 1, 2)), layer])
+        load_weights(model, OLDER / "1.15" / "small_epsilon")
+        return error_of_older(model, "1.15/small_epsilon")
+
+    with pytest.warns(tfckpt.CheckpointWarning, match="epsilon to 1.001e-05"):
+        assert error_with(1e-6) > 1
+    assert error_with(1.001e-5) < 1e-3
 
 
 def test_the_advice_on_hard_sigmoid_gives_the_old_outputs():

@@ -92,6 +92,13 @@ def save_special_cases():
     model.layers[1].count.assign(2**40)
     save(model, "large count")
 
+    for name, shape in models.LIKE_METRICS:
+        save(models.scaled(keras, name, shape), f"weight {name} {shape}")
+    kinds = "Sum", "Mean", "TruePositives", "Precision", "AUC", "R2Score"
+    metrics = [getattr(keras.metrics, kind)() for kind in kinds]
+    metrics[-1].update_state(np.ones((2, 1)), np.ones((2, 1)))  # which makes its variables
+    save(models.scaled(keras, metrics=metrics), "metrics")
+
 
 def layers_with_weights():
     """The public layers whose source makes a weight, and those that wrap other layers."""

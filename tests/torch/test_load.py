@@ -44,6 +44,14 @@ def test_a_dtype_that_torch_lacks_is_widened(dtype, wider, values, tmp_path):
     assert (tensor.dtype, tensor.tolist()) == (wider, values)
 
 
+def test_unsigned_tensors_in_a_pytorch_that_lacks_them(tmp_path, monkeypatch):
+    monkeypatch.delattr(torch, "uint32")
+    path = tfckpt.save(tmp_path / "ckpt", {"x": np.ones(2, "uint32"), "y": np.ones(2, "uint8")})
+    with pytest.raises(tfckpt.CheckpointError, match=r"'x': .* no uint32. Install PyTorch 2\.3"):
+        tfckpt.torch.load(path)
+    assert tfckpt.torch.load(path, "y")["y"].tolist() == [1, 1]
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["ckpt", "w.safetensors", "w.npz"])
 def test_tensors_are_writable_and_the_file_stays(name, tmp_path):

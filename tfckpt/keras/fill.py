@@ -10,7 +10,7 @@ import numpy as np
 from tfckpt.checkpoint import Contents
 from tfckpt.edit import values
 from tfckpt.errors import CorruptCheckpointError, InvalidError, warn, with_tensor_name
-from tfckpt.keras.changes import differences
+from tfckpt.keras import changes
 from tfckpt.keras.live import LiveModel, Weight
 from tfckpt.keras.match import Match, find_model
 from tfckpt.keras.stored import StoredObject, read_objects
@@ -53,8 +53,10 @@ def fill(
         warn(f"{file}: {warning}. Compare the outputs with the old model's.")
     if missing and not loaded:
         warn(f"{file}: no stored weight fits the model, so nothing was loaded.")
-    for difference in differences(live.every_layer):
-        warn(difference)
+    for warning in changes.of_ported_code(live.every_layer, match.sources):
+        warn(warning)
+    for warning in changes.of_layers(live.every_layer):
+        warn(warning)
     for weight, value in loaded.items():
         weight.assign(value)
     _recompute_constants(live)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ _DEPTHWISE = keras.layers.DepthwiseConv1D, keras.layers.DepthwiseConv2D
 
 class Weight:
     def __init__(self, variable: Any, layer: Any) -> None:
-        self.variable = variable
+        self.variable, self.layer = variable, layer
         self.path: str = variable.path
         self.dtype: str = variable.dtype
         name = _old_name(layer, variable.name)
@@ -169,6 +170,19 @@ class LiveModel:
     def _items(self, values: Any, owner: Any) -> dict[str, Item]:
         items = {name: self._item(value, owner) for name, value in values.items()}
         return {str(name): item for name, item in items.items() if item is not None}
+
+
+def layer_configs(model: Any) -> Any:
+    """The config of each layer of a functional model, which alone lists that layer's calls."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about saving Lambda layers, which we don't do
+            # A subclass has a config of its own, so ask a plain model with the same graph.
+            plain = keras.Model(model.inputs, model.outputs, name="plain")
+            return plain.get_config()["layers"]
+    except Exception:
+        # A custom layer's get_config may raise anything. No call is known then.
+        return []
 
 
 def _old_name(layer: Any, name: str) -> str:

@@ -12,14 +12,13 @@ import collections
 import functools
 import itertools
 import operator
-import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from tfckpt.keras import names
-from tfckpt.keras.live import Layer
+from tfckpt.keras.live import Layer, layer_configs
 from tfckpt.keras.stored import StoredObject
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
@@ -284,16 +283,7 @@ class Connections:
 
     @cached_property
     def _configs(self) -> Any:
-        """Each layer's config with its calls. Keras publishes the connections in no other way."""
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about saving Lambda layers, which we don't do
-                # A subclass has a config of its own, so ask a plain model with the same graph.
-                plain = keras.Model(self._model.inputs, self._model.outputs, name="plain")
-                return plain.get_config()["layers"]
-        except Exception:
-            # A custom layer's get_config may raise anything. No connection is known then.
-            return []
+        return layer_configs(self._model)
 
 
 def _sources(value: Any) -> Iterator[str]:

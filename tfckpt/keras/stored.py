@@ -17,13 +17,15 @@ from tfckpt.util.locks import cached_property
 _REPEATED = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
 # An object that has only these variables is a lookup layer.
 _LOOKUP_VARIABLES = {"idf_weights", "tf_idf_weights", "num_documents"}
-# An object that has only these variables is a metric, a random generator or a loss scale.
+# The variables of metrics, random generators and loss scales.
 _STATE_VARIABLES = {
-    *("total", "count", "_total", "_count", "accumulator", "total_cm", "total_confusion_matrix"),
+    *("_total", "_count", "total_cm", "total_confusion_matrix"),
     *("true_positives", "true_negatives", "false_positives", "false_negatives"),
-    *("num_samples", "squared_sum", "sum", "residual", "total_mse"),
+    *("num_samples", "squared_sum", "total_mse"),
     *("_state_var", "current_loss_scale", "good_steps"),
 }
+# Metrics have these too, but so may a layer.
+_AMBIGUOUS_VARIABLES = {"total", "count", "accumulator", "sum", "residual"}
 _LAYER = re.compile(r"(layer|layer_with_weights)-([0-9]{1,9})")
 # The shape of Discretization's summary, whose length depends on the data that it has seen.
 ANY_SUMMARY = (2, -1)
@@ -154,11 +156,31 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
             stored.children = {}
         elif node not in layers:
             is_optimizer = not of_optimizers.isdisjoint(node.children.values())
-            stored.is_state = is_optimizer or _has_only(node, _STATE_VARIABLES)
+            stored.is_state = is_optimizer or _is_metric(node, weights)
+        # Keras 2 wraps an optimizer of tf.train in an object that counts the steps.
+        wrapper = node.children.get("optimizer")
+        if wrapper and wrapper.children.keys() - {"optimizer"} == {"global_step"}:
+            stored.children.pop("optimizer", None)
     for child in objects[graph.root].children.values():
         if isinstance(child, StoredWeight):
             child.is_counter = child.array.dtype.kind == "int" and not child.shape
     return objects[graph.root]
+
+
+def _is_metric(node: Node, weights: dict[Node, StoredWeight]) -> bool:
+    """Whether an object is a metric or the like. A checkpoint records no classes to go by."""
+    if not _has_only(node, _STATE_VARIABLES | _AMBIGUOUS_VARIABLES):
+        return False
+    own = {name: weights[child] for name, child in node.children.items() if child in weights}
+    if not own.keys() <= _AMBIGUOUS_VARIABLES:
+        return True
+    if any(weight.shape for name, weight in own.items() if name != "accumulator"):
+        return False
+    if "count" in own and len(own) > 1:
+        return True
+    # A weight that a layer makes in `build` is named after that layer, as in `scale/total`.
+    in_layer = any("/" in weight.full_name for weight in own.values())
+    return not in_layer and own.keys().isdisjoint(["sum", "residual"])
 
 
 def _has_only(node: Node, known: set[str]) -> bool:
