@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
-import warnings
 from typing import Any
 
 DELAY = 0.5  # seconds
@@ -22,11 +22,7 @@ class Progress:
     def advance(self, nbytes: int) -> None:
         self._done += nbytes
         if self._bar is None and self._show and time.monotonic() >= self._due:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # without ipywidgets, tqdm warns and uses text
-                from tqdm.auto import tqdm
-
-            self._bar = tqdm(
+            self._bar = _bar_class()(
                 desc=self._label, total=self._total, unit="B", unit_scale=True, leave=False
             )
         if self._bar is not None:
@@ -38,3 +34,23 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+@functools.cache
+def _bar_class() -> Any:
+    """A tqdm that leaves nothing behind in the process.
+
+    By default, tqdm starts a thread that never ends, and makes a multiprocessing lock, after which
+    the program can no longer call `multiprocessing.set_start_method`.
+    """
+    import importlib.util
+
+    import tqdm.std
+
+    base: Any = tqdm.std.tqdm
+    # In a notebook without ipywidgets, importing `tqdm.auto` would warn.
+    if "ipykernel" in sys.modules and importlib.util.find_spec("ipywidgets"):
+        base = importlib.import_module("tqdm.auto").tqdm
+    bar: Any = type("Bar", (base,), {"monitor_interval": 0})
+    bar.set_lock(vars(tqdm.std)["TqdmDefaultWriteLock"].th_lock)  # the program's bars take it too
+    return bar
