@@ -5,6 +5,7 @@ import mmap
 import os
 import stat
 import sys
+import time
 import types
 from unittest import mock
 
@@ -42,12 +43,12 @@ def fsync_no_folder(number, real=os.fsync):
     (raising(errno.EINVAL) if stat.S_ISDIR(os.fstat(number).st_mode) else real)(number)
 
 
-POSIX = "preadv pread pwrite posix_fallocate sched_getaffinity sysconf madvise posix_fadvise"
+POSIX = "preadv pread pwrite sched_getaffinity sysconf madvise posix_fadvise"
 SYSTEMS = {  # None takes a function away
-    **{f"no {name}": {name: None} for name in ("preadv", "posix_fallocate", "link", "sysconf")},
+    **{f"no {name}": {name: None} for name in ("preadv", "link", "sysconf")},
     "no sched_getaffinity": {"sched_getaffinity": None, "cpu_count": lambda: None},
     "Windows": dict.fromkeys(POSIX.split()) | {"open": open_no_folder},
-    "FAT": {"link": raising(errno.EPERM), "posix_fallocate": raising(errno.EOPNOTSUPP)},
+    "FAT": {"link": raising(errno.EPERM)},
     "no flush of a folder": {"fsync": fsync_no_folder},
     "no flush at all": {"fsync": raising(errno.ENOTSUP)},
     "no limit": {"sysconf": lambda name: -1},
@@ -122,8 +123,7 @@ class TestWhereOpenFilesAreLocked:
         self.pauses = []
         for name in () if os.name == "nt" else ("replace", "remove"):
             monkeypatch.setattr(os, name, guarded(getattr(os, name)))
-        monkeypatch.setattr("tfckpt.storage.local.time", types.SimpleNamespace(sleep=self.pause))
-        monkeypatch.setattr("tfckpt.storage.local.gc", types.SimpleNamespace(collect=lambda: 0))
+        monkeypatch.setattr(time, "sleep", self.pause)
 
     def pause(self, seconds):
         for action in self.pauses if seconds else ():

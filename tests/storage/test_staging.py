@@ -1,10 +1,13 @@
 """Saves that overlap, keep permissions or get a signal."""
 
+import ctypes
 import errno
 import os
 import signal
+import sys
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -94,3 +97,16 @@ def test_a_signal_during_the_commit_waits_for_its_end(tmp_path, name):
         signal.signal(number, previous)
     assert which(tfckpt.load(tmp_path / "m")) == "new"
     assert set(os.listdir(tmp_path)) == LAYOUTS["v2"][1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has fallocate")
+@pytest.mark.parametrize("result", [0, -1])
+def test_space_is_reserved_by_a_call_that_is_never_emulated(tmp_path, monkeypatch, result):
+    """Where a file system can't reserve, posix_fallocate would write to every block."""
+    libc, values = ctypes.CDLL(None), np.ones(20 << 20, np.uint8)
+    libc.fallocate64 = mock.Mock(return_value=result)
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: libc)
+    monkeypatch.setattr(os, "posix_fallocate", None)
+    tfckpt.save(tmp_path / "m", {"w": values})
+    assert libc.fallocate64.called
+    assert (tmp_path / "m.data-00000-of-00001").read_bytes() == values.tobytes()

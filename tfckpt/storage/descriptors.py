@@ -1,6 +1,7 @@
 """Open files and their memory maps, rationed to stay under the process's limit."""
 
 import contextlib
+import ctypes
 import errno
 import mmap
 import os
@@ -31,6 +32,19 @@ def limit() -> int:
         return os.sysconf("SC_OPEN_MAX") if os.sysconf("SC_OPEN_MAX") > 0 else 512
     except (AttributeError, ValueError, OSError):  # Windows
         return 512
+
+
+def reserve(number: int, offset: int, size: int) -> None:
+    """Allocate a range of a file ahead of writing it, if the file system can.
+
+    This is Linux's own `fallocate`. Where a file system lacks that, as NFS 3 does, glibc's
+    `posix_fallocate` would write to every block of the range instead of failing.
+    """
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        # On 32-bit glibc, only the first name takes 64-bit offsets. musl may have only the second.
+        if fallocate := getattr(libc, "fallocate64", None) or getattr(libc, "fallocate", None):
+            fallocate(number, 0, ctypes.c_int64(offset), ctypes.c_int64(size))
 
 
 def flush(path: str) -> None:

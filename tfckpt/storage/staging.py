@@ -49,11 +49,10 @@ class Output:
 
     def write(self, data: Bytes) -> None:
         self.size += len(data)
-        if self.size > self._reserved and hasattr(os, "posix_fallocate"):
+        if self.size > self._reserved:
             # Writing into reserved blocks is a quarter faster on ext4.
-            with contextlib.suppress(OSError):
-                size = self.size + _RESERVE - self._reserved
-                os.posix_fallocate(self._file.fileno(), self._reserved, size)
+            size = self.size + _RESERVE - self._reserved
+            descriptors.reserve(self._file.fileno(), self._reserved, size)
             self._reserved = self.size + _RESERVE
         try:  # `os_errors` would cost more than a tiny tensor's write
             self._file.write(data)
