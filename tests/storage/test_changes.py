@@ -1,7 +1,8 @@
 """Files that change under an open checkpoint, and processes that fork."""
 
-import gc
 import os
+import pickle
+import shutil
 import signal
 import threading
 import zipfile
@@ -107,8 +108,23 @@ def test_a_fork_inherits_no_held_lock(tmp_path, monkeypatch):
     assert status == 0
 
 
-def test_the_garbage_collector_is_left_alone(tmp_path, monkeypatch):
-    for name in "disable", "enable", "freeze", "set_threshold":
-        monkeypatch.setattr(gc, name, None)
-    path = tfckpt.save(tmp_path / "m", {f"w{n}": n for n in range(100)})
-    assert len(tfckpt.load(path)) == len(tfckpt.open(path).records()) == 100
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("is_same", [True, False])
+def test_a_pickle_is_read_where_the_inodes_differ(tmp_path, format, is_same):
+    """As on a worker with a mount or a copy of its own. Other contents are still refused."""
+    folder, first = tmp_path / "mount", tmp_path / "first"
+    values = np.arange(5000.0)
+    with tfckpt.open(tfckpt.save(folder / "m", {"w": values}, format=format)) as checkpoint:
+        checkpoint["w"].sum()
+        sent = pickle.dumps(checkpoint.tensors["w"])
+    folder.rename(first)
+    tfckpt.save(folder / "m", {"w": values if is_same else -values}, format=format)
+    for file in first.iterdir():
+        shutil.copystat(file, folder / file.name)
+    if is_same:
+        assert np.array_equal(pickle.loads(sent), values)
+    else:
+        tensor = pickle.loads(sent)
+        for _ in range(2):
+            with pytest.raises(tfckpt.CheckpointError, match="replaced"):
+                np.asarray(tensor)

@@ -8,11 +8,12 @@ import gc
 import os
 import shutil
 import stat
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,8 +47,16 @@ _END = 4096  # bytes at each end of a file that are compared when only its chang
 _PAUSES = (0, 0.05, 0.25)  # seconds
 
 
-def _identity(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_size, status.st_mtime_ns, status.st_ino
+class _Version(NamedTuple):
+    """What distinguishes a file from another that later takes its name."""
+
+    size: int
+    modified: int  # in nanoseconds
+    inode: int | None  # None if it was pickled and has not been opened since
+
+    def matches(self, status: os.stat_result) -> bool:
+        is_unchanged = (status.st_size, status.st_mtime_ns) == (self.size, self.modified)
+        return is_unchanged and self.inode in (None, status.st_ino)
 
 
 class LocalFile(Source):
@@ -57,7 +66,7 @@ class LocalFile(Source):
 
     def __init__(self, path: str, label: str) -> None:
         self._path, self.label = path, label
-        self.identity: tuple[int, int, int] | None = None
+        self._version: _Version | None = None
         self._descriptor: Descriptor | None = None
         self._ends: int | None = None  # the CRC of its first and last bytes
         self._changed_at: int | None = None
@@ -85,6 +94,10 @@ class LocalFile(Source):
         self.require(offset + size)
         return descriptor.view(offset, size, owner) or self.read(offset, size)
 
+    def is_version(self, status: os.stat_result) -> bool:
+        """Whether `status` describes the version of the file that was opened."""
+        return self._version is not None and self._version.matches(status)
+
     def ensure_current(self) -> None:
         self._ensure_unmodified(self._descriptor or self._open(), self._size)
 
@@ -94,7 +107,7 @@ class LocalFile(Source):
             status = os.fstat(descriptor.number)
         except OSError as error:
             raise from_os_error(error, self.label, "read it") from error
-        if _identity(status) != self.identity:
+        if not self.is_version(status):
             changed = self.replaced()
             raise ShrunkError(changed.args[0], self.label) if stop > status.st_size else changed
         if status.st_ctime_ns != self._changed_at:
@@ -116,8 +129,13 @@ class LocalFile(Source):
         self._ends, self._changed_at = crc, status.st_ctime_ns
 
     def ensure_not_replaced(self) -> None:
+        if self._version and self._version.inode is None:
+            self._open()  # with no inode to go by, the bytes at both ends must be compared
+        self._ensure_same_at_path()
+
+    def _ensure_same_at_path(self) -> None:
         with contextlib.suppress(OSError):
-            if _identity(os.stat(self._path)) == self.identity:
+            if self.is_version(os.stat(self._path)):
                 return
         raise self.replaced()
 
@@ -127,17 +145,18 @@ class LocalFile(Source):
             _open_files.pop(self, None)
 
     def _open(self) -> Descriptor:
-        if self.identity:
-            self.ensure_not_replaced()
+        if self._version:
+            self._ensure_same_at_path()
         with os_errors(self.label, "open it"):
             descriptor = Descriptor(os.open(self._path, _READ_FLAGS))
-            identity = _identity(status := os.fstat(descriptor.number))
+            status = os.fstat(descriptor.number)
         if not stat.S_ISREG(status.st_mode):
             raise NotFoundError("this is a pipe, a device or a folder, not a file.", self.label)
-        if self.identity not in (None, identity):
+        if self._version and not self.is_version(status):
             raise self.replaced()
-        self.identity, self._size = identity, status.st_size
         self._compare_ends(descriptor, status)
+        self._version = _Version(status.st_size, status.st_mtime_ns, status.st_ino)
+        self._size = status.st_size
         with _lock:
             while len(_open_files) >= max(min(descriptors.limit() // 8, 256), 1):
                 next(iter(_open_files), self).close()
@@ -145,7 +164,10 @@ class LocalFile(Source):
         return descriptor
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_descriptor": None}
+        # Another machine's mount may number its inodes differently. The first opening there goes by
+        # the size, the modification time and the bytes at both ends.
+        version = self._version and self._version._replace(inode=None)
+        return vars(self) | {"_descriptor": None, "_version": version}
 
 
 class LocalFolder(Folder):
@@ -295,8 +317,9 @@ def _duplicate(path: str) -> str:
 def _close_descriptors_of(path: str) -> None:
     """Close this process's descriptors of one file, so that Windows will replace it."""
     with contextlib.suppress(OSError), _lock:
-        identity = _identity(os.stat(path))
+        status = os.stat(path)
         for file in list(_open_files):
-            if file.identity == identity:
+            if file.is_version(status):
                 file.close()
-    gc.collect()  # for arrays that only a cycle keeps
+    if sys.platform == "win32":  # elsewhere an open file is no obstacle
+        gc.collect()  # an array that only a reference cycle keeps may still map the file
