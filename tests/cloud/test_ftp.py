@@ -10,7 +10,7 @@ from pyftpdlib.ioloop import IOLoop
 from pyftpdlib.servers import FTPServer
 
 import tfckpt
-from tests.helpers.remote_checks import EVERYTHING, Site, reads_on_threads, same
+from tests.helpers.remote_checks import EVERYTHING, Site, follows_links, reads_on_threads, same
 
 
 class Handler(FTPHandler):
@@ -53,6 +53,14 @@ def test_ftp(site, check):
 def test_a_server_that_lacks_a_command(site, lacking):
     site.server.gate = lambda command: command in lacking.split() and "502 Not implemented."
     reads_on_threads(site)
+
+
+@pytest.mark.parametrize("lacking", ["", "MLSD"])
+def test_links(site, lacking):
+    site.server.gate = lambda command: command == lacking and "502 Not implemented."
+    follows_links(site)
+    if lacking:  # this server's MLSD calls the link a folder, which makes two candidates
+        assert same(site.load(""))
 
 
 @pytest.mark.parametrize("limit", ["max_cons_per_ip", "max_cons"])

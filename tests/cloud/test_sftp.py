@@ -10,7 +10,7 @@ import pytest
 import sshfs
 from fsspec.implementations.sftp import SFTPFileSystem
 
-from tests.helpers.remote_checks import EVERYTHING, TENSORS, Site, same
+from tests.helpers.remote_checks import EVERYTHING, TENSORS, Site, follows_links, same
 
 # Neither may use this machine's keys or agent.
 BACKENDS = {
@@ -65,7 +65,7 @@ def site(request, tmp_path):
     loop.call_soon_threadsafe(server.close)
 
 
-@pytest.mark.parametrize("check", EVERYTHING)
+@pytest.mark.parametrize("check", [*EVERYTHING, follows_links])
 def test_sftp(site, check):
     check(site)
 

@@ -94,5 +94,16 @@ def writes_and_replaces(site):
         assert same(site.load("new"), tensors)
 
 
+def follows_links(site):
+    site.save("run/m")
+    site.save("run/other.npz", OTHERS)
+    for link, target in ("latest", "run"), ("best.npz", "run/other.npz"), ("gone", "nowhere"):
+        (site.folder / link).symlink_to(target)
+    assert all(same(site.load(name)) for name in ("latest", "latest/", "latest/m"))
+    assert same(site.load("best.npz"), OTHERS)
+    with pytest.raises(FileNotFoundError):
+        site.load("gone")
+
+
 READING = [reads_on_threads, sees_new_steps, notices_a_replacement, knows_what_is_absent]
 EVERYTHING = [*READING, writes_and_replaces]

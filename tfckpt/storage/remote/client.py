@@ -36,6 +36,7 @@ _VERSION_KEYS = (
 )
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "modified", "created")
 _OTHER_TIME_KEYS = ("modify", "modificationTime")  # FTP's text, and WebHDFS's milliseconds
+Listing = dict[str, Stat | None]  # None for a link, as a listing doesn't say where it leads
 Disconnect = Callable[[Any], None]
 _pools: weakref.WeakValueDictionary[Hashable, Pool] = weakref.WeakValueDictionary()
 # A forked child keeps its parent's connections here, as collecting one would log the parent out.
@@ -65,6 +66,11 @@ def from_info(info: Mapping[str, Any]) -> Entry:
     return Entry(Stat(info["type"] == "directory", size or 0, modified), Version(size, str(tag)))
 
 
+def is_link(info: Mapping[str, Any]) -> bool:
+    """SFTP and FTP's MLSD tell it by the type. For FTP's LIST, fsspec keeps only the mode."""
+    return "link" in info["type"].lower() or str(info.get("unix.mode")).startswith("l")
+
+
 def _first(info: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     return next((info[key] for key in keys if info.get(key)), "")
 
@@ -83,14 +89,16 @@ class Client:
         """What is at the URL now, or None if nothing is."""
         return self._call(url, "look at it", _none_if_absent(self._look))
 
-    def list(self, url: Url) -> dict[str, Stat] | None:
+    def list(self, url: Url) -> Listing | None:
         """What a folder holds now; nothing if it is absent. None if the protocol can't list."""
 
-        def ask(system: Any, path: str) -> dict[str, Stat]:
+        def ask(system: Any, path: str) -> Listing:
             # An object store can have a folder and a file of one name. As in `look`, the file wins.
             infos = sorted(self._list(system, path), key=lambda info: info["type"] != "directory")
             return {
-                info["name"].rstrip("/").rpartition("/")[2]: from_info(info).stat
+                info["name"].rstrip("/").rpartition("/")[2]: None
+                if is_link(info)
+                else from_info(info).stat
                 for info in infos
                 if info["name"].strip("/") != path.strip("/")
             }

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tfckpt.errors import CheckpointError, DeniedError, InvalidError, NotFoundError, os_errors
 from tfckpt.storage.folder import Folder, Stat
-from tfckpt.storage.remote.client import Client, Entry
+from tfckpt.storage.remote.client import Client, Entry, Listing
 from tfckpt.storage.remote.file import RemoteFile
 from tfckpt.storage.remote.url import Url
 from tfckpt.storage.source import Source
@@ -33,7 +33,7 @@ class RemoteFolder(Folder):
         self._files: dict[str, RemoteFile] = {}
         self._children: dict[str, RemoteFolder] = {}
         self._listed = False
-        self._listing: dict[str, Stat] | None = None
+        self._listing: Listing | None = None
 
     def path(self, name: str) -> str:
         return (self._url / name).full
@@ -51,7 +51,10 @@ class RemoteFolder(Folder):
         if not name:
             return Stat(True)  # most servers have no folders, only names with slashes
         if self._listing is not None:
-            return self._listing.get(name)
+            if name not in self._listing:
+                return None
+            if stat := self._listing[name]:  # otherwise it is a link, which we look at below
+                return stat
         if name not in self._entries:
             self._entries[name] = self._unless_denied(self._client.look, name)
         entry = self._entries[name]
@@ -62,7 +65,7 @@ class RemoteFolder(Folder):
             self._listing, self._listed = self._unless_denied(self._client.list, ""), True
         if self._listing is None:
             return None
-        return {name: stat.is_folder for name, stat in self._listing.items()}
+        return {name: bool(stat and stat.is_folder) for name, stat in self._listing.items()}
 
     def _unless_denied(self, ask: Callable[[Url], T], name: str) -> T | None:
         """None after a denial or a web page, which is how some servers say "absent"."""

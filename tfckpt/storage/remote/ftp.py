@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from tfckpt.errors import DeniedError
 from tfckpt.storage.folder import Stat
-from tfckpt.storage.remote.client import PATIENCE, Client, Entry, Version, from_info
+from tfckpt.storage.remote.client import PATIENCE, Client, Entry, Version, from_info, is_link
 from tfckpt.storage.remote.url import Url
 
 _UNSUPPORTED = ("500", "501", "502", "504")  # FTP's replies to a command that the server lacks
@@ -54,9 +54,15 @@ class FtpClient(_LoginClient):
         try:
             size = system.ftp.size(path)
             stamp = system.ftp.voidcmd(f"MDTM {path}")[4:].strip()
-        except error_perm:  # a folder, an absent or forbidden file, or a server that lacks these
+        except error_perm as error:
+            # It is a folder, an absent or forbidden file, or the server lacks these commands.
             self._list(system, path.rpartition("/")[0] or "/")  # raises what `info` would hide
-            return from_info(system.info(path))
+            info = system.info(path)
+            if is_link(info) and _can_enter(system.ftp, path):
+                return from_info(info | {"type": "directory"})
+            if is_link(info) and not str(error).startswith(_UNSUPPORTED):
+                raise  # the link leads nowhere, or to a forbidden file
+            return from_info(info)
         modified = 0
         with contextlib.suppress(ValueError):
             modified = calendar.timegm(time.strptime(stamp[:14], "%Y%m%d%H%M%S"))
@@ -98,6 +104,19 @@ class FtpClient(_LoginClient):
         blocks: list[bytes] = []
         system.ftp.retrbinary(f"RETR {path}", blocks.append, system.blocksize)
         return b"".join(blocks)
+
+
+def _can_enter(ftp: Any, path: str) -> bool:
+    """Whether the path leads to a folder. Changing to it is the only way to ask any server."""
+    from ftplib import error_perm
+
+    before = ftp.pwd()
+    try:
+        ftp.cwd(path)
+    except error_perm:
+        return False
+    ftp.cwd(before)
+    return True
 
 
 class SftpClient(_LoginClient):
