@@ -174,3 +174,20 @@ def test_published_checkpoints(case):
             value = tf.train.load_variable(path, name)
             value = np.array(value, object) if isinstance(value, bytes) else value
             assert digest(value) == tensor["sha256"], name
+
+
+@pytest.mark.parametrize(
+    ("other", "equal_to"),  # as in TensorFlow 2.21
+    [
+        *[(other, "float32") for other in (float, "float", 1, 1.0, np.zeros(2, "f4"))],
+        *[(other, "string") for other in (object, np.str_, np.bytes_, np.dtype("S3"))],
+        *[(other, None) for other in (int, complex, str, bytes, list, "int", "f4", np.floating)],
+        ("double", "float64"),
+        ("half", "float16"),
+        (bool, "bool"),
+        (np.longlong, "int64"),
+    ],
+)
+def test_what_a_dtype_equals(other, equal_to):
+    dtypes = [value for value in vars(tf).values() if isinstance(value, tf.DType)]
+    assert [dtype.name for dtype in dtypes if dtype == other] == ([equal_to] if equal_to else [])

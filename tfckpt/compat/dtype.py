@@ -9,6 +9,10 @@ import numpy as np
 from tfckpt.compat import stand_in
 from tfckpt.lazy import dtypes
 
+# TensorFlow's own readings, which are not NumPy's: `float` is float32, and `int` is no dtype.
+_ALIASES = {"half": "float16", "float": "float32", "double": "float64"}
+_PYTHON_TYPES: dict[type, str] = {float: "float32", bool: "bool", object: "string"}
+
 
 class DType:
     """A tensor's dtype. Like TensorFlow's, it equals its name and its NumPy type."""
@@ -52,10 +56,18 @@ class DType:
     def __eq__(self, other: Any) -> bool:
         if isinstance(other, DType):
             return self.name == other.name
-        if isinstance(other, str | int):
-            return other in (self.name, self.as_datatype_enum)
-        if isinstance(other, np.dtype | type):
-            return dtypes.from_numpy(np.dtype(other)) is self._dtype
+        if isinstance(other, str):
+            return _ALIASES.get(other, other) == self.name
+        if isinstance(other, int | float | np.number):
+            return bool(other == self.as_datatype_enum)
+        if isinstance(other, type) and not issubclass(other, np.generic):
+            return _PYTHON_TYPES.get(other) == self.name
+        if isinstance(other, np.dtype | type | np.ndarray):
+            try:
+                numpy = other.dtype if isinstance(other, np.ndarray) else np.dtype(other)
+            except TypeError:  # an abstract type, such as np.floating
+                return False
+            return dtypes.from_numpy(numpy) is self._dtype
         return NotImplemented
 
     def __hash__(self) -> int:
