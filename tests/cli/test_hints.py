@@ -117,3 +117,23 @@ def test_a_rename_file_points_to_variable_names(cli, tmp_path):
     (tmp_path / "names.csv").write_text("hidden/kernel,w", encoding="utf-8")
     err = cli("convert", SAVED_MODEL, "m.npz", "--rename-file", "names.csv").err
     assert "Add --variable-names" in err
+
+
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [("out --format saved_model", 2), ("out/saved_model.pb", 2), ("saved_model", 0)],
+)
+def test_asking_for_a_saved_model_names_freeze(cli, tmp_path, monkeypatch, output, status):
+    monkeypatch.chdir(tmp_path)
+    tfckpt.save("old/m", {"w": 1})
+    result = cli("convert", "old/", *output.split())
+    assert result.status == status
+    assert "`tfckpt freeze old/ FOLDER --format saved_model`" in result.err
+    assert "freeze" not in cli("convert", "old/", "b/saved_model", "--format", "v2").err
+
+
+def test_asking_for_a_keras_file_names_load_model(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli("convert", "old/", "model.keras")
+    assert result.status == 2
+    assert '`model = tfckpt.keras.load_model("old/")` and `model.save("model.keras")`' in result.err

@@ -1,6 +1,7 @@
 """How `convert` and `average` write their output."""
 
 import argparse
+import os
 import re
 import warnings
 from typing import Any
@@ -9,7 +10,7 @@ from tfckpt import formats, storage
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
-from tfckpt.formats import filenames
+from tfckpt.formats import V2, filenames
 from tfckpt.locate import unfinished
 from tfckpt.ops import commit
 from tfckpt.ops.save import Destination, WriteOptions, destination, writable_arrays, write
@@ -20,6 +21,8 @@ _DATA_SUFFIX = re.compile(r"\.data-\d+-of-\d+\Z", re.I)
 
 def checked_destination(args: argparse.Namespace) -> Destination:
     """Where the output goes. Wrong options and an existing output fail here, before any reading."""
+    if args.format == "saved_model":
+        raise InvalidError(f"{args.command} writes weights, and no graph. {_use_freeze(args)}")
     # The library warns about some of the names that the command refuses. Don't say both.
     with warnings.catch_warnings(record=True) as held:
         where = destination(args.output, args.format, args.storage_options)
@@ -51,19 +54,53 @@ def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> Non
     """Any name is a valid V2 prefix, so without this a wrong name would seem to succeed."""
     folder, name, format, _ = where
     stat = folder.stat(name) if name else None
+    wants_saved_model = args.format is None and _is_named_saved_model(where)
     if stat and stat.is_folder and not folder.has_file(name + filenames.INDEX):
         example = folder.child(name).label("model" + (*format.suffixes, ".ckpt")[0])
-        raise InvalidError(f"this is a folder. Add a name, as in {example}", folder.label(name))
+        freeze = f"{_use_freeze(args)} " if wants_saved_model else ""
+        problem = f"this is a folder. {freeze}Add a name, as in {example}"
+        raise InvalidError(problem, folder.label(name))
     is_foreign = name.lower().endswith(filenames.REFUSED_SUFFIXES) or _DATA_SUFFIX.search(name)
     if args.format is None and is_foreign:
-        freeze = " For a frozen graph, use `tfckpt freeze`." if name.lower().endswith(".pb") else ""
+        advice = _use_freeze(args) if wants_saved_model else _advice_for_suffix(args, where)
         raise InvalidError(
             f"{args.command} can't write that kind of file. End the name in {_suffixes()}, or pass "
-            f"--format v2 to use it as a checkpoint's prefix.{freeze}",
+            f"--format v2 to use it as a checkpoint's prefix. {advice}".rstrip(),
             folder.label(name),
         )
+    if wants_saved_model and format is V2:
+        note(f"hint: this writes a V2 checkpoint, with no graph. {_use_freeze(args)}")
     if (by_suffix := formats.by_suffix(name)) and by_suffix is not format:
         warn(f"{folder.label(name)} will be {format.name}, though its name says {by_suffix.name}")
+
+
+def _is_named_saved_model(where: Destination) -> bool:
+    last = where.name or os.path.basename(os.path.normpath(where.folder.label()))
+    return last.lower() in ("saved_model", "savedmodel", "saved_model.pb", "saved_model.pbtxt")
+
+
+def _use_freeze(args: argparse.Namespace) -> str:
+    command = f"tfckpt freeze {_input_path(args)} FOLDER --format saved_model"
+    return f"For a SavedModel, use `{command}`."
+
+
+def _advice_for_suffix(args: argparse.Namespace, where: Destination) -> str:
+    """How else to get a kind of file that `convert` and `average` don't write, or ""."""
+    if where.name.lower().endswith(".pb"):
+        return "For a frozen graph, use `tfckpt freeze`."
+    if where.name.lower().endswith(".keras"):
+        import json
+
+        source, output = _input_path(args), where.folder.label(where.name)
+        load = f"model = tfckpt.keras.load_model({json.dumps(source, ensure_ascii=False)})"
+        save = f"model.save({json.dumps(output, ensure_ascii=False)})"
+        return f"For a .keras file, run `{load}` and `{save}` in Python."
+    return ""
+
+
+def _input_path(args: argparse.Namespace) -> str:
+    """The input of `convert`, to show in advice. `average` has several, and gets a placeholder."""
+    return storage.without_credentials(getattr(args, "path", "PATH"))
 
 
 def _write_options(args: argparse.Namespace, where: Destination) -> WriteOptions:
