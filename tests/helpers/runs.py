@@ -1,6 +1,8 @@
 """Training folders whose checkpoints each hold their own name, so a test sees which one opened."""
 
+import errno
 import functools
+import os
 import tempfile
 import warnings
 from pathlib import Path
@@ -62,3 +64,15 @@ def fails(path, match, kind=tfckpt.CheckpointError, **options):
         dict(tfckpt.open(path, **options))
     assert isinstance(caught.value, tfckpt.CheckpointError)
     return caught.value
+
+
+def fail_to_open(monkeypatch, name, error):
+    """Make opening any file of this name fail with "not now": as a denial, or else as an outage."""
+    real, number = os.open, errno.EACCES if issubclass(error, PermissionError) else errno.EIO
+
+    def failing(path, *arguments, **options):
+        if os.path.basename(path) == name:
+            raise OSError(number, "not now")
+        return real(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", failing)

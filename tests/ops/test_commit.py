@@ -257,7 +257,7 @@ def test_replaces_a_damaged_checkpoint(folder, index):
 def test_flushes_the_new_before_it_destroys_the_old(folder, monkeypatch, old, new, links):
     prepare(folder, old)
     if not links:
-        monkeypatch.setattr("tfckpt.storage.local.os.link", unsupported)
+        monkeypatch.setattr("os.link", unsupported)
     flushed, pending = set(), set()  # files' contents; names that a power cut could undo
     for verb, *names in steps_of(lambda: save(folder, NEW, new)):
         name = names[-1]

@@ -5,9 +5,8 @@ import shutil
 import pytest
 
 import tfckpt
-from tests.helpers.runs import every_kind, make, opens, put, state
+from tests.helpers.runs import every_kind, fail_to_open, make, opens, put, state
 from tfckpt.errors import DeniedError, StorageError
-from tfckpt.storage.local import LocalFolder
 
 FIELD = "model_checkpoint_path"
 
@@ -56,10 +55,10 @@ def test_an_incomplete_checkpoint_is_marked_and_left_out_of_a_repair(tmp_path, k
 def test_incomplete_checkpoints_cost_no_listing_each(tmp_path, monkeypatch, harm):
     for step in range(20):
         harm(make(tmp_path, f"m-{step}", mark="m")[0])
-    listed, listing = [], LocalFolder.listing
-    monkeypatch.setattr(LocalFolder, "listing", lambda self: listed.append(1) or listing(self))
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
     assert [entry.complete for entry in tfckpt.history(tmp_path)] == [False] * 20
-    assert len(listed) < 5
+    assert 0 < len(listed) < 5
 
 
 @every_kind
@@ -67,14 +66,8 @@ def test_incomplete_checkpoints_cost_no_listing_each(tmp_path, monkeypatch, harm
 @pytest.mark.parametrize("error", [StorageError, DeniedError])
 def test_an_outage_or_a_denial_is_not_incompleteness(tmp_path, monkeypatch, kind, which, error):
     failing = make_at(tmp_path, {"m-1": 1000, "m-2": 2000}, kind)["m-2"][which].name
-    before, real = state(tmp_path, "m-2").read_bytes(), LocalFolder.file
-
-    def file(self, name):
-        if name == failing:
-            raise error("not now", name)
-        return real(self, name)
-
-    monkeypatch.setattr(LocalFolder, "file", file)
+    before = state(tmp_path, "m-2").read_bytes()
+    fail_to_open(monkeypatch, failing, error)
     with pytest.raises(error, match="not now"):
         tfckpt.history(tmp_path, repair=True)
     assert (tmp_path / "checkpoint").read_bytes() == before
