@@ -7,9 +7,9 @@ import pytest
 
 import tfckpt
 from tests.helpers.faults import needs_symlinks
-from tests.helpers.runs import every_kind, fails, make, opens, put, state
+from tests.helpers.runs import every_kind, fail_to_open, fails, make, opens, put, state
+from tests.helpers.support import FIXTURES, ROOT
 from tfckpt.errors import DeniedError, StorageError
-from tfckpt.storage.local import LocalFolder
 
 GRAPH = b"\x0a\x04\x12\x02\x0a\x00"
 SAVED_MODEL = b"\x08\x01\x12\x06" + GRAPH
@@ -227,25 +227,15 @@ def test_an_unfinished_later_step_is_passed_over_aloud(tmp_path):
 @pytest.mark.parametrize("steps", [["m-2"], ["m-1", "m-2"]])
 def test_a_step_that_cannot_be_read_is_not_passed_over(tmp_path, monkeypatch, error, steps):
     make(tmp_path, *steps, kind="v1")
-    real = LocalFolder.file
-
-    def file(self, name):
-        if name == "m-2":
-            raise error("not now", name)
-        return real(self, name)
-
-    monkeypatch.setattr(LocalFolder, "file", file)
+    fail_to_open(monkeypatch, "m-2", error)
     for path in tmp_path, tmp_path / "m":
         fails(path, "not now", error)
 
 
 def test_a_denied_file_of_any_name_may_be_the_checkpoint(tmp_path, monkeypatch):
-    def file(self, name):
-        raise DeniedError("not yours", name)
-
     make(tmp_path, "m", kind="v1")
-    monkeypatch.setattr(LocalFolder, "file", file)
-    fails(tmp_path, "not yours", PermissionError)
+    fail_to_open(monkeypatch, "m", PermissionError)
+    fails(tmp_path, "not now", PermissionError)
 
 
 # Folders as they are published.
@@ -387,3 +377,17 @@ def test_an_emptied_saved_model(tmp_path):
     for path in model, model.parent, model / "saved_model.pb":
         assert fails(path, "an emptied SavedModel", FileNotFoundError).file == str(model)
     fails(model / "variables/variables", "this folder is empty", FileNotFoundError)
+
+
+@pytest.mark.parametrize("name", ["keras_metadata.pb", "fingerprint.pb"])
+def test_the_other_files_of_a_saved_model_open_it(tmp_path, name):
+    export = shutil.copytree(ROOT / "examples" / "saved_model", tmp_path / "export")
+    (export / name).write_bytes(b"\x0a\x06\x12\x04root")
+    assert tfckpt.open(export / name).path == str(export / "variables" / "variables")
+
+
+def test_a_frozen_graph_that_is_named_like_a_saved_model(tmp_path):
+    shutil.copy(FIXTURES / "frozen" / "frozen.pb", tmp_path / "saved_model.pb")
+    for path in tmp_path, tmp_path / "saved_model.pb":
+        with pytest.warns(tfckpt.CheckpointWarning, match="bare GraphDef and no SavedModel"):
+            assert tfckpt.verify(path).ok

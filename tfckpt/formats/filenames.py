@@ -19,6 +19,7 @@ INDEX = ".index"
 META = ".meta"
 STATE_FILE = "checkpoint"
 SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt", "tfhub_module.pb")
+SAVED_MODEL_EXTRAS = ("keras_metadata.pb", "fingerprint.pb")  # these lie beside saved_model.pb
 VARIABLES = "variables"  # a SavedModel's folder of weights, and the prefix in it
 MAX_SHARDS = 99_999
 

@@ -35,13 +35,28 @@ def resolve(
         warning,
         unfinished.caveat(location, name),
         unfinished.newer_than(location, chosen_in),
+        _misnamed(location),
     )
     if any(warnings):
         warn("; ".join([*filter(None, warnings), f"opening {location.label}"]))
     return location
 
 
+def _misnamed(location: Location) -> str:
+    """The warning for a frozen graph that was renamed to saved_model.pb, in order to serve it."""
+    if location.format is not GRAPHDEF or location.name not in filenames.SAVED_MODEL:
+        return ""
+    if sniff.is_saved_model(sample(location.folder, location.name)):
+        return ""
+    return (
+        f"{location.name} is a bare GraphDef and no SavedModel, so TensorFlow can't load its "
+        "folder (`tfckpt freeze ... --format saved_model` writes a SavedModel)"
+    )
+
+
 def _by_name(folder: Folder, name: str, step: int | None) -> Choice:
+    if name in filenames.SAVED_MODEL_EXTRAS and folder.has_file(name) and not exactly(folder, name):
+        name = next(filter(folder.has_file, filenames.SAVED_MODEL), name)
     found = saved_model(folder) if name in filenames.SAVED_MODEL else exactly(folder, name)
     if found and step in (None, found.step):
         return Choice(found)

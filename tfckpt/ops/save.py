@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, cast
 
 from tfckpt import formats, storage
 from tfckpt.checkpoint import Checkpoint, as_lazy_arrays, contents_of, refuse
-from tfckpt.errors import InvalidError, warn
+from tfckpt.errors import CheckpointError, InvalidError, warn
 from tfckpt.formats import V2, filenames
 from tfckpt.formats.base import Format, Target
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArrays, specs, validate_all
+from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.stream import job
+from tfckpt.locate.location import Location
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops import commit
 from tfckpt.storage.folder import Folder
@@ -184,6 +186,8 @@ def write(
     validate_all(arrays)  # find a truncated input before gigabytes are written
     old = commit.existing_files(folder, name, format)
     commit.check_replaceable(folder, name, format, old)
+    _warn_of_folder(where, old)
+    _warn_of_changed_variables(where, arrays, old)
     if isinstance(tensors, Checkpoint):
         options = options._replace(metadata={**contents_of(tensors).metadata, **options.metadata})
     owner = name if series is None else series
@@ -198,3 +202,56 @@ def write(
             old = commit.existing_files(folder, name, format)  # another save may have ended since
             commit.publish(folder, name, written, old, durable=series is not None)
     return written.name
+
+
+def _warn_of_folder(where: Destination, old: commit.ExistingFiles) -> None:
+    """A folder's path is a valid prefix too, but saving there leaves the folder's model as is."""
+    folder, name, _, _ = where
+    stat = folder.stat(name)
+    if not (stat and stat.is_folder):
+        return
+    inside = folder.child(name) if name else folder
+    if any(map(inside.has_file, filenames.SAVED_MODEL)):
+        variables = inside.child(filenames.VARIABLES).label(filenames.VARIABLES)
+        warn(
+            f"{inside.label()} is a SavedModel, and TensorFlow will go on loading its old weights. "
+            f"To replace them, save to {variables}"
+        )
+    elif name and not old.head:
+        warn(
+            f"{inside.label()} is a folder, so the checkpoint goes beside it, as "
+            f"{name}{filenames.INDEX}. To save into the folder, add a name: {inside.label('model')}"
+        )
+
+
+def _warn_of_changed_variables(
+    where: Destination, arrays: LazyArrays, old: commit.ExistingFiles
+) -> None:
+    """A SavedModel's graph restores every tensor of its index, with a fixed dtype and shape."""
+    folder, name, _, _ = where
+    if name != filenames.VARIABLES or not old.head or not _is_in_saved_model(folder):
+        return
+    try:
+        before = Location(folder, name, V2).read(OpenOptions(mmap=False))
+    except CheckpointError:  # a damaged index must not prevent the save that replaces it
+        return
+    changes = []
+    for key, was in before.items():
+        now = arrays.get(key)
+        if now is None:
+            changes.append(f"drops '{key}'")
+        elif now.dtype != was.dtype:
+            changes.append(f"makes '{key}' {now.dtype.name}, not {was.dtype.name}")
+        elif now.shape != was.shape and not key.endswith(("-keys", "-values")):  # tables may grow
+            changes.append(f"makes '{key}' {list(now.shape)}, not {list(was.shape)}")
+    if changes:
+        warn(
+            f"{folder.label(name)} belongs to a SavedModel, whose graph stays as it is and may no "
+            f"longer load: this save {text.some(changes, 5)}. To keep it loading, save elsewhere."
+        )
+
+
+def _is_in_saved_model(folder: Folder) -> bool:
+    if not folder.has_real_folders:  # a URL has no `..`, so go by the folder's name
+        return folder.label().rstrip("/").endswith(f"/{filenames.VARIABLES}")
+    return any(map(folder.child(os.pardir).has_file, filenames.SAVED_MODEL))
