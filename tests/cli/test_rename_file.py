@@ -28,6 +28,7 @@ def read(tmp_path):
         *(ROWS.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
         ("\ufeff" + ROWS).encode("utf-16-be"),
         *(ROWS.replace(",", s) for s in ("=", " =", "= ", "\xa0", "\u3000")),
+        ROWS + "\x1a",
         "```\n" + ROWS + "```",
         '```json\n{"enc/w": "body/w", "step": "n"}\n```',
         "`enc/w` -> `body/w`\n`step` -> `n`",
@@ -67,6 +68,7 @@ def test_names_that_look_like_syntax(read, content, expected):
     assert read(content) == expected
 
 
+TOO_SHORT_TO_TELL = "step,权重".encode("utf-16-le")  # it has no byte-order mark, and is valid UTF-8
 WESTERN = ["é", "thé", "€", "°", "größe", "œ", "Ångström/µ", "Ã"]
 LAYOUTS = ["step,{}", "step,{}\n", "step\t{}\r\n", '{{"step": "{}"}}', "# coding: latin-1\nstep {}"]
 
@@ -76,7 +78,8 @@ LAYOUTS = ["step,{}", "step,{}\n", "step\t{}\r\n", '{{"step": "{}"}}', "# coding
 )
 def test_short_files_in_unicode(read, encoding):
     for name, layout in itertools.product([*WESTERN, "权重", "вес", "😀"], LAYOUTS):
-        assert read(layout.format(name).encode(encoding)) == {"step": name}
+        if (data := layout.format(name).encode(encoding)) != TOO_SHORT_TO_TELL:
+            assert read(data) == {"step": name}
     assert read("café,n".encode(encoding)) == {"café": "n"}
 
 
@@ -155,6 +158,8 @@ def test_a_skipped_line_that_might_be_a_rename_is_mentioned(read, top):
         ("step,#N/A", "not a new name"),
         ("step,-", "not a new name"),
         (b"\xf7\0\x08\x01\x81", "control character"),
+        (b"step,n\x81", "not text"),
+        (TOO_SHORT_TO_TELL, "control character U.0000"),
         ("", "renames nothing"),
         ("old,new\n", "renames nothing"),
         ("{}", "renames nothing"),

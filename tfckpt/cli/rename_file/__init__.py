@@ -4,13 +4,12 @@ It is JSON, or a table that columns.py parses. A line that could be misread is a
 """
 
 import json
-import math
 import os
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import charset_normalizer
+import chardet
 
 from tfckpt.cli.rename_file import columns
 from tfckpt.cli.rename_file.spelling import KnownNames, control_character, without_invisible
@@ -18,7 +17,10 @@ from tfckpt.edit import names
 from tfckpt.errors import InvalidError, os_errors, warn
 
 _MAX_SIZE = 100_000_000
-_WESTERN = ["cp1252", "latin_1"]  # the second covers five bytes that the first leaves undefined
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("ascii", "cp1252"),
+]
 # Punctuation alone, such as "-" or "?", or the error of a spreadsheet's formula.
 _PLACEHOLDER = re.compile(r"[-=:>?.*]*|#N/A|#[A-Z/0]+[!?]")
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
@@ -59,20 +61,13 @@ def _text(path: str) -> str:
         )
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InvalidError("this is a spreadsheet. Save it as CSV.", path)
-    # Names are not prose, and the library's statistics misjudge them. With a sample of one byte and
-    # no threshold, it takes the Unicode encoding if the whole file is valid in it.
-    match = charset_normalizer.from_bytes(
-        data,
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        cp_isolation=[json.detect_encoding(data).removesuffix("-sig"), *_WESTERN],
-        preemptive_behaviour=False,
-    ).best()
-    assert match is not None  # any bytes are valid Latin-1
-    if match.encoding in _WESTERN:
+    # DOS ends a text file with Ctrl-Z, which would make it look binary.
+    found = chardet.detect(data.rstrip(b"\x1a"), include_encodings=_ENCODINGS, max_bytes=_MAX_SIZE)
+    encoding = found["encoding"] or "utf-8"  # for binary data, whose control characters we report
+    if not encoding.lower().startswith(("utf", "ascii")):
         warn(f"{path} is not UTF-8; reading it as Windows-1252")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    content = data.decode(encoding, "replace")
+    return content.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _new_name(old: str, typed: str, where: str) -> str:
@@ -83,6 +78,9 @@ def _new_name(old: str, typed: str, where: str) -> str:
         raise InvalidError(
             f"its new name has the control character {character}. Delete it.", where, old
         )
+    if "\ufffd" in new and "\ufffd" not in old:
+        problem = "its new name has bytes that are not text. Save the file as UTF-8."
+        raise InvalidError(problem, where, old)
     if new != old and _PLACEHOLDER.fullmatch(new):
         raise InvalidError(f"'{new}' is not a new name. Give one, or delete the entry.", where, old)
     return new
