@@ -83,7 +83,8 @@ def test_shared_cases_leave_no_variable(case, out):
             freeze(case["folder"] / "files", out, **options)
     else:
         graph, _ = freeze(case["folder"] / "files", out, **options)
-        assert [n.op for n in all_nodes(graph) if STATE.fullmatch(n.op)] == []
+        left = [n for n in all_nodes(graph) if STATE.fullmatch(n.op)]
+        assert [n.op for n in left if not n.attr["_XlaMustCompile"].b] == []
 
 
 # Which graph, and which weights

@@ -9,7 +9,8 @@ import re
 
 from tfckpt.formats import sstable
 from tfckpt.formats.base import Format
-from tfckpt.formats.sniff import Sample, is_graph_def, is_saved_model
+from tfckpt.formats.sniff import Sample, holds_graph
+from tfckpt.messages.recognition import GRAPH_DEF, SAVED_MODEL
 
 
 def _is_table(file: Sample) -> bool:
@@ -33,9 +34,7 @@ def _is_safetensors(file: Sample) -> bool:
     return re.match(rb'(?s)....\x00{4}\s*\{\s*["}]', file.head) is not None
 
 
-def _is_graph(file: Sample) -> bool:
-    return is_graph_def(file) or is_saved_model(file)
-
+_is_graph = holds_graph(GRAPH_DEF, SAVED_MODEL)
 
 # A format of this rank or higher is tried only where a path would otherwise be an error.
 LAST_RESORT = 3

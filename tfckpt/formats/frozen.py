@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.constants import weights
-from tfckpt.graphdef.load import HEAD_SIZE, GraphFile, identify, load
+from tfckpt.graphdef.load import GraphFile, load
 from tfckpt.graphdef.nodes import VARIABLES
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray
@@ -20,6 +20,7 @@ from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import Array, Shape
 from tfckpt.messages.graph import NodeDef
+from tfckpt.messages.recognition import identify
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 from tfckpt.util import text
@@ -95,8 +96,8 @@ def _load_if_frozen(source: Source) -> GraphFile | None:
 
 
 def _is_text(source: Source) -> bool:
-    found = identify(source[:HEAD_SIZE])
-    return found is not None and found[1]
+    found = identify(source)
+    return found is not None and found.is_text
 
 
 def _text_has_variables(source: Source) -> bool:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tfckpt.messages import recognition
 from tfckpt.storage.source import Source
-from tfckpt.util import text
 
 UNKNOWN = (
     "this file is in none of the formats that tfckpt reads: TensorFlow checkpoints, frozen graphs, "
@@ -16,17 +16,19 @@ _VARINT = rb"[\x80-\xff]{0,4}[\x01-\x7f]"
 
 
 class Sample(NamedTuple):
-    """The name, the size and both ends of a file. Formats are recognised from these alone."""
+    """The name, the size and both ends of a file. Only a graph is recognised by more than these."""
 
     name: str
     size: int
     head: bytes
     tail: bytes
+    source: Source
 
 
 def sample(source: Source, name: str) -> Sample:
     head = source[:_SAMPLE]
-    return Sample(name, source.size, head, source[-_SAMPLE:] if source.size > _SAMPLE else head)
+    tail = source[-_SAMPLE:] if source.size > _SAMPLE else head
+    return Sample(name, source.size, head, tail, source)
 
 
 class LookAlike(NamedTuple):
@@ -70,30 +72,12 @@ def _json_with(pattern: bytes) -> Callable[[Sample], object]:
     return lambda file: is_json(file) and re.search(pattern, file.head + file.tail)
 
 
-def is_saved_model(file: Sample) -> bool:
-    binary = re.match(rb"\x08\x01\x12" + _VARINT + rb"[\x0a\x12]", file.head)
-    return bool(
-        binary or re.match(r"saved_model_schema_version\s*:|meta_graphs\s*[:{<]", _text(file))
-    )
+def holds_graph(*messages: str) -> Callable[[Sample], bool]:
+    def matches(file: Sample) -> bool:
+        kind = recognition.identify(file.source, file.head)
+        return kind is not None and kind.message in messages
 
-
-def is_graph_def(file: Sample) -> bool:
-    """It starts with a node that has a name and an op. Other programs' nodes have no op."""
-    if re.match(rb"(\x0a" + _VARINT + rb"){2}[\w./>-]+\x12[\x01-\x7f][A-Za-z_]", file.head):
-        return True
-    if not (start := _text(file)):  # a long licence may fill the sample
-        return file.name.endswith(".pbtxt") and file.size > len(file.head)
-    return bool(
-        re.match(
-            r"(?s)node\s*[:{<].*\bop\s*:|library\s*[:{<]\s*\{?\s*function|versions\s*[:{<]\s*\{?\s*producer",
-            start,
-        )
-    )
-
-
-def _text(file: Sample) -> str:
-    """The start of a file in protobuf's text format, without comments."""
-    return re.sub("#.*", "", text.decode_file(file.head)).lstrip()
+    return matches
 
 
 _TORCH = "Load it with torch.load."
@@ -204,7 +188,7 @@ OTHER_FORMATS = (
         _UNPACK.format("zstd -d"),
     ),
     LookAlike(
-        is_saved_model,
+        holds_graph(recognition.SAVED_MODEL),
         "a SavedModel's graph",
         "Name it saved_model.pb, with the folder `variables` beside it, and open that.",
     ),
@@ -214,7 +198,7 @@ OTHER_FORMATS = (
         "Look for the .index and .data-* files that were saved with it.",
     ),
     LookAlike(
-        is_graph_def,
+        holds_graph(recognition.GRAPH_DEF),
         "a graph (GraphDef)",
         "If it is frozen, give it a name that ends in .pb and open that, to read its constants.",
     ),

@@ -10,6 +10,7 @@ import dataclasses
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping
 
+from tfckpt.errors import InvalidError
 from tfckpt.graphdef.nodes import (
     Attrs,
     Namer,
@@ -52,6 +53,7 @@ class Function(Subgraph):
 class Library:
     def __init__(self, proto: FunctionDefLibrary, ops: Ops) -> None:
         self.protos = {function.signature.name: function for function in proto.function}
+        self.gradients = {each.function_name: each.gradient_func for each in proto.gradient}
         self._ops = ops
         self._functions: dict[str, Function] = {}
 
@@ -120,6 +122,11 @@ class Library:
         return self._functions[name]
 
 
+def is_compiled(attrs: Attrs) -> bool:
+    """Whether a function or a call with these attributes must be run by XLA (`jit_compile`)."""
+    return "_XlaMustCompile" in attrs and attrs["_XlaMustCompile"].b
+
+
 def function_names(attrs: Attrs) -> Iterator[str]:
     for _, value in sorted(attrs.items()):
         kind = value.WhichOneof("value")
@@ -133,6 +140,11 @@ def function_names(attrs: Attrs) -> Iterator[str]:
 def _flatten(proto: FunctionDef, ops: Ops) -> Function:
     signature = proto.signature
     where = f"the function '{text.shorten(signature.name)}'"
+    if proto.node and not proto.node_def:
+        raise InvalidError(
+            f"{where} is in the format of TensorFlow 0.12 and before, which neither tfckpt nor "
+            "today's TensorFlow reads. Choose outputs before its call, or an input after it."
+        )
     arguments = [
         Node(a.name, ARGUMENT, attrs={"T": AttrValue(type=a.type)}) for a in signature.input_arg
     ]

@@ -1,14 +1,15 @@
 """Replace calls by the bodies of their functions, which most readers of frozen graphs need.
 
 A body's nodes get the call's name as a prefix. The call itself becomes an `Identity` or `IdentityN`
-of the results, so its tensors keep their names. `If` and `While` stay as they are.
+of the results, so its tensors keep their names. `If` and `While` stay as they are, and so do the
+calls that would lose their meaning.
 """
 
 from __future__ import annotations
 
 from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.graphdef.flow import anchor, has_branches
-from tfckpt.graphdef.functions import ARGUMENT, Function
+from tfckpt.graphdef.functions import ARGUMENT, Function, is_compiled
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import ENTERS, Node, Nodes, Ref, Subgraph, inconsistent
 from tfckpt.messages.graph import AttrValue
@@ -69,16 +70,28 @@ def inline(graph: GraphFile, subgraph: Subgraph, budget: Budget) -> None:
     while todo:
         call = todo.pop()
         name = library.callee(call)
-        if name is None or library.is_template(name) or library.function(name).undefined:
+        if name is None or _stays_a_call(graph, subgraph, call, name):
             continue
         function = library.function(name)
         budget.spend(function, call, call.name)
-        waits_for = list(call.controls)
-        if branches:  # Keep the whole body in the call's branch and loop.
-            waits_for += [anchor(subgraph, ref) for ref in call.inputs]
-        added = expand(graph, subgraph, call._replace(controls=tuple(waits_for)), function)
+        # A call starts once all of its inputs exist, so it sees the writes that come before any of
+        # them. The same edges keep the whole body in the call's branch and loop.
+        awaited = [ref for ref in call.inputs if branches or subgraph.nodes[ref.node].sources]
+        controls = (*call.controls, *(anchor(subgraph, ref) for ref in awaited))
+        added = expand(graph, subgraph, call._replace(controls=controls), function)
         branches = branches or has_branches(added)
         todo += added.values()
+
+
+def _stays_a_call(graph: GraphFile, caller: Subgraph, call: Node, name: str) -> bool:
+    library = graph.library
+    if library.is_template(name) or library.function(name).undefined:
+        return True
+    # The caller may be differentiated when it runs, and must then find the callee's own gradient.
+    if isinstance(caller, Function) and name in library.gradients:
+        return True
+    # XLA runs ops that the CPU's kernels can't, and draws other random numbers.
+    return is_compiled(call.attrs) or is_compiled(library.protos[name].attr)
 
 
 def expand(graph: GraphFile, subgraph: Subgraph, call: Node, function: Function) -> Nodes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Iterator
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, Malformed
@@ -12,6 +11,7 @@ from tfckpt.graphdef import binary
 from tfckpt.graphdef.functions import Library
 from tfckpt.graphdef.nodes import Nodes, by_name, from_proto, in_order, require_sources
 from tfckpt.graphdef.ops import Ops
+from tfckpt.messages import recognition
 from tfckpt.messages.graph import GraphDef, MetaGraphDef, SavedModel
 from tfckpt.storage import damage
 from tfckpt.storage.source import Source
@@ -19,29 +19,9 @@ from tfckpt.util import text
 
 FileKind = type[SavedModel] | type[MetaGraphDef] | type[GraphDef]
 
-HEAD_SIZE = 1 << 14  # enough to see past a licence at the top of a text file
 IN_PLACE_FROM = 1 << 12
 
-_SIZE = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
-_FIRST, _SECOND = rb"\x0a" + _SIZE, rb"\x12" + _SIZE  # the starts of fields 1 and 2
-_NAME = _FIRST + rb"[^\x00-\x1f]+"
-_NODE = _FIRST + _NAME + _SECOND + rb"[A-Za-z_]"  # its name, and its op
-# A .meta and a GraphDef both start with field 1, so what is inside that must tell them apart.
-_BINARY_STARTS: dict[bytes, FileKind] = {
-    rb"\x08\x01" + _SECOND + rb"[\x0a\x12]": SavedModel,
-    _NODE: GraphDef,
-    _FIRST + rb"(" + _NAME + rb")?" + _SECOND + rb"\x0a": MetaGraphDef,  # with a list of ops
-    rb"(\x0a[\x00-\x7f].{0,127}?)?" + _SECOND + _NODE: MetaGraphDef,  # with none
-    _SECOND + _FIRST + _FIRST + _NAME: GraphDef,  # its library comes first
-    rb"\x22[\x00-\x0f].{0,15}?" + _NODE: GraphDef,  # its versions come first
-}
-_TEXT_START = re.compile(r"(?:\s|#[^\n]*\n)*(\w+)\s*[:{<]")
-_FIRST_FIELDS: dict[str, FileKind] = {
-    field.name: kind
-    for kind in (SavedModel, MetaGraphDef, GraphDef)
-    for field in kind.DESCRIPTOR.fields
-    if field.name != "version"  # too many other files start with that word
-}
+_KINDS: dict[str, FileKind] = {kind.__name__: kind for kind in (SavedModel, MetaGraphDef, GraphDef)}
 
 
 class GraphFile:
@@ -86,18 +66,9 @@ class GraphFile:
             raise
 
 
-def identify(head: bytes) -> tuple[FileKind, bool] | None:
-    """From a file's first HEAD_SIZE bytes, the message that it holds and whether it is text."""
-    for pattern, kind in _BINARY_STARTS.items():
-        if re.match(pattern, head, re.S):
-            return kind, False
-    start = _TEXT_START.match(text.decode_file(head))
-    return (_FIRST_FIELDS[start[1]], True) if start and start[1] in _FIRST_FIELDS else None
-
-
 def load(source: Source, in_place_from: int = IN_PLACE_FROM) -> GraphFile:
     """Parse a graph file. Raw constants of `in_place_from` bytes or more are not read."""
-    found = identify(source[:HEAD_SIZE])
+    found = recognition.identify(source)
     if found is None:
         raise InvalidError(
             f"it is {'not a TensorFlow graph' if source.size else 'empty'}. A graph is in a .meta "
@@ -105,7 +76,7 @@ def load(source: Source, in_place_from: int = IN_PLACE_FROM) -> GraphFile:
             source.label,
         )
     source.verify_container()
-    kind, is_text = found
+    kind, is_text = _KINDS[found.message], found.is_text
     parsed: SavedModel | MetaGraphDef | GraphDef
     try:
         if is_text:

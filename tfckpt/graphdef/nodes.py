@@ -23,7 +23,13 @@ MERGES = frozenset({"Merge", "RefMerge"})
 ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})
 BACK_EDGES = frozenset({"NextIteration", "RefNextIteration"})
-QUEUES = re.compile(r"QueueDequeue\w*|IteratorGetNext(Sync)?|MultiDeviceIteratorGetNextFromShard")
+PASSES_ON = SWITCHES | ENTERS | {"Identity", "RefIdentity"}  # a variable's handle, unchanged
+RANDOM = re.compile(r"(Stateless|Stateful)?(Random\w+|\w*TruncatedNormal\w*|Multinomial)")
+# The ops through which an input pipeline hands its batches to the model.
+QUEUES = re.compile(
+    r"QueueDequeue\w*|IteratorGetNext(Sync)?|MultiDeviceIteratorGetNextFromShard|BarrierTakeMany"
+    r"|(Ordered)?(Map)?(Unstage|Peek)\w*|StagePeek|InfeedDequeue\w*|ReaderRead\w*"
+)
 
 _UNSET = AttrValue()
 

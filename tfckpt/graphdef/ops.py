@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, Ref, inconsistent, shape_of
@@ -19,7 +20,7 @@ class Output(NamedTuple):
 
     name: str
     size: int
-    dtypes: list[int]  # one for each tensor, or one for all
+    dtypes: Sequence[int]  # one for each tensor, or one for all
     is_ref: bool
 
 
@@ -31,8 +32,8 @@ def _standard() -> dict[str, OpDef]:
 class Ops:
     def __init__(self, meta: MetaGraphDef) -> None:
         self._own = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
-        functions = {f.signature.name: f.signature for f in meta.graph_def.library.function}
-        self._all = _standard() | self._own | functions
+        self._functions = {f.signature.name: f.signature for f in meta.graph_def.library.function}
+        self._all = _standard() | self._own | self._functions
         self._producer = meta.graph_def.versions.producer or meta.graph_def.version
         self._stateless = {name for name, op in self._all.items() if not op.is_stateful}
         self._defaults: dict[str, Attrs] = {}
@@ -40,6 +41,11 @@ class Ops:
     def is_stateful(self, node: Node) -> bool:
         """Whether running it can matter apart from its outputs. An unknown op is taken to."""
         return node.op not in self._stateless
+
+    def is_custom(self, node: Node) -> bool:
+        """Whether it is neither one of TensorFlow's ops nor a function of the file."""
+        is_known = node.op in _standard() or node.op in self._functions
+        return not is_known and not node.op.startswith("_")
 
     def changes_input(self, node: Node, position: int) -> bool:
         """Whether it takes a TF1 variable itself there, and not the variable's value."""
@@ -70,7 +76,8 @@ class Ops:
         outputs = []
         for arg in op.output_arg:
             if arg.type_list_attr:
-                dtypes = list(attr(arg.type_list_attr).list.type)
+                # Not a copy: a Saver's one op has an output for each variable.
+                dtypes: Sequence[int] = attr(arg.type_list_attr).list.type
                 size = len(dtypes)
             else:
                 dtypes = [attr(arg.type_attr).type if arg.type_attr else arg.type]

@@ -37,21 +37,21 @@ def parse(message: type[M], content: str) -> M:
     holders = [meta for meta in metas if meta.HasField("graph_def")]
     if len(holders) != len(graphs):
         raise Malformed("a graph_def is out of place")
-    for meta, graph in zip(holders, graphs, strict=True):
-        _parse_into(meta.graph_def, graph, strict=True)
+    for meta, (line, graph) in zip(holders, graphs, strict=True):
+        _parse_into(meta.graph_def, graph, strict=True, lines_before=line)
     return parsed
 
 
-def _split(content: str) -> tuple[str, list[str]]:
-    """The text with each `graph_def` emptied, and their contents. Line numbers stay the same."""
+def _split(content: str) -> tuple[str, list[tuple[int, str]]]:
+    """The text with each `graph_def` emptied, and for each its first line and its contents."""
     around, graphs, copied, depth, line = [], [], 0, 0, 0
     for token in _TOKEN.finditer(content):
         if depth:
             depth += {"open": 1, "graph": 1, "close": -1}.get(token.lastgroup or "", 0)
             if not depth:
                 graph = content[copied : token.start()]
-                graphs.append("\n" * line + graph)
-                around.append("\n" * graph.count("\n"))
+                graphs.append((line, graph))
+                around.append("\n" * graph.count("\n"))  # so that line numbers stay the same
                 copied, line = token.start(), line + graph.count("\n")
         elif token.lastgroup in ("graph", "any"):
             # Text spells an `Any` out under its type's name, which only a full schema could find.
@@ -64,11 +64,12 @@ def _split(content: str) -> tuple[str, list[str]]:
     return "".join([*around, content[copied:]]), graphs
 
 
-def _parse_into(message: Message, content: str, strict: bool) -> None:
+def _parse_into(message: Message, content: str, strict: bool, lines_before: int = 0) -> None:
     try:
         text_format.Parse(content, message, allow_unknown_field=not strict)
     except RecursionError:
         raise Malformed("its messages are nested too deeply") from None
     # Protobuf raises SystemError for an enum's name that is not UTF-8.
     except (text_format.Error, ValueError, TypeError, OverflowError, SystemError) as error:
-        raise Malformed(f"its text doesn't parse: {text.shorten(str(error)).rstrip('.')}") from None
+        problem = re.sub(r"^\d+(?=:\d)", lambda line: str(int(line[0]) + lines_before), str(error))
+        raise Malformed(f"its text doesn't parse: {text.shorten(problem).rstrip('.')}") from None

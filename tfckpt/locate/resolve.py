@@ -19,6 +19,7 @@ from tfckpt.locate.location import (
     sample,
     saved_model,
 )
+from tfckpt.messages.recognition import SAVED_MODEL
 from tfckpt.storage.folder import Folder
 
 _CUT_SHORT = re.compile(r"(-|\.|\.data-?)\Z")  # where a shell's completion stops
@@ -46,7 +47,7 @@ def _misnamed(location: Location) -> str:
     """The warning for a frozen graph that was renamed to saved_model.pb, in order to serve it."""
     if location.format is not GRAPHDEF or location.name not in filenames.SAVED_MODEL:
         return ""
-    if sniff.is_saved_model(sample(location.folder, location.name)):
+    if sniff.holds_graph(SAVED_MODEL)(sample(location.folder, location.name)):
         return ""
     return (
         f"{location.name} is a bare GraphDef and no SavedModel, so TensorFlow can't load its "

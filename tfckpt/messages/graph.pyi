@@ -1011,6 +1011,62 @@ class FunctionDef(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class OldNode(_message.Message):
+        """A node as TF 0.12 and earlier wrote it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class AttrEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            @_builtins.property
+            def value(self) -> Global___AttrValue: ...
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: Global___AttrValue | None = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        RET_FIELD_NUMBER: _builtins.int
+        OP_FIELD_NUMBER: _builtins.int
+        ARG_FIELD_NUMBER: _builtins.int
+        DEP_FIELD_NUMBER: _builtins.int
+        ATTR_FIELD_NUMBER: _builtins.int
+        op: _builtins.str
+        @_builtins.property
+        def ret(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def arg(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def dep(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def attr(self) -> _containers.MessageMap[_builtins.str, Global___AttrValue]: ...
+        def __init__(
+            self,
+            *,
+            ret: _abc.Iterable[_builtins.str] | None = ...,
+            op: _builtins.str = ...,
+            arg: _abc.Iterable[_builtins.str] | None = ...,
+            dep: _abc.Iterable[_builtins.str] | None = ...,
+            attr: _abc.Mapping[_builtins.str, Global___AttrValue] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["arg", b"arg", "attr", b"attr", "dep", b"dep", "op", b"op", "ret", b"ret"]
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class RetEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -1113,6 +1169,7 @@ class FunctionDef(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     SIGNATURE_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     NODE_DEF_FIELD_NUMBER: _builtins.int
     RET_FIELD_NUMBER: _builtins.int
     ATTR_FIELD_NUMBER: _builtins.int
@@ -1121,6 +1178,8 @@ class FunctionDef(_message.Message):
     RESOURCE_ARG_UNIQUE_ID_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def signature(self) -> Global___OpDef: ...
+    @_builtins.property
+    def node(self) -> _containers.RepeatedCompositeFieldContainer[Global___FunctionDef.OldNode]: ...
     @_builtins.property
     def node_def(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeDef]: ...
     @_builtins.property
@@ -1137,6 +1196,7 @@ class FunctionDef(_message.Message):
         self,
         *,
         signature: Global___OpDef | None = ...,
+        node: _abc.Iterable[Global___FunctionDef.OldNode] | None = ...,
         node_def: _abc.Iterable[Global___NodeDef] | None = ...,
         ret: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         attr: _abc.Mapping[_builtins.str, Global___AttrValue] | None = ...,
@@ -1146,7 +1206,7 @@ class FunctionDef(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["signature", b"signature"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arg_attr", b"arg_attr", "attr", b"attr", "control_ret", b"control_ret", "node_def", b"node_def", "resource_arg_unique_id", b"resource_arg_unique_id", "ret", b"ret", "signature", b"signature"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arg_attr", b"arg_attr", "attr", b"attr", "control_ret", b"control_ret", "node", b"node", "node_def", b"node_def", "resource_arg_unique_id", b"resource_arg_unique_id", "ret", b"ret", "signature", b"signature"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1714,17 +1774,62 @@ class SavedObjectGraph(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ConcreteFunction(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BOUND_INPUTS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def bound_inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """The objects that the function captures. They are its last arguments."""
+
+        def __init__(
+            self,
+            *,
+            bound_inputs: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["bound_inputs", b"bound_inputs"]
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ConcreteFunctionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___SavedObjectGraph.ConcreteFunction: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___SavedObjectGraph.ConcreteFunction | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NODES_FIELD_NUMBER: _builtins.int
+    CONCRETE_FUNCTIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SavedObject]: ...
+    @_builtins.property
+    def concrete_functions(self) -> _containers.MessageMap[_builtins.str, Global___SavedObjectGraph.ConcreteFunction]: ...
     def __init__(
         self,
         *,
         nodes: _abc.Iterable[Global___SavedObject] | None = ...,
+        concrete_functions: _abc.Mapping[_builtins.str, Global___SavedObjectGraph.ConcreteFunction] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concrete_functions", b"concrete_functions", "nodes", b"nodes"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -14,6 +14,7 @@ from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import VARIABLES
 from tfckpt.graphdef.summary.restores import RESTORES
 from tfckpt.locate import graph_file
+from tfckpt.messages import recognition
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 
@@ -29,7 +30,10 @@ def graph_and_weights(
         contents = contents_of(path, options, step)
         graph = named_graph(path, options) if graph is None else graph
         file = _graph_of(contents, options) if graph is None else _graph_at(graph, options)
-        return _load(file), Weights(contents.arrays, contents.label)
+        weights = Weights(contents.arrays, contents.label)
+        if contents.format == formats.GRAPHDEF.name and (graph is None or graph is path):
+            weights = weights._replace(unedited=contents.origins[0].stored.arrays)
+        return _load(file), weights
 
     folder, name = storage.split(path, options)
     named = _load(source) if (source := _graph_file(folder, name)) else None
@@ -70,7 +74,7 @@ def _load(source: Source) -> GraphFile:
 
 
 def _is_graph(source: Source) -> bool:
-    return load.identify(source[: load.HEAD_SIZE]) is not None
+    return recognition.identify(source) is not None
 
 
 def _graph_file(folder: Folder, name: str) -> Source | None:

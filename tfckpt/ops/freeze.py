@@ -90,7 +90,7 @@ def plan(
     frozen = passes.freeze(graph, weights, Request(_names(outputs), _names(inputs), signature))
     has_numbers = any(array.dtype.itemsize for array in weights.arrays.values())
     has_variables = frozen.values or any(node.op in VARIABLES for node in graph.nodes.values())
-    if has_numbers and not has_variables:
+    if has_numbers and not has_variables and not weights.unedited:
         frozen.warnings.append(
             f"{graph.label} has no variables, so no value of {weights.label} is used"
         )

@@ -13,6 +13,7 @@ from tfckpt.edit.roles import objects
 from tfckpt.edit.roles.named import Roles
 from tfckpt.errors import CheckpointError, DeniedError, NoRoomError, ReplacedError, StorageError
 from tfckpt.lazy.array import LazyArrays
+from tfckpt.messages.recognition import identify
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.storage.source import Source
 
@@ -93,10 +94,10 @@ class Origin(NamedTuple):
 
 def _from_graph(source: Source, arrays: LazyArrays) -> Roles:
     """The roles that the update ops of a TF1 graph prove, whatever the optimizer was called."""
-    from tfckpt.graphdef.load import HEAD_SIZE, identify, load
+    from tfckpt.graphdef.load import load
     from tfckpt.graphdef.summary.roles import training_state
 
-    _, is_text = identify(source[:HEAD_SIZE]) or (None, False)
+    _, is_text = identify(source) or (None, False)
     if source.size > (MAX_TEXT if is_text else MAX_BINARY):
         return Roles(set(), {})
     found = training_state(load(source), arrays)

@@ -1,27 +1,50 @@
-"""The pass that gives each variable its value: the checkpoint's, or else the init op's."""
+"""The passes that give Consts their values: edits, the checkpoint's values, or the init op's."""
 
 from __future__ import annotations
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef.freeze.model import Model
+from tfckpt.graphdef.summary.restores import Stored, shared_name
 from tfckpt.graphdef.summary.signatures import TensorInfo
+from tfckpt.graphdef.summary.variables import members
 from tfckpt.util import text
 
 
+def apply_edits(model: Model) -> None:
+    """Where the checkpoint is an edited view of this frozen graph, use its constants."""
+    weights, graph, unedited = model.weights, model.graph, model.weights.unedited or {}
+    edited = [n for n, array in unedited.items() if weights.arrays.get(n) is not array]
+    if inside := [name for name in edited if name not in graph.nodes and name in weights.arrays]:
+        raise InvalidError(
+            f"constants inside functions can't be edited: {text.quoted(inside)}. Leave them as "
+            "they are."
+        )
+    nodes = [model.nodes[name] for name in edited if name in graph.nodes and name in model.nodes]
+    nodes = [node for node in nodes if node.op == "Const"]  # not those that became inputs
+    weights.require([(node, Stored(node.name)) for node in nodes])
+    for node in nodes:
+        dtype, shape = node.attr("dtype"), unedited[node.name].shape
+        model.values[node.name] = weights.value(node, Stored(node.name), dtype.type, shape)
+        model.nodes[node.name] = node._replace(attrs={"dtype": dtype})
+
+
 def bind_values(model: Model) -> None:
-    found = []
+    found, local = [], members(model.graph, "local_variables")
     for node in model.unbound:
         if node.name not in model.nodes:  # only what the outputs need must be in the checkpoint
             continue
         _, dtype, shape, stored, problem = model.variables.of(node)
         is_saved = stored is not None and stored.key in model.weights.arrays
         is_local = not is_saved and model.variables.restore(node) is None
-        value = model.set_on_load.get(node.name)
+        value = model.set_on_load.get(shared_name(node))
         if value and value.op == "Const" and (is_local or value.name in model.assets):
             model.nodes[node.name] = model.nodes[node.name]._replace(attrs=value.attrs)
             if value.name in model.assets:
                 model.assets[node.name] = value
             continue
+        if is_local and (value or node.name in local):
+            how = f"the init op computes it, in {value}" if value else "it is a local variable"
+            stored, problem = None, f"the checkpoint doesn't hold it, as {how}"
         if stored is None:
             raise InvalidError(
                 f"{node} can't be frozen: {problem}. Choose outputs that don't depend on it, "
@@ -31,7 +54,7 @@ def bind_values(model: Model) -> None:
     model.weights.require([(node, stored) for node, stored, _, _ in found])
     for node, stored, dtype, shape in found:
         model.values[node.name] = model.weights.value(node, stored, dtype, shape)
-    if overwritten := [name for name in model.values if name in model.set_on_load]:
+    if overwritten := [node.name for node, *_ in found if shared_name(node) in model.set_on_load]:
         model.warnings.append(
             f"the model's init op sets {text.quoted(overwritten)} after loading, and the "
             "frozen graph has the checkpoint's values instead"

@@ -14,6 +14,7 @@ from tfckpt.graphdef.ops import Ops
 def drop_unused(model: Model) -> None:
     ops = model.graph.ops
     model.nodes = _needed(model.nodes, model.roots(), ops)
+    model.values = {name: value for name, value in model.values.items() if name in model.nodes}
     for function in model.functions.values():
         stateful = [name for name, node in function.nodes.items() if ops.is_stateful(node)]
         roots = [*(ref.node for ref in function.outputs), *function.controls.values(), *stateful]

@@ -8,7 +8,6 @@ from tfckpt.errors import CheckpointError, InvalidError
 from tfckpt.graphdef.flow import ControlFlow, has_branches
 from tfckpt.graphdef.freeze import startup
 from tfckpt.graphdef.freeze.model import Model
-from tfckpt.graphdef.freeze.tables import INITIALIZER
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import PLACEHOLDERS, Namer, Node, Nodes, Ref, shape_proto, upstream
 from tfckpt.graphdef.ops import RESOURCE
@@ -40,7 +39,7 @@ def choose_inputs_and_outputs(model: Model) -> None:
         inputs += [ref for ref in declared if graph.nodes[ref.node].op not in PLACEHOLDERS]
     model.outputs = outputs
     names = _cut(model, inputs)
-    model.new_name = Namer([*model.nodes, INITIALIZER])
+    model.new_name = Namer([*model.nodes, startup.INITIALIZER])
     model.assets = {n: path for n, path in startup.assets(graph).items() if n not in names.values()}
 
     tensors = *signature.inputs.values(), *signature.outputs.values()

@@ -37,7 +37,8 @@ def function_protos(model: Model) -> list[FunctionDef]:
             protos[name] = FunctionDef()
             protos[name].CopyFrom(in_file[name])
         body = protos[name].node_def if name in protos else ()
-        return [callee for node in body for callee in (node.op, *function_names(node.attr))]
+        callees = [callee for node in body for callee in (node.op, *function_names(node.attr))]
+        return [*callees, model.graph.library.gradients.get(name, name)]
 
     walk([name for n in model.nodes.values() for name in (n.op, *function_names(n.attrs))], add)
     return [protos[name] for name in sorted(protos)]

@@ -10,7 +10,7 @@ from tfckpt.graphdef.freeze.values import Value, Weights
 from tfckpt.graphdef.functions import Function, function_names
 from tfckpt.graphdef.inline import Budget
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PLACEHOLDERS, Namer, Node, Nodes, Subgraph, walk
+from tfckpt.graphdef.nodes import PLACEHOLDERS, VARIABLES, Namer, Node, Nodes, Subgraph, walk
 from tfckpt.graphdef.ops import BOOL
 from tfckpt.graphdef.summary.signatures import TensorInfo
 from tfckpt.graphdef.summary.variables import Variables
@@ -50,7 +50,7 @@ class Model(Subgraph):
         self.input_infos: dict[str, TensorInfo] = {}  # of each placeholder, in the file's order
         self.output_infos: list[TensorInfo] = []
         self.assets: Nodes = {}  # for each node that gives an asset's path, a Const of that path
-        self.set_on_load: Nodes = {}  # for each variable that the init op sets, its value
+        self.set_on_load: Nodes = {}  # the node that gives a variable its value in the init op
         self.unbound: list[Node] = []  # the variables that have become Consts with no value yet
 
     @functools.cached_property
@@ -60,6 +60,8 @@ class Model(Subgraph):
 
     def stored_flag(self, variable: Node) -> bool | None:
         """The checkpoint's value of a variable that holds one bool. None for any other."""
+        if variable.op not in VARIABLES:
+            return None
         _, dtype, shape, stored, _ = self.variables.of(variable)
         if dtype != BOOL or shape != () or not stored or stored.key not in self.weights.arrays:
             return None

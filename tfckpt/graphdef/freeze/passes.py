@@ -6,7 +6,7 @@ this package and put it into `PASSES`.
 
 from collections.abc import Callable
 
-from tfckpt.graphdef.freeze.bind import bind_values
+from tfckpt.graphdef.freeze.bind import apply_edits, bind_values
 from tfckpt.graphdef.freeze.calls import inline_calls
 from tfckpt.graphdef.freeze.clean import drop_unused
 from tfckpt.graphdef.freeze.cut import choose_inputs_and_outputs
@@ -20,6 +20,7 @@ from tfckpt.graphdef.load import GraphFile
 PASSES: list[Callable[[Model], None]] = [
     choose_inputs_and_outputs,  # and put a placeholder in the place of each input
     inline_calls,  # from here on, functions are only branches and loop bodies
+    apply_edits,  # to the constants of a graph that is frozen already
     keep_tables,  # add the node that fills them
     make_constants,  # variables become Consts, and the ops on them become ops on values
     drop_unused,  # from here on, every node is written

@@ -31,6 +31,7 @@ from tfckpt.graphdef.nodes import (
     Namer,
     Node,
     Nodes,
+    Origins,
     Ref,
     Subgraph,
     in_order,
@@ -41,6 +42,8 @@ from tfckpt.graphdef.ops import BOOL, INT32, Ops
 from tfckpt.graphdef.summary.restores import shared_name
 from tfckpt.messages.graph import AttrValue, NameAttrList
 from tfckpt.util import text
+
+MAX_CHOICES = 200  # of variables that one handle may stand for, after Merges
 
 
 class _Caller(NamedTuple):
@@ -79,6 +82,8 @@ def make_constants(model: Model) -> None:
         _, dtype, shape, _, _ = model.variables.of(node)
         handles[Ref(node.name)] = Handle(frozenset([first.name]), kind, dtype, shape)
 
+    handles |= _half_frozen(model)
+
     retyper = _Retyper(model)
     rewritten = retyper.rewrite(model, handles)
     model.functions = retyper.functions
@@ -91,6 +96,19 @@ def make_constants(model: Model) -> None:
     for node in variables:
         model.nodes[node.name] = node._replace(op="Const", attrs={"dtype": node.attr("dtype")})
     model.unbound = variables
+
+
+def _half_frozen(model: Model) -> dict[Ref, Handle]:
+    """The Consts that ops still treat as variables, as TensorFlow's own freezer leaves them."""
+    ops, origin, handles = model.graph.ops, Origins(model.nodes, _FORWARDERS), {}
+    for node in model.nodes.values():
+        if node.inputs and ops.changes_input(node, 0):
+            for source in map(origin.node, node.inputs if node.op in MERGES else node.inputs[:1]):
+                if source.op == "Const":
+                    dtype, shape = source.attr("dtype").type, ops.shape(source, 0)
+                    name = frozenset([source.name])
+                    handles[Ref(source.name)] = Handle(name, HandleKind.REFERENCE, dtype, shape)
+    return handles
 
 
 class _Retyper:
@@ -141,6 +159,10 @@ class _Retyper:
         }
         if not caller or not passed:
             for name in self._model.called_by({node.name: node}):
+                for handle in filter(None, map(rewritten.handles.get, node.inputs)):
+                    if handle.kind is HandleKind.RESOURCE:
+                        problem = "only plain calls, branches and while loops can be rewritten, and"
+                        raise cannot_freeze(node, handle, f"{problem} its function captures")
                 self._function(name, {}, node)
             return None
 
@@ -261,9 +283,14 @@ class _Rewriter:
                 raise cannot_freeze(node, handle, "it chooses between another dtype and that of")
             if handle.kind is HandleKind.REFERENCE:
                 self._record(self._rewritten.reads, node, handle, node.inputs[position])
-        variables = frozenset().union(*(handle.variables for handle in held.values()))
-        kind = HandleKind.RESOURCE if first.kind is HandleKind.RESOURCE else HandleKind.RESULT
-        self._handles[Ref(node.name)] = Handle(variables, kind, first.dtype, None)
+        # A plain Merge of TF1 variables gives a value, through which nothing can be written.
+        if first.kind is HandleKind.RESOURCE or node.op == "RefMerge":
+            variables = frozenset().union(*(handle.variables for handle in held.values()))
+            if len(variables) > MAX_CHOICES:
+                problem = f"it chooses among more than {MAX_CHOICES} variables, the limit, such as"
+                raise cannot_freeze(node, first, problem)
+            kind = HandleKind.RESOURCE if first.kind is HandleKind.RESOURCE else HandleKind.RESULT
+            self._handles[Ref(node.name)] = Handle(variables, kind, first.dtype, None)
         return node._replace(op="Merge").with_attrs(T=AttrValue(type=first.dtype))
 
     def _on_reference(self, node: Node, handle: Handle) -> Node:

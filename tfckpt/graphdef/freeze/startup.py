@@ -6,6 +6,7 @@ fills the other tables. None of that is upstream of an output, so pruning alone 
 
 from __future__ import annotations
 
+import collections
 import os
 import re
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from tfckpt.errors import Malformed
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
+    PASSES_ON,
     VARIABLES,
     Node,
     Nodes,
@@ -29,16 +31,19 @@ from tfckpt.graphdef.nodes import (
 )
 from tfckpt.graphdef.ops import RESOURCE, STRING
 from tfckpt.graphdef.summary import signatures
-from tfckpt.graphdef.summary.restores import ASSIGNS, RESTORES, TABLE_IMPORTS, shared_name
+from tfckpt.graphdef.summary.restores import RESTORES, TABLE_IMPORTS, shared_name
 from tfckpt.messages.graph import AssetFileDef
 from tfckpt.messages.parsing import parse
 from tfckpt.util import text
 
+INITIALIZER = "init_all_tables"
+INSERTS = frozenset({"LookupTableInsert", "LookupTableInsertV2"})
 FROM_FILE = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
 _FILLS_TABLE = TABLE_IMPORTS | FROM_FILE
 _FILLS_TABLE |= {"InitializeTable", "InitializeTableV2", "InitializeTableFromDataset"}
 _INIT_COLLECTIONS = "saved_model_main_op", "legacy_init_op", "serving_init_op"
 _ASSET_COLLECTIONS = "saved_model_assets", "serving_assets"
+_WRITES = re.compile(r"\w*(Assign|Scatter|Apply|CountUpTo)\w*")
 # Resources that hold no part of a model, and ops that only pass a resource on.
 _NOT_MODEL_STATE = re.compile(
     r"TensorArray|Stack|Queue|Iterator|Reader|Mutex|Dummy|Seed|Cache|SummaryWriter|^(If|While|Case)$"
@@ -47,20 +52,30 @@ _NOT_MODEL_STATE = re.compile(
 
 
 def init_ops(graph: GraphFile, nodes: Nodes) -> list[str]:
-    meta, names = graph.meta, list[str]()
-    for name in _INIT_COLLECTIONS:
-        names += meta.collection_def[name].node_list.value if name in meta.collection_def else ()
-    if signatures.INIT_OP in meta.signature_def:
-        names += [info.name for info in meta.signature_def[signatures.INIT_OP].outputs.values()]
-    return [node for name in names if (node := Ref.parse(name).node) in nodes]
+    names = [name for collection in _INIT_COLLECTIONS for name in _collected(graph, collection)]
+    if signatures.INIT_OP in graph.meta.signature_def:
+        outputs = graph.meta.signature_def[signatures.INIT_OP].outputs.values()
+        names += [Ref.parse(info.name).node for info in outputs]
+    return [name for name in names if name in nodes]
+
+
+def _collected(graph: GraphFile, collection: str) -> list[str]:
+    if collection not in graph.meta.collection_def:
+        return []
+    return [Ref.parse(name).node for name in graph.meta.collection_def[collection].node_list.value]
 
 
 def table_fillers(graph: GraphFile, nodes: Nodes) -> list[str]:
     """The nodes and calls that fill a table from anything but a checkpoint."""
-    if not (fillers := graph.library.callers_of(nodes, _FILLS_TABLE)):
+    # An insert counts only among TF1's initializers, which are in a collection and under one node.
+    listed = [
+        name for name in (*_collected(graph, "table_initializer"), INITIALIZER) if name in nodes
+    ]
+    inserts = graph.library.callers_of(upstream(nodes, listed), INSERTS) if listed else []
+    if not (fillers := graph.library.callers_of(nodes, _FILLS_TABLE) + inserts):
         return []
     restoring = reachable(consumers(nodes), graph.library.callers_of(nodes, RESTORES))
-    return [name for name in fillers if name not in restoring]
+    return [name for name in dict.fromkeys(fillers) if name not in restoring]
 
 
 def assets(graph: GraphFile) -> Nodes:
@@ -84,14 +99,18 @@ def assets(graph: GraphFile) -> Nodes:
     return nodes
 
 
-def assignments(nodes: Nodes, init: Iterable[str]) -> dict[str, tuple[Node, Node]]:
-    """For each variable that the init op sets: the assignment, and the node that it assigns."""
-    origin = Origins(nodes)
-    return {
-        origin(node.input(0)).node: (node, origin.node(node.input(1)))
-        for node in upstream(nodes, init).values()
-        if node.op in ASSIGNS and origin.node(node.input(0)).op in VARIABLES
-    }
+def writes(graph: GraphFile, nodes: Nodes, init: Iterable[str]) -> dict[str, list[Node]]:
+    """The nodes with which the init op changes each variable, by its shared name."""
+    origin, found = Origins(nodes, PASSES_ON), collections.defaultdict(list)
+    for node in upstream(nodes, init).values():
+        functions = (graph.library.protos[name] for name in graph.library.reached([node]))
+        ops = {node.op, *(inner.op for function in functions for inner in function.node_def)}
+        if any(map(_WRITES.fullmatch, ops)):
+            for position, source in enumerate(map(origin.node, node.inputs)):
+                is_changed = source.op == "VarHandleOp" or graph.ops.changes_input(node, position)
+                if source.op in VARIABLES and is_changed:
+                    found[shared_name(source)].append(node)
+    return found
 
 
 def resources(graph: GraphFile, needed: Nodes) -> list[Node]:
@@ -107,7 +126,7 @@ def _is_resource(graph: GraphFile, node: Node) -> bool:
         return False
     if (outputs := graph.ops.outputs(node)) is None:
         return "shared_name" in node.attrs
-    return any(o.dtypes == [RESOURCE] or (o.is_ref and o.dtypes == [STRING]) for o in outputs)
+    return any(list(o.dtypes) == [STRING if o.is_ref else RESOURCE] for o in outputs)
 
 
 class Initializers(NamedTuple):

@@ -7,21 +7,21 @@ import itertools
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef.freeze import startup
 from tfckpt.graphdef.freeze.model import Model
-from tfckpt.graphdef.nodes import Node, Nodes, Ref, in_order, shape_proto, upstream
-from tfckpt.graphdef.summary.restores import TABLE_IMPORTS, Restore, shared_name
+from tfckpt.graphdef.nodes import Node, Nodes, Origins, Ref, in_order, shape_proto, upstream
+from tfckpt.graphdef.summary.restores import ASSIGNS, TABLE_IMPORTS, Restore, shared_name
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
-
-INITIALIZER = "init_all_tables"
 
 
 def keep_tables(model: Model) -> None:
     """Of all that loading the model runs, keep only the part that fills those tables."""
     init = startup.init_ops(model.graph, model.nodes)
-    for name, (assignment, value) in startup.assignments(model.nodes, init).items():
-        model.set_on_load[name] = value
-        if assignment.op == "AssignVariableOp":  # TF2 sets an asset's path, and then reads it
-            model.nodes[assignment.name] = Node(assignment.name, "NoOp")
+    origin = Origins(model.nodes)
+    for name, writes in startup.writes(model.graph, model.nodes, init).items():
+        is_plain = len(writes) == 1 and writes[0].op in ASSIGNS
+        model.set_on_load[name] = origin.node(writes[0].input(1)) if is_plain else writes[-1]
+        if is_plain and writes[0].op == "AssignVariableOp":  # TF2 sets an asset's path so
+            model.nodes[writes[0].name] = Node(writes[0].name, "NoOp")
     needed = upstream(model.nodes, [ref.node for ref in model.outputs])
     if fillers := _fillers(model, needed, init):
         _add_initializer(model, needed, fillers)
@@ -40,6 +40,11 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
         found = {}
         for name, table in {shared_name(node): node for node in todo}.items():
             seen.add(name)
+            if table.op.startswith("Anonymous"):
+                raise InvalidError(
+                    f"{table} can't be frozen: an anonymous table is made anew, empty, in each "
+                    "run. Save the model without experimental_is_anonymous."
+                )
             steps = initializers.in_init_op.get(name, [])
             if restore := model.variables.restore(table):
                 rebuilt = _rebuild(model, table, restore)
@@ -47,6 +52,8 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
                     nodes[later] = nodes[later]._replace(controls=(*nodes[later].controls, rebuilt))
                 steps = [rebuilt, *steps]
             found[table.name] = steps or initializers.elsewhere.get(name, [])
+            if not found[table.name]:
+                _refuse_lost_inserts(model, table, needed)
         fillers |= found
         # Filling a table can take another table.
         more = startup.resources(graph, upstream(nodes, itertools.chain(*found.values())))
@@ -60,8 +67,21 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
     return {table: steps for table, steps in fillers.items() if steps}
 
 
+def _refuse_lost_inserts(model: Model, table: Node, needed: Nodes) -> None:
+    """A program may fill a table by running an insert itself, of which the file says nothing."""
+    graph, origin = model.graph, Origins(model.graph.nodes)
+    for name in graph.library.callers_of(graph.nodes, startup.INSERTS):
+        tables = map(origin.node, graph.nodes[name].inputs)
+        if name not in needed and shared_name(table) in map(shared_name, tables):
+            raise InvalidError(
+                f"{table} can't be frozen: {graph.nodes[name]} fills it, but no initializer runs "
+                "that and no Saver stores the table. Save the table in the checkpoint, or name "
+                "that node as an output and run it first."
+            )
+
+
 def _add_initializer(model: Model, needed: Nodes, fillers: dict[str, list[str]]) -> None:
-    nodes, name, steps = model.nodes, INITIALIZER, list(itertools.chain(*fillers.values()))
+    nodes, name, steps = model.nodes, startup.INITIALIZER, list(itertools.chain(*fillers.values()))
     if name in needed and nodes[name].op == "NoOp":  # the user asked to keep TF1's own
         steps += nodes[name].controls
     elif name in nodes and (nodes[name].op != "NoOp" or name in upstream(nodes, steps)):
@@ -97,10 +117,12 @@ def _rebuild(model: Model, table: Node, restore: Restore) -> str:
             model.weights.label,
             values.key,
         )
-    if len(keys.shape) != 1:
-        # A dense table's keys are a matrix, which the import takes only as an unknown shape.
-        attrs = {"dtype": restore.node.attr("Tin"), "shape": AttrValue(shape=shape_proto(None))}
-        name = f"{table.name}/keys_of_any_shape"
-        inputs[1] = model.add(Node(name, "PlaceholderWithDefault", (inputs[1],), attrs=attrs))
+    if len(keys.shape) != 1 or len(values.shape) != 1:
+        # The import wants its keys to be a vector, and in TF 1.15 its values too, unless their
+        # shapes are unknown, as they are after a restore op.
+        for position, ref in enumerate(inputs[1:], 1):
+            any_shape = Node(f"{ref.node}_of_any_shape", "PlaceholderWithDefault", (ref,))
+            dtype, shape = model.nodes[ref.node].attr("dtype"), AttrValue(shape=shape_proto(None))
+            inputs[position] = model.add(any_shape.with_attrs(dtype=dtype, shape=shape))
     name = f"{table.name}/import"
     return model.add(Node(name, restore.node.op, tuple(inputs), attrs=restore.node.attrs)).node

@@ -28,6 +28,7 @@ class Weights(NamedTuple):
     arrays: LazyArrays
     label: str
     error: CheckpointError | None = None
+    unedited: LazyArrays | None = None  # the graph's own constants, if `arrays` is a view of those
 
     def require(self, needed: list[tuple[Node, Stored]]) -> None:
         """Name all that is missing at once."""

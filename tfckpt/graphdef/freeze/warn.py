@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
+
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.freeze import inference
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.freeze.startup import FROM_FILE
-from tfckpt.graphdef.nodes import QUEUES, Origins
+from tfckpt.graphdef.functions import is_compiled
+from tfckpt.graphdef.nodes import QUEUES, RANDOM, Origins
 from tfckpt.util import text
 
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_SPECIAL_HARDWARE = re.compile(r"\w*TPU\w*|CrossReplicaSum|AllToAll|(Cudnn|Nccl|Collective)\w+")
 
 
 def warn_of_outside_needs(model: Model) -> None:
@@ -25,6 +29,24 @@ def warn_of_outside_needs(model: Model) -> None:
         )
     if calls := [node.name for node in every if node.op in _PYTHON]:
         warnings.append(f"the Python code that {text.quoted(calls)} calls is not part of the graph")
+    if special := sorted({node.op for node in every if _SPECIAL_HARDWARE.fullmatch(node.op)}):
+        warnings.append(
+            f"the frozen graph can't run on one CPU, as the ops {text.quoted(special)} need a TPU, "
+            "a GPU or other workers. Freeze a graph of the model that was built for a CPU, with "
+            "--graph (graph= in Python)"
+        )
+    if custom := sorted({node.op for node in every if graph.ops.is_custom(node)}):
+        warnings.append(
+            f"today's TensorFlow lacks the ops {text.quoted(custom)}, so it imports the frozen "
+            "graph only after their library is loaded"
+        )
+    for function in model.functions.values():
+        drawn = [node.name for node in function.nodes.values() if RANDOM.fullmatch(node.op)]
+        if drawn and is_compiled(function.proto.attr):
+            warnings.append(
+                f"XLA draws the random numbers of {text.quoted(drawn, 3)}. A Session's optimizer "
+                "may compute them without XLA, and then the same seed gives other numbers"
+            )
 
     origin = Origins(nodes)
     files = {name: node for name, node in assets.items() if name in nodes}

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from tfckpt.errors import InvalidError, tensor_errors
 from tfckpt.graphdef import constants
-from tfckpt.graphdef.binary import field_start
 from tfckpt.graphdef.freeze.encode import function_protos, node_proto
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.nodes import shape_proto
@@ -21,6 +20,7 @@ from tfckpt.lazy.dtypes import STRING, UINT8
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import Job, map_chunks
 from tfckpt.messages.graph import FunctionDefLibrary, GraphDef, NodeDef, TensorProto
+from tfckpt.messages.wire import field_start
 from tfckpt.storage.source import Source
 from tfckpt.util import text
 from tfckpt.util.crc import Bytes
@@ -76,7 +76,10 @@ def lay_out(model: Model, job: Job) -> list[Part]:
     if original.HasField("versions"):
         end.versions.CopyFrom(original.versions)
     for function in functions:
-        data = FunctionDefLibrary(function=[function]).SerializeToString(deterministic=True)
+        library, name = FunctionDefLibrary(function=[function]), function.signature.name
+        if gradient := graph.library.gradients.get(name):
+            library.gradient.add(function_name=name, gradient_func=gradient)
+        data = library.SerializeToString(deterministic=True)
         parts.append(Part(field_start(2, len(data)) + data))
     parts.append(Part(end.SerializeToString(deterministic=True)))
     _require_fit(size(parts), graph.label)

@@ -88,7 +88,7 @@ def savers(graph: GraphFile, keys: Container[str] | None) -> list[tuple[tuple[in
     tracer, users = _Tracer(graph, nodes), consumers(nodes, controls=False)
     by_path: dict[Ref | None, list[str]] = collections.defaultdict(list)
     for node in nodes.values():
-        if node.op in RESTORES:
+        if node.op in RESTORES and (node.name in in_own or not _is_warm_start(node, nodes)):
             by_path[None if node.name in in_own else tracer.origin(node.input(0))].append(node.name)
 
     ranked, seen = [], set[str]()
@@ -106,6 +106,16 @@ def savers(graph: GraphFile, keys: Container[str] | None) -> list[tuple[tuple[in
         found = len(named) if keys is None else sum(key in keys for key in named)
         ranked.append(((path is None, found, found - len(named)), saver))
     return sorted(ranked, key=lambda pair: pair[0], reverse=True)
+
+
+def _is_warm_start(restore: Node, nodes: dict[str, Node]) -> bool:
+    """Whether a restore op initializes a variable from another checkpoint, by that one's keys.
+
+    `init_from_checkpoint` passes each op a fixed path, which becomes a Const in the op's own scope.
+    A Saver's ops share one path, which is fed.
+    """
+    path = nodes[restore.input(0).node]
+    return path.op == "Const" and path.name.startswith(f"{restore.name}/")
 
 
 class _Tracer:

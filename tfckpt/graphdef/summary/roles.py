@@ -7,14 +7,13 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import ENTERS, SWITCHES, VARIABLES, Node, Origins, Ref
+from tfckpt.graphdef.nodes import PASSES_ON, VARIABLES, Node, Origins, Ref
 from tfckpt.graphdef.summary.variables import Variables, members
 
 # An optimizer's step takes the variable, then its slots, and then values such as the rate.
 APPLY = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
 _SUBTRACTS = ("AssignSub", "AssignSubVariableOp")
-_CARRIES_HANDLE = {"Identity", "RefIdentity", *SWITCHES, *ENTERS}
-_CARRIES_VALUE = {"ReadVariableOp", "Cast", *_CARRIES_HANDLE}
+_CARRIES_VALUE = {"ReadVariableOp", "Cast", *PASSES_ON}
 
 
 class Updates(NamedTuple):
@@ -52,7 +51,7 @@ def training_state(graph: GraphFile, keys: Container[str]) -> TrainingState:
 
 def updates(graph: GraphFile) -> Updates:
     nodes, found = graph.nodes, Updates(set(), set(), set(), {}, set())
-    handle, value = Origins(nodes, _CARRIES_HANDLE), Origins(nodes, _CARRIES_VALUE)
+    handle, value = Origins(nodes, PASSES_ON), Origins(nodes, _CARRIES_VALUE)
     suffixes = set()
     for node in nodes.values():
         is_apply = APPLY.fullmatch(node.op)

@@ -35,17 +35,19 @@ class Variables:
         self._owners: dict[str, str] = {}  # the node that each key is restored into
         scores: dict[str, tuple[int, ...]] = {}
         for score, saver in savers(graph, keys):
-            taken = set(self._owners)
+            owners: dict[str, str] = {}
             for name, restore in saver.items():
                 values = restore.values or ()
                 if name in scores:
                     if scores[name] == score and values != self._restores[name].values:
                         self._disputed[name] = values
-                elif not any(stored.key in taken for stored in values):
+                elif not any(stored.key in self._owners for stored in values):
                     scores[name], self._restores[name] = score, restore
-                    self._owners |= {stored.key: name for stored in values}
+                    owners |= {stored.key: name for stored in values}
                     if name in graph.nodes:
                         self._shared[shared_name(graph.nodes[name])] = restore
+            self._owners |= owners
+        self._bound = _bound_keys(graph)
         self._slices = {
             Ref.parse(item.variable_name).node: item.save_slice_info_def
             for item in collection(graph, "variables")
@@ -67,6 +69,8 @@ class Variables:
         variable = Variable(node.name, node.attr("dtype").type, shape, None)
         restore = self.restore(node)
         if restore is None:
+            if key := self._bound.get(node.name):
+                return variable._replace(stored=Stored(key))
             stored = self._by_name(node)
             if owner := self._owners.get(stored.key):
                 problem = (
@@ -129,6 +133,21 @@ def object_keys(graph: GraphFile) -> dict[int, str]:
                     queue.append(edge.node_id)
     variables = (number for number in paths if objects[number].HasField("variable"))
     return {number: f"{paths[number]}.ATTRIBUTES/VARIABLE_VALUE" for number in variables}
+
+
+def _bound_keys(graph: GraphFile) -> dict[str, str]:
+    """The key of each variable that a TF2 signature passes to its function, by the object graph.
+
+    `tf.saved_model.save` gives each weight of a Keras 3 model two nodes. The restore function fills
+    one, and the signature reads the other. `tf.saved_model.load` goes by the object graph instead.
+    """
+    functions, keys = graph.meta.object_graph_def.concrete_functions, object_keys(graph)
+    found: dict[str, str] = {}
+    for node in graph.nodes.values() if keys else ():
+        if (name := graph.library.callee(node)) and name in functions:
+            captured = zip(node.inputs[::-1], functions[name].bound_inputs[::-1], strict=False)
+            found |= {ref.node: keys[number] for ref, number in captured if number in keys}
+    return found
 
 
 def trainable_keys(graph: GraphFile) -> set[str]:

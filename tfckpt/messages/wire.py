@@ -1,0 +1,47 @@
+"""Protobuf's wire format, for where parsing a whole message would cost too much.
+
+message  fields, in any order
+field    tag (a varint: number << 3 | wire type), value
+value    a varint, 8 or 4 bytes, or a varint size and that many bytes (a message or a string)
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tfckpt.errors import Malformed
+from tfckpt.messages import varint
+
+Read = Callable[[int, int], bytes]  # gives the bytes from a start to a stop
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+
+
+class Field(NamedTuple):
+    number: int
+    is_delimited: bool
+    tag_start: int
+    start: int  # of the contents; a varint has none
+    stop: int  # past the end of the message, if that is damaged or cut off
+
+
+def field_start(number: int, size: int) -> bytes:
+    """What comes before the `size` bytes of a message or string."""
+    return varint.encode(number << 3 | _DELIMITED) + varint.encode(size)
+
+
+def fields(read: Read, position: int, stop: int) -> Iterator[Field]:
+    """The fields of the message that lies between two positions. Their contents are not read."""
+    while position < stop:
+        head = read(position, min(position + 2 * varint.MAX_SIZE, stop))
+        tag, used = varint.decode(head, 0)
+        number, wire_type = divmod(tag, 8)
+        if number == 0 or wire_type not in (_VARINT, _DELIMITED, *_FIXED_SIZES):
+            raise Malformed(f"byte {position:,} starts no field")
+        size = _FIXED_SIZES.get(wire_type, 0)
+        if not size:
+            value, used = varint.decode(head, used)
+            size = value if wire_type == _DELIMITED else 0
+        start = position + used
+        yield Field(number, wire_type == _DELIMITED, position, start, start + size)
+        position = start + size
