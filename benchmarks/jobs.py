@@ -213,7 +213,7 @@ def start_up(inputs, out):
         }
 
     dependencies = "import numpy, crc32c, google.protobuf.message_factory"  # all that `ls` needs
-    rest = "charset_normalizer, isal.isal_zlib, ml_dtypes, shtab, snappy, tqdm"
+    rest = "chardet, isal.isal_zlib, ml_dtypes, shtab, snappy, tqdm"
     sides = {
         OURS: [ours],
         TF: [lambda: dict(ast.literal_eval(run("-c", script)))],

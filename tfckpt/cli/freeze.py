@@ -6,7 +6,7 @@ from tfckpt import storage
 from tfckpt.checkpoint import contents_of
 from tfckpt.cli.common import open_input
 from tfckpt.cli.graph import say_table
-from tfckpt.cli.output import FINE, say, say_json
+from tfckpt.cli.output import EXIT_OK, say, say_json
 from tfckpt.errors import InvalidError
 from tfckpt.ops import freeze
 from tfckpt.ops.find_graph import graph_and_weights, named_graph
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
                 "initializer": frozen.initializer,
             }
         )
-        return FINE
+        return EXIT_OK
     say(f"wrote {path} ({text.count(len(frozen.nodes), 'node')}, {text.size(nbytes)})")
     if frozen.initializer:
         say_table(Table("run once, first", (), [(frozen.initializer,)]))
@@ -54,4 +54,4 @@ def run(args: argparse.Namespace) -> int:
         )
     )
     say_table(Table("outputs", (), [*map(tensor_row, frozen.output_infos)]))
-    return FINE
+    return EXIT_OK

@@ -171,12 +171,21 @@ COMMANDS = {
     ),
     "freeze": Command(
         "write a graph with its variables as constants",
-        ["run/ model.pb --output-node logits", "saved_model/ model.pb"],
+        [
+            "run/ model.pb --inference --output-node logits",
+            "run/ model.pb --output-node logits --set is_training=false --input-shape x=1,?,?,3",
+            "saved_model/ model.pb",
+            "model.pb serving/1 --format saved_model --output-node logits",
+        ],
         [
             *_INPUT,
             *_output("the frozen graph to write, such as model.pb"),
             _repeated("--output-node", "NAME", "a node to keep (default: the signature's)"),
             _repeated("--input-node", "NAME", "a tensor to turn into a placeholder"),
+            _switch("--inference", "remove dropout, and use batch norm's moving statistics"),
+            _repeated("--set", "NAME=VALUE", "pin an input to a value", type=types.key_and_text),
+            _repeated("--input-shape", "NAME=SHAPE", "such as x=1,?,?,3", type=types.key_and_text),
+            _value("--format", "graphdef (the default) or saved_model", default="graphdef"),
             _path("--graph", "the graph, if it is not beside the checkpoint", metavar="FILE"),
             _value("--signature", "default: the serving one, or the only one", metavar="NAME"),
             _switch("--use-ema", "freeze each moving average in its variable's place"),

@@ -4,19 +4,14 @@ Two bytes in the file make an object that takes hundreds in memory, so objects a
 the graph is parsed.
 """
 
-from collections.abc import Iterator
-
-from tfckpt.errors import InvalidError, Malformed
-from tfckpt.messages import varint
+from tfckpt.errors import InvalidError
+from tfckpt.messages import wire
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.util import text
 
 MAX_BYTES = 64_000_000
 MAX_OBJECTS = 250_000
 MAX_ENTRIES = 1_000_000  # of all objects together: edges, stored values and slots
-
-_DELIMITED = 2
-_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 
 
 class TooLargeError(InvalidError):
@@ -46,25 +41,14 @@ def check(data: bytes) -> None:
     check_bytes(len(data))
     if len(data) <= 2 * MAX_OBJECTS:
         return
+
+    def read(start: int, stop: int) -> bytes:
+        return data[start:stop]
+
     entries = 0
-    for objects, (start, stop) in enumerate(_fields(data, 0, len(data)), 1):
+    for objects, node in enumerate(wire.fields(read, 0, len(data)), 1):
         check_objects(objects)
-        for _ in _fields(data, start, stop):
+        for _ in wire.fields(read, node.start, node.stop):
             entries += 1
             if entries > MAX_ENTRIES:
                 raise TooLargeError
-
-
-def _fields(data: bytes, position: int, stop: int) -> Iterator[tuple[int, int]]:
-    """Where the contents of each field of a message start and stop. A number has none."""
-    while position < stop:
-        tag, position = varint.decode(data, position)
-        if tag % 8 in _FIXED_SIZES:
-            size, position = 0, position + _FIXED_SIZES[tag % 8]
-        else:
-            value, position = varint.decode(data, position)
-            size = value if tag % 8 == _DELIMITED else 0
-        if position + size > stop:
-            raise Malformed("a field runs past its end")
-        yield position, position + size
-        position += size
