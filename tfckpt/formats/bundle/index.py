@@ -1,17 +1,22 @@
 """The index file, as messages."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 
-from tfckpt.errors import InvalidError, Malformed
+from tfckpt.errors import CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.formats import filenames, protos
+from tfckpt.formats.base import Written
 from tfckpt.formats.bundle import entries
 from tfckpt.formats.sstable import block
 from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.sstable.reader import Table
 from tfckpt.messages import BundleHeaderProto, VersionDef
 from tfckpt.messages.parsing import parse
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.local import LocalFile
 from tfckpt.storage.source import Memory, Source
+from tfckpt.storage.staging import Staging
 from tfckpt.util.crc import Bytes
 
 LITTLE, BIG = 0, 1
@@ -64,3 +69,21 @@ def write(out: Callable[[Bytes], object], shard_count: int, items: Mapping[bytes
     keys = sorted(items)
     builder.add_all(keys, list(map(items.__getitem__, keys)))
     builder.finish()
+
+
+def make_bridge(new: Written, staging: Staging, folder: Folder) -> Written | None:
+    """None if the old bundle has another number of shards, as no name is then in use."""
+    assert new.head
+    name, staged = new.head
+    unreadable = contextlib.suppress(CorruptCheckpointError, InvalidError)
+    with contextlib.closing(folder.file(name)) as old, unreadable:
+        if Index(old).header.num_shards != len(new.shards):
+            return None
+    count, out = len(new.shards) + 1, staging.create()
+    with contextlib.closing(LocalFile(staged.path, staging.label)) as source:
+        write(out.write, count, dict(Index(source).items))
+    out.close()
+    out.sync()
+    shards = enumerate(new.shards.values())
+    renamed = {filenames.data_shard(new.name, number, count): shard for number, shard in shards}
+    return Written(new.name, renamed, (name, out))

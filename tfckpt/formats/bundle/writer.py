@@ -9,7 +9,7 @@ import numpy as np
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.base import Target, Written, shards
 from tfckpt.formats.bundle import entries, index, varlen
-from tfckpt.formats.bundle.bridge import make_bridge
+from tfckpt.formats.bundle.index import make_bridge
 from tfckpt.formats.protos import encode_slice, slice_key
 from tfckpt.lazy import dtypes, runs
 from tfckpt.lazy.array import LazyArray, LazyArrays

@@ -1,5 +1,6 @@
 """The kinds of array that a .npz member can be, apart from plain numbers."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,12 +9,19 @@ import numpy as np
 
 from tfckpt.errors import CheckpointError, InvalidError, Malformed
 from tfckpt.formats import strings
-from tfckpt.formats.npz import padding
+from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import STRINGS_AT_ONCE, DerivedArray, LazyArray, RangeArray, variant_refusal
+from tfckpt.lazy.array import (
+    STRINGS_AT_ONCE,
+    DerivedArray,
+    ElementwiseArray,
+    LazyArray,
+    RangeArray,
+    variant_refusal,
+)
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ByteRange, ReadContext
-from tfckpt.lazy.dtypes import STRING, Array, Shape
+from tfckpt.lazy.dtypes import BY_NAME, STRING, Array, DType, Shape
 from tfckpt.lazy.memory import as_bytes_objects
 from tfckpt.storage import damage, zips
 from tfckpt.storage.source import CHUNK
@@ -111,7 +119,7 @@ class NotedStrings(RangeArray):
             if self._width is None:
                 yield from reader.stream(int(run.sum()))
             else:
-                yield from padding.strip(reader, run, self._width)
+                yield from strip_padding(reader, run, self._width)
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         lengths = np.concatenate([np.zeros(0, np.uint64), *self.lengths(context)]).view(np.int64)
@@ -126,3 +134,87 @@ class VariantMember(RangeArray):
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
         return context.open(self.range).chunks(0, self.nbytes)
+
+
+_WIDE = 1 << 14  # rows from this width on go one at a time
+
+
+def _content_masks(lengths: Array, width: int) -> Iterator[Array]:
+    """For groups of rows, which of their bytes are contents."""
+    for start in range(0, len(lengths), CHUNK // width):
+        yield np.arange(width, dtype=np.uint64) < lengths[start : start + CHUNK // width, None]
+
+
+def pad(contents: ChunkReader, lengths: Array, width: int) -> Iterator[Bytes]:
+    if width >= _WIDE:
+        for length in lengths.tolist():
+            yield from contents.stream(length)
+            yield from (bytes(min(CHUNK, width - at)) for at in range(length, width, CHUNK))
+        return
+    for mask in _content_masks(lengths, width):
+        rows = np.zeros(mask.shape, np.uint8)
+        rows[mask] = np.frombuffer(contents.take(int(np.count_nonzero(mask))), np.uint8)
+        yield rows.reshape(-1).data
+
+
+def strip_padding(rows: ChunkReader, lengths: Array, width: int) -> Iterator[Bytes]:
+    if width >= _WIDE:
+        for length in lengths.tolist():
+            yield from rows.stream(length)
+            for _ in rows.stream(width - length):
+                pass
+        return
+    for mask in _content_masks(lengths, width):
+        yield np.frombuffer(rows.take(mask.size), np.uint8)[mask.reshape(-1)].data
+
+
+_QUIET_NAN = 0x7FC00000
+
+
+def wide_dtype(dtype: DType) -> DType:
+    if dtype.is_extension and dtype.kind == "float":
+        return BY_NAME["float32"]
+    if dtype.is_extension:
+        return BY_NAME["uint8" if dtype.name.startswith("u") else "int8"]
+    return BY_NAME[dtype.numpy.name] if dtype.is_quantized else dtype
+
+
+def widened(array: LazyArray) -> LazyArray:
+    dtype = wide_dtype(array.dtype)
+    if dtype is array.dtype:
+        return array
+    return ElementwiseArray(dtype, array, functools.partial(_widen, array.dtype))
+
+
+def narrowed(array: LazyArray, dtype: DType) -> LazyArray:
+    return ElementwiseArray(dtype, array, functools.partial(_narrow, dtype))
+
+
+def _widen(dtype: DType, values: Array) -> Array:
+    if dtype.kind == "int":
+        return values.astype(wide_dtype(dtype).numpy)
+    if dtype.name == "bfloat16":
+        return np.asarray(values.view(np.uint16).astype(np.uint32) << np.uint32(16)).view("f4")
+    return np.asarray(_float32_table(dtype)[values.view(np.uint8)])
+
+
+@functools.cache
+def _float32_table(dtype: DType) -> Array:
+    """The float32 for each byte. Some types have several NaNs, so a NaN's payload is its byte."""
+    codes = np.arange(256, dtype=np.uint8)
+    with np.errstate(invalid="ignore"):
+        table = codes.view(dtype.numpy).astype(np.float32)
+    nan = np.isnan(table)
+    table.view(np.uint32)[nan] = codes[nan].astype(np.uint32) | _QUIET_NAN
+    return table
+
+
+def _narrow(dtype: DType, values: Array) -> Array:
+    if dtype.kind == "int":
+        return values.astype(dtype.numpy)
+    bits = values.view(np.uint32)
+    if dtype.name == "bfloat16":
+        return np.asarray(bits >> np.uint32(16)).astype(np.uint16).view(dtype.numpy)
+    with np.errstate(invalid="ignore"):
+        codes = values.astype(dtype.numpy).view(np.uint8)
+    return np.where(np.isnan(values), bits.astype(np.uint8), codes).view(dtype.numpy)

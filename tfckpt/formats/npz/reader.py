@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfckpt.errors import InvalidError, Malformed
-from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members, widening
+from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray, UnreadableArray, byte_swapped
 from tfckpt.lazy.context import OpenOptions
@@ -115,13 +115,13 @@ def _array(
         width = layout.itemsize if dtype is STRING else None
         return members.NotedStrings(shape, body, size, width, _length_type(note))
 
-    if size != body.size or wanted is None or widening.wide_dtype(wanted) is not dtype:
+    if size != body.size or wanted is None or members.wide_dtype(wanted) is not dtype:
         raise Malformed("a member doesn't fit its header")
     array: LazyArray = StoredArray(dtype, shape[::-1] if fortran else shape, body)
     array = members.FortranArray(array) if fortran else array
     if layout.newbyteorder("=") != layout:
         array = byte_swapped(array, layout)
-    return array if wanted is dtype else widening.narrowed(array, wanted)
+    return array if wanted is dtype else members.narrowed(array, wanted)
 
 
 def _noted_shape(note: dict[str, Any]) -> Shape:

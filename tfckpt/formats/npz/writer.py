@@ -10,7 +10,7 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.formats.base import Target, Written, one_file
-from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, padding, widening
+from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members
 from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import dtypes, runs
@@ -48,12 +48,12 @@ def name_problem(name: str) -> str | None:
 
 
 def write(arrays: LazyArrays, target: Target) -> Written:
-    members = _member_names(arrays)
+    member_names = _member_names(arrays)
     out = target.staging.create()
     zipper, job = Zipper(out, target.compress), target.job
 
     def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Part:
-        return zipper.pack(widening.widened(array).read_bytes(box, context))
+        return zipper.pack(members.widened(array).read_bytes(box, context))
 
     def extra(name: str, note: Note) -> bytes:
         if _key(name) != name:
@@ -62,7 +62,7 @@ def write(arrays: LazyArrays, target: Target) -> Written:
 
     kinds = {layout.dtype for layout in specs(arrays)}
     notes = {
-        d: {} if widening.wide_dtype(d) is d else {"dtype": d.name} for d in kinds if d.itemsize
+        d: {} if members.wide_dtype(d) is d else {"dtype": d.name} for d in kinds if d.itemsize
     }
     parts = list(arrays.items()) if any(notes.values()) else runs.split(arrays)
     numeric = [item for item in runs.singles(parts) if item[1].dtype.itemsize]
@@ -71,12 +71,12 @@ def write(arrays: LazyArrays, target: Target) -> Written:
         if isinstance(part, runs.Run):
             for name, layout, data in zip(part.names, part.specs, part.read(job), strict=True):
                 head = header.encode(layout.dtype.numpy, layout.shape)
-                zipper.add_small(members[name], extra(name, {}), head + data)
+                zipper.add_small(member_names[name], extra(name, {}), head + data)
         elif part[1].dtype.itemsize:
             name, array = part
-            head = header.encode(widening.wide_dtype(array.dtype).numpy, array.shape)
+            head = header.encode(members.wide_dtype(array.dtype).numpy, array.shape)
             packed = itertools.chain([zipper.pack(head)], next(chunks))
-            zipper.add(members[name], extra(name, notes[array.dtype]), packed)
+            zipper.add(member_names[name], extra(name, notes[array.dtype]), packed)
 
     # These go last: some readers walk from array to array, and stop at the lengths of strings.
     for name, array in runs.singles(parts):
@@ -85,10 +85,10 @@ def write(arrays: LazyArrays, target: Target) -> Written:
                 note, stream = (_variant if array.dtype is VARIANT else _strings)(array, context)
                 threads = job.options.threads if array.nbytes > 1 << 20 else 1
                 zipper.add(
-                    members[name], extra(name, note), imap(zipper.pack, stream, threads, len)
+                    member_names[name], extra(name, note), imap(zipper.pack, stream, threads, len)
                 )
             job.progress.advance(array.nbytes)
-    zipper.finish(members.values())
+    zipper.finish(member_names.values())
     return one_file(target, out)
 
 
@@ -142,7 +142,7 @@ def _strings(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Byt
             yield header.encode(np.dtype(f"S{width}"), array.shape)
             contents = ChunkReader(array.contents(context))
             for run in array.lengths(context):
-                yield from padding.pad(contents, run, width)
+                yield from members.pad(contents, run, width)
             contents.finish()
         for run in array.lengths(context):
             yield run.astype(length_type).tobytes()
