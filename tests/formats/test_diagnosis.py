@@ -9,14 +9,14 @@ import pytest
 
 import tfckpt
 from tests.helpers import forge
+from tests.helpers.samples import reads
 from tests.helpers.support import flip
 from tfckpt import CorruptCheckpointError
-from tfckpt.formats.bundle.index import Index
 from tfckpt.storage.local import LocalFolder
 
 DATA = "m.data-00000-of-00001"
 FILES = {"v2": DATA, "v1": "m", "npz": "m"}
-CAUSES = "zero-filled", "LF to CRLF", "CRLF to LF", "Most tensors fail", "data matches", "renamed"
+CAUSES = "zero-filled", "LF to CRLF", "Most tensors fail", "data matches", "renamed"
 
 
 def weights(seed=0, size=2000):
@@ -60,11 +60,12 @@ def test_many_bad_shards_share_one_reading_of_each_index(tmp_path, monkeypatch, 
     path, _ = (tfckpt.save(tmp_path / name, tensors, max_shard_size=80) for name in "mn")
     for file in tmp_path.glob("m.data*"):
         harm(file)
-    calls, entries, listing = [], Index.entries, LocalFolder.listing
-    monkeypatch.setattr(Index, "entries", lambda self: calls.append(1) or entries(self))
-    monkeypatch.setattr(LocalFolder, "listing", lambda self: calls.append(1) or listing(self))
-    assert len(tfckpt.verify(path, threads=1).problems) == 30
-    assert len(calls) < 10
+    listings, listing = [], LocalFolder.listing
+    monkeypatch.setattr(LocalFolder, "listing", lambda self: listings.append(1) or listing(self))
+    with reads() as log:
+        assert len(tfckpt.verify(path, threads=1).problems) == 30
+    assert len(listings) < 10
+    assert 0 < len([file for file, _, _ in log if file.endswith(".index")]) < 30
 
 
 @pytest.mark.parametrize(
@@ -145,8 +146,6 @@ _DENSE, _ZEROS = weights(size=500)["a"], np.zeros(500, "f4")
 WITH_ZEROS = {
     "all zero": _ZEROS,
     "sparse": np.where(np.arange(500) % 90, _ZEROS, _DENSE),
-    "one bit set": np.where(np.arange(500), _ZEROS, np.float32(2)),
-    "padding row": np.where(np.arange(500) < 100, _ZEROS, _DENSE),
     "dense": _DENSE,
 }
 
@@ -154,7 +153,7 @@ WITH_ZEROS = {
 @pytest.mark.parametrize("format", FILES)
 @pytest.mark.parametrize("values", WITH_ZEROS.values(), ids=WITH_ZEROS)
 def test_one_flipped_bit_is_not_a_zero_filled_region(tmp_path, format, values):
-    tensors = {"a": _ZEROS, "b": np.append(values, np.float32(0)), "c": _ZEROS}
+    tensors = {"a": values, "b": np.append(values, values[0]), "c": values}
     path = tfckpt.save(tmp_path / "m", tensors, format=format)
     file = tmp_path / FILES[format]
     marked = tensors | {"b": np.full(501, 7, "f4")}
@@ -167,33 +166,43 @@ def test_one_flipped_bit_is_not_a_zero_filled_region(tmp_path, format, values):
         flip(file, start + offset, 6)
 
 
-TRANSFERS = {
-    "LF to CRLF": lambda data: data.replace(b"\n", b"\r\n"),
-    "CRLF to LF": lambda data: data.replace(b"\r\n", b"\n"),
-}
+def test_zeros_that_may_have_been_saved_are_not_blamed_for_certain(tmp_path):
+    path = forge.bundle(tmp_path / "m", {"w": np.where(np.arange(500) < 100, _ZEROS, _DENSE)})
+    flip(tmp_path / DATA, 1000)
+    assert re.search("checksum is wrong.*Unless those zeros were saved", complaint(path))
 
 
-@pytest.mark.parametrize("transfer", TRANSFERS)
+def add_carriage_returns(data):
+    return data.replace(b"\n", b"\r\n")
+
+
 @pytest.mark.parametrize("format, file", [("v2", DATA), ("v2", "m.index"), ("v1", "m")])
-def test_converted_line_ends(tmp_path, transfer, format, file):
+def test_added_carriage_returns(tmp_path, format, file):
     tensors = {"\r\n": np.frombuffer(b"ab\r\n", "f4")} | weights()
     path = tfckpt.save(tmp_path / "m", tensors, format=format)
-    change(tmp_path / file, TRANSFERS[transfer])
-    assert causes(path) == [transfer]
+    change(tmp_path / file, add_carriage_returns)
+    assert causes(path) == ["LF to CRLF"]
     assert "binary mode" in complaint(path)
 
 
-@pytest.mark.parametrize("transfer", TRANSFERS)
-def test_converted_line_ends_in_one_large_tensor(tmp_path, transfer):
+@pytest.mark.parametrize("format, file", [("v2", DATA), ("v2", "m.index"), ("v1", "m")])
+def test_lost_carriage_returns_are_refused(tmp_path, format, file):
+    tensors = {"\r\n": np.frombuffer(b"ab\r\n", "f4")} | weights()
+    path = tfckpt.save(tmp_path / "m", tensors, format=format)
+    change(tmp_path / file, lambda data: data.replace(b"\r\n", b"\n"))
+    assert re.search("Copy (both|or download it) again", complaint(path))
+
+
+def test_added_carriage_returns_in_one_large_tensor(tmp_path):
     path = forge.bundle(tmp_path / "m", {"w": weights(size=1 << 20)["a"]})
-    change(tmp_path / DATA, TRANSFERS[transfer])
-    assert causes(path) == [transfer]
+    change(tmp_path / DATA, add_carriage_returns)
+    assert causes(path) == ["LF to CRLF"]
 
 
 @pytest.mark.parametrize("compress", [False, True])
 def test_carriage_returns_added_to_an_npz(tmp_path, compress):
     path = tfckpt.save(tmp_path / "m.npz", weights(), compress=compress)
-    change(tmp_path / "m.npz", TRANSFERS["LF to CRLF"])
+    change(tmp_path / "m.npz", add_carriage_returns)
     assert causes(path) == ["LF to CRLF"]
 
 

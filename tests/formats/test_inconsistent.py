@@ -183,7 +183,9 @@ SPOILS_THE_FILE = {
     "huge value": (raw_block(b"\0\0" + varint(BIG) + forge.block([])), "doesn't fit"),
     "shares more than there is": (raw_block(b"\5\0\0" + forge.block([])), "doesn't fit"),
     "keys that grow without end": (
-        raw_block(b"".join(varint(n) + b"\1\0a" for n in range(100_000)) + forge.block([])),
+        raw_block(
+            bytes(3) + b"".join(varint(n) + b"\1\0a" for n in range(99_999)) + forge.block([])
+        ),
         "doesn't fit",
     ),
     "huge snappy length": (raw_block(varint(2**32 - 1) + b"\0a", 1), "claims to hold"),

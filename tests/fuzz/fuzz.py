@@ -51,11 +51,10 @@ with atheris.instrument_imports(include=["tfckpt"] if "--child" in sys.argv else
 from tests.fuzz import graphs
 from tests.helpers import forge
 from tfckpt.formats import protos
-from tfckpt.formats.sstable import block
+from tfckpt.formats.sstable import block, bulk
 from tfckpt.formats.sstable.reader import Table
 from tfckpt.messages import BundleEntryProto, varint
 from tfckpt.messages.parsing import parse
-from tfckpt.storage.source import Memory
 
 # Most inputs are parts between separators, so that a mutation may change the size of one.
 SEPARATOR = b"<|>"
@@ -118,11 +117,17 @@ def sstable(data, folder):
     as_block = forge.table_of_blocks([(b"\xff", bytes(data[1:]), sum(data[:1]))])
     with refusal():
         index, _ = repair(data[-48:], repair(data[-48:], 0)[1])
-        for start in block.entries(index).starts:
-            repair(index, start)
+        for _, value in block.entries(index):
+            repair(index, value.start)
     for file in as_block, bytes(data):
         with refusal():
-            list(Table(Memory(file, "table")).contents())
+            list(Table(file).items())
+        with refusal():
+            for each in Table(file).blocks():
+                keys, starts, stops = bulk.entries(each)
+                assert list(block.entries(each)) == list(
+                    zip(keys, map(slice, starts, stops), strict=True)
+                )
 
 
 def sstable_seeds(folder):

@@ -41,7 +41,7 @@ class WithMetadata(dict[str, LazyArray]):
 
 
 class Writer(Protocol):
-    """A module with these functions. `write` gets only the tensors that the other two allow."""
+    """A module with these functions. `write` gets only the dtypes and names that it allows."""
 
     def holds(self, dtype: DType) -> bool: ...
     def name_problem(self, name: str) -> str | None: ...
@@ -87,9 +87,9 @@ class Written(NamedTuple):
 
     name: str  # the name that opens it
     shards: dict[str, Output]
-    # The file whose arrival makes it a checkpoint: an index, or the only file. Sharded V1 has none.
+    # The file that is installed last: an index, or the only file. Sharded V1 has none.
     head: tuple[str, Output] | None
-    # Makes the same checkpoint under other shard names, if the old one in the folder uses ours.
+    # Makes this checkpoint under other shard names, if the one that it replaces has the same.
     bridge: Callable[[Folder], Written | None] | None = None
 
     @property
@@ -111,8 +111,10 @@ def sharded_v1_refusal(label: str) -> CheckpointError:
     )
 
 
-def shards(items: Sequence[T], sizes: Iterator[int], limit: int | None) -> list[Sequence[T]]:
-    """Cut the items into runs of at most `limit` bytes. One that is larger gets its own run."""
+def split_into_shards(
+    items: Sequence[T], sizes: Iterator[int], limit: int | None
+) -> list[Sequence[T]]:
+    """The items of each shard, at most `limit` bytes. A larger item gets a shard of its own."""
     starts, used = [0], 0
     if limit is not None:
         for position, size in enumerate(sizes):

@@ -4,7 +4,9 @@ Both formats store a slice under this key:
 
     slice key  00 | name, escaped | 00 01 | rank | start and length of each axis
 
-Keys sort as their numbers do, because a number's leading bits say how many bytes it has.
+In the name, 00 is written 00 ff, and ff is written ff 00. The rank is 00 for a scalar, or else 01
+and one byte. A whole axis has the start 0 and the length -1. The leading bits of a start or a
+length say how many bytes it has, so that keys sort as their numbers do.
 """
 
 import contextlib
@@ -35,6 +37,11 @@ def check_version(version: VersionDef, file: str) -> None:
 def decode_shape(data: bytes) -> Shape:
     if len(data) > _MAX_SHAPE_SIZE:
         raise Malformed(f"its shape takes {len(data):,} bytes")
+    return _decode_shape(data)
+
+
+@functools.lru_cache(maxsize=256)  # many tensors share few shapes
+def _decode_shape(data: bytes) -> Shape:
     proto = parse(TensorShapeProto, data)
     if proto.unknown_rank:
         raise Malformed("its shape is unknown")

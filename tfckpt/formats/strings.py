@@ -13,7 +13,7 @@ from tfckpt.messages import varint
 from tfckpt.storage.source import Source
 from tfckpt.util.crc import Bytes
 
-_VARINT_RUN = 192 << 10  # bytes whose decoding stays in the processor's cache
+_VARINT_BATCH = 192 << 10  # bytes whose decoding stays in the processor's cache
 
 
 def cut(data: Bytes, starts: Array, lengths: Array) -> Array:
@@ -24,8 +24,8 @@ def cut(data: Bytes, starts: Array, lengths: Array) -> Array:
     """
     out = np.empty(len(lengths), object)
     for first in range(0, len(lengths), STRINGS_AT_ONCE):
-        run = slice(first, first + STRINGS_AT_ONCE)
-        sizes, places, target = lengths[run].astype(np.int64), starts[run], out[run]
+        batch = slice(first, first + STRINGS_AT_ONCE)
+        sizes, places, target = lengths[batch].astype(np.int64), starts[batch], out[batch]
         order = np.argsort(sizes.astype(np.uint16) if sizes.max() < 2**16 else sizes, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
             size = int(sizes[group[0]])
@@ -46,11 +46,11 @@ def split(data: Bytes, lengths: Array, shape: Shape, box: Box | None) -> Array:
     return cut(data, starts.reshape(-1), sizes.reshape(-1)).reshape(sizes.shape)
 
 
-def varint_runs(source: Source, limit: int) -> Iterator[tuple[memoryview, int]]:
-    """Cut the source's first `limit` varints into runs of whole ones, each with its count."""
+def varint_batches(source: Source, limit: int) -> Iterator[tuple[memoryview, int]]:
+    """Cut the source's first `limit` varints into batches of whole varints, each with its count."""
     position = 0
     while limit and position < source.size:
-        size = min(_VARINT_RUN, source.size - position, varint.MAX_SIZE * limit)
+        size = min(_VARINT_BATCH, source.size - position, varint.MAX_SIZE * limit)
         data = source.read(position, size)
         is_end = np.frombuffer(data, np.uint8) < 0x80
         count = int(np.count_nonzero(is_end))
@@ -84,6 +84,6 @@ class ChunkReader:
         return b"".join(self.stream(size))
 
     def finish(self) -> None:
-        """Run the stream to its end, which is where it checks itself."""
+        """Read the stream to its end, because a stream compares its checksum there."""
         if self._rest or any(map(len, self._chunks)):
             raise Malformed("its data goes on past its end")

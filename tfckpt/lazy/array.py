@@ -22,6 +22,13 @@ from tfckpt.util.crc import Bytes
 
 STRINGS_AT_ONCE = 1 << 16
 
+# Above this many tensors, the modules named `bulk` take over from the plain loops.
+BULK_THRESHOLD = 1000
+
+
+def needs_bulk(count: int) -> bool:
+    return count > BULK_THRESHOLD
+
 
 class Partition(NamedTuple):
     """One slice of a partitioned variable, which is stored by itself."""
@@ -51,7 +58,7 @@ class LazyArray(abc.ABC):
 
     @abc.abstractmethod
     def ranges(self) -> Sequence[ByteRange]:
-        """The stored bytes that it comes from. Threads, tasks and shared reads go by these."""
+        """The stored bytes that the array comes from. Callers use them to plan their reads."""
 
     def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
         out[...] = self.read(box, context)
@@ -70,7 +77,7 @@ class LazyArray(abc.ABC):
         return False
 
     def partition_starts(self, axis: int) -> list[int]:
-        """Where on an axis its partitions start, or those of the arrays that it is made from."""
+        """Where on an axis the partitions start, of this array or of those it is computed from."""
         return sorted({partition.box[axis][0] for partition in self.partitions})
 
     def chunk_bytes(self) -> int:
@@ -84,17 +91,17 @@ class LazyArray(abc.ABC):
 
     def lengths(self, context: ReadContext) -> Iterator[Array]:
         """The length of each string, in C order, as uint64."""
-        for run in self.string_runs(context):
-            yield np.fromiter(map(len, run), np.uint64, len(run))
+        for batch in self.string_batches(context):
+            yield np.fromiter(map(len, batch), np.uint64, len(batch))
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
         """The strings end to end, or a variant as V2 stores it. Checked by the time it ends."""
-        for run in self.string_runs(context):
-            step = max(CHUNK // max(*map(len, run), 1), 1)
-            for start in range(0, len(run), step):
-                yield b"".join(run[start : start + step])
+        for batch in self.string_batches(context):
+            step = max(CHUNK // max(*map(len, batch), 1), 1)
+            for start in range(0, len(batch), step):
+                yield b"".join(batch[start : start + step])
 
-    def string_runs(self, context: ReadContext) -> Iterator[list[bytes]]:
+    def string_batches(self, context: ReadContext) -> Iterator[list[bytes]]:
         """The strings in C order, some at a time."""
         strings = self.read(None, context).reshape(-1)
         context.verify_pending()
@@ -111,6 +118,10 @@ class ArraySpec(NamedTuple):
     dtype: DType
     shape: Shape
     nbytes: int
+
+    @property
+    def partitions(self) -> Sequence[Partition]:
+        return ()  # an `ArrayTable` holds no partitioned array
 
 
 class ArrayTable(Mapping[str, LazyArray]):

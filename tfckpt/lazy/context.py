@@ -13,15 +13,13 @@ import copy
 import enum
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
-from tfckpt.lazy.dtypes import Array
 from tfckpt.storage import damage
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.storage.source import CHUNK, Memory, Source, Window
-from tfckpt.util.crc import CRC32C, Algorithm, crc32c
+from tfckpt.util.crc import CRC32C, Algorithm
 
 
 class OpenOptions(NamedTuple):
@@ -56,11 +54,11 @@ class ByteRange:
     def compare(self, crc: int) -> None:
         """Compare a computed checksum with the stored one."""
         if crc != self.crc:
-            raise self.mismatch(crc ^ (self.crc or 0))
+            raise self.mismatch()
         self.verified = True
 
-    def mismatch(self, difference: int) -> CheckpointError:
-        """The error for a wrong checksum. `difference` is the XOR of the two."""
+    def mismatch(self) -> CheckpointError:
+        """The error for a wrong checksum."""
         cause = damage.explain_mismatch(self.source, self.offset, self.size)
         return CorruptCheckpointError(f"its checksum is wrong. {cause}", self.source.label)
 
@@ -69,7 +67,7 @@ T = TypeVar("T")
 
 LARGE = 8 * CHUNK  # a range of this size is worth all the threads by itself
 _CACHE_SIZED = 512 << 10
-MAX_GAP = 64 << 10  # reading this much for nothing is cheaper than another request
+MAX_GAP = 64 << 10  # reading this many unwanted bytes is cheaper than another request
 
 
 class Verify(enum.Enum):
@@ -138,16 +136,6 @@ class ReadContext:
         if verify:
             self._record_crc(range, start, start + done, crc)
 
-    def read_run(
-        self, source: Source, offsets: Array, sizes: Array, crcs: Array
-    ) -> list[bytes] | None:
-        """Read and verify neighbouring ranges, given as columns. None if a checksum is wrong."""
-        starts = offsets - offsets[0]
-        stops = starts + sizes
-        data = bytes(source.read(int(offsets[0]), int(stops[-1])))
-        parts = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
-        return parts if list(map(crc32c, parts, repeat(0))) == crcs.tolist() else None
-
     def open(self, range: ByteRange) -> Source:
         """Verify a whole range now, and give it to a parser that jumps around in it."""
 
@@ -155,7 +143,7 @@ class ReadContext:
             contents = self.open_unverified(range, at_once=range.source.high_latency)
             if self.must_verify(range):
                 size = range.find_crc(contents)
-                threads = self.options.threads if size > LARGE else 1  # smaller ones share them
+                threads = self.options.threads if size > LARGE else 1  # small ranges get one each
                 crc = contents.checksum(0, size, range.algorithm, threads, self.maps(range))
                 range.compare(range.algorithm.join(range.seed, crc, size))
             return contents
@@ -163,7 +151,7 @@ class ReadContext:
         return self.once(range, verified)
 
     def open_unverified(self, range: ByteRange, at_once: bool = False) -> Source:
-        """Only for a CRC that is not of the bytes as stored. The caller must `compare` it."""
+        """For a range whose CRC is not that of its stored bytes. The caller must `compare` it."""
         range.validate()
         if at_once or range.size < 1 << 20 or range in self._prefetched:
             return Memory(self._bytes(range, 0, range.size), range.source.label)
@@ -199,16 +187,16 @@ class ReadContext:
             range.compare(crc)
 
     def prefetch(self, ranges: Iterable[ByteRange]) -> None:
-        """Fetch each run of neighbouring ranges with one read."""
-        run: list[ByteRange] = []
+        """Read ahead, with one read for ranges that lie close together."""
+        neighbours: list[ByteRange] = []
         source, stop = None, 0
         for range in dict.fromkeys(ranges):
             if range.source is not source or not 0 <= range.offset - stop <= MAX_GAP:
-                self._fetch(run)
-                run, source = [], range.source
-            run.append(range)
+                self._fetch(neighbours)
+                neighbours, source = [], range.source
+            neighbours.append(range)
             stop = range.offset + range.size
-        self._fetch(run)
+        self._fetch(neighbours)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns or raises, worked out only once in this pass."""
@@ -220,7 +208,7 @@ class ReadContext:
                     self._made[key] = copy.copy(error)
         made: T = self._made[key]
         if isinstance(made, CheckpointError):
-            raise copy.copy(made)  # a traceback on ours would make a cycle that keeps maps open
+            raise copy.copy(made)  # a traceback on the kept error would keep maps open
         return made
 
     def _record_crc(self, range: ByteRange, start: int, stop: int, crc: int) -> None:
@@ -232,15 +220,15 @@ class ReadContext:
             return prefetched[0][base + start : base + stop]
         return range.source.view(range.offset + start, stop - start, self.maps(range))
 
-    def _fetch(self, run: list[ByteRange]) -> None:
-        if len(run) < 2:
+    def _fetch(self, neighbours: list[ByteRange]) -> None:
+        if len(neighbours) < 2:
             return
-        size = run[-1].offset + run[-1].size - run[0].offset
-        if size > 2 * CHUNK:  # the gaps add up
-            self._fetch(run[: len(run) // 2])
-            self._fetch(run[len(run) // 2 :])
+        size = neighbours[-1].offset + neighbours[-1].size - neighbours[0].offset
+        if size > 2 * CHUNK:  # too much to hold at once, with the gaps
+            self._fetch(neighbours[: len(neighbours) // 2])
+            self._fetch(neighbours[len(neighbours) // 2 :])
             return
         # After an error, each range is read by itself, so that only the damaged ones fail.
         with contextlib.suppress(CheckpointError):
-            data = self._bytes(run[0], 0, size)
-            self._prefetched.update(dict.fromkeys(run, (data, run[0].offset)))
+            data = self._bytes(neighbours[0], 0, size)
+            self._prefetched.update(dict.fromkeys(neighbours, (data, neighbours[0].offset)))

@@ -34,7 +34,7 @@ def gather(array: LazyArray, positions: Sequence[Positions], context: ReadContex
 
 
 def _groups(array: LazyArray, positions: Sequence[Positions]) -> list[list[slice]]:
-    """For each axis, the runs of positions that are worth reading as one box."""
+    """For each axis, the groups of positions that are worth reading as one box."""
     gap = CHUNK if any(each.source.high_latency for each in array.ranges()[:1]) else MAX_GAP
     # Strings and some other arrays cost the same whichever part of them is read.
     limit = array.chunk_bytes()

@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from tfckpt.errors import NoRoomError, tensor_errors
-from tfckpt.lazy import boxes, runs
-from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy import boxes
+from tfckpt.lazy.array import LazyArray, LazyArrays, needs_bulk
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import LARGE, ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array
@@ -30,29 +29,28 @@ def load_array(
 
 
 def load_arrays(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
-    """Tiny arrays go in runs, small ones share the threads, and a large one gets them all."""
-    parts = runs.split(arrays) if copy else list(arrays.items())
-    small = [item for item in runs.singles(parts) if item[1].nbytes <= LARGE]
+    """All arrays, verified. With `copy` they are writable and the caller's own."""
+    if copy and needs_bulk(len(arrays)):
+        from tfckpt.lazy import bulk
+
+        return bulk.load_copies(arrays, job, lambda some: _load_each(some, job, copy))
+    return _load_each(arrays, job, copy)
+
+
+def _load_each(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
+    """Small arrays share the threads, and each large array gets all threads in turn."""
+    items = list(arrays.items())
+    small = [(name, array) for name, array in items if array.nbytes <= LARGE]
     results = map_chunks(small, functools.partial(_load, copy), job, split=False)
-    done = list(itertools.chain.from_iterable(results))[::-1]
-    loaded: dict[str, Array] = {}
-    for part in parts:
-        if isinstance(part, runs.Run):
-            loaded.update(zip(part.names, _copies(part, job), strict=True))
-        elif part[1].nbytes <= LARGE:
-            loaded[part[0]] = done.pop()
+    small_values = iter(list(itertools.chain.from_iterable(results)))
+    loaded = {}
+    for name, array in items:
+        if array.nbytes <= LARGE:
+            loaded[name] = next(small_values)
         else:
-            loaded[part[0]] = load_array(*part, None, job.options, copy)
-            job.progress.advance(part[1].nbytes)
+            loaded[name] = load_array(name, array, None, job.options, copy)
+            job.progress.advance(array.nbytes)
     return loaded
-
-
-def _copies(run: runs.Run, job: Job) -> list[Array]:
-    shapes, dtypes = (
-        map(operator.attrgetter(each), run.specs) for each in ("shape", "dtype.numpy")
-    )
-    view: Callable[..., Array] = np.ndarray
-    return list(map(np.ndarray.copy, map(view, shapes, dtypes, run.read(job))))
 
 
 def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:

@@ -83,7 +83,7 @@ class PartitionedArray(LazyArray):
     def lengths(self, context: ReadContext) -> Iterator[Array]:
         if not self._in_rows:
             return super().lengths(context)
-        return (run for array in self._in_order() for run in array.lengths(context))
+        return (batch for array in self._in_order() for batch in array.lengths(context))
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
         if not self._in_rows and self.dtype is STRING:

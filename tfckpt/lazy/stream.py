@@ -36,7 +36,7 @@ np.empty(6 * CHUNK, np.uint8)
 
 
 class Job(NamedTuple):
-    """How one bulk call reads, and where it reports progress."""
+    """How one call over many arrays reads, and where it reports progress."""
 
     options: ReadOptions
     progress: Progress
@@ -63,7 +63,7 @@ def threads_for(arrays: Iterable[LazyArray], asked: int | None) -> int:
 def job(
     label: str, arrays: LazyArrays, threads: int | None, progress: bool | None, mmap: bool = False
 ) -> Iterator[Job]:
-    """A bulk call over these arrays. It verifies all that it reads, whatever came before."""
+    """A job for these arrays. It verifies all that it reads, even what was verified before."""
     owner = MapOwner() if mmap else None
     options = ReadOptions(mmap=owner, threads=threads_for(arrays.values(), threads))
     with Progress(progress, label, total_bytes(arrays)) as bar:

@@ -68,7 +68,7 @@ def digits_of(values: Numbers) -> tuple[Any, Any]:
 
 
 def decode_many(data: memoryview) -> Numbers:
-    """Decode a run of whole varints. Fastest for a run that fits in the processor's cache."""
+    """Decode consecutive whole varints. Fastest if they fit in the processor's cache."""
     octets = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(octets < 0x80)
     if len(ends) == len(octets):
@@ -95,7 +95,7 @@ def words_of(data: bytes | memoryview) -> Numbers:
 
 
 def decode_words(words: Numbers) -> tuple[Numbers, np.ndarray[tuple[int, ...], np.dtype[np.int64]]]:
-    """The value and size of the varint that starts each word. Size 9 means that it goes on."""
+    """The value and size of the varint that starts each word. Size 9 means over 8 bytes."""
     last_bytes = ~words & _U(0x8080808080808080)
     lowest = (last_bytes & -last_bytes).astype(np.float64)
     sizes = np.where(lowest, np.frexp(lowest)[1] >> 3, 9).astype(np.int64)

@@ -8,9 +8,9 @@ import crc32c as _crc32c
 
 from tfckpt.util import deflate
 
-# No arrays: given an object array, crc32c would hash its pointers. Go through `dtypes.raw`.
+# NumPy arrays are left out, as crc32c would hash an object array's pointers. Use `dtypes.raw`.
 Bytes = bytes | bytearray | memoryview
-Integers = TypeVar("Integers", int, Any)  # one, or an int64 array of them
+Integers = TypeVar("Integers", int, Any)  # an int, or an int64 array
 
 
 class Algorithm(NamedTuple):
@@ -18,7 +18,7 @@ class Algorithm(NamedTuple):
     polynomial: int  # bit-reversed
 
     def join(self, first: int, second: int, second_size: int) -> int:
-        """The CRC of two runs of bytes in a row, from the CRC of each."""
+        """The CRC of two byte strings end to end, from the CRC of each."""
         if first == 0:
             return second
         return _multiply(first, _shift(second_size, self.polynomial), self.polynomial) ^ second

@@ -1,60 +1,72 @@
-"""NumPy's way through a table gives what the plain loop gives, or leaves the table to it."""
-
-import random
+"""The entries of blocks that were written by hand."""
 
 import pytest
 
 from tfckpt.errors import Malformed
 from tfckpt.formats.sstable import block
-from tfckpt.formats.sstable.builder import TableBuilder
-from tfckpt.formats.sstable.reader import Table
-from tfckpt.storage.source import Memory
+
+ONE_RESTART = "00000000 01000000"
 
 
-def items(rng, count, longest):
-    words = (bytes(rng.choices(b"\0ab\xff", k=rng.randint(0, longest))) for _ in range(count))
-    keys = sorted(set(words))
-    return keys, [rng.randbytes(rng.randint(0, 40)) for _ in keys]
+def entries(spelled):
+    data = bytes.fromhex(spelled)
+    return [(key, data[value]) for key, value in block.entries(data)]
 
 
-def table(keys, values, at_once):
-    builder = TableBuilder((out := bytearray()).extend)
-    builder.add_all(keys, values) if at_once else list(map(builder.add, keys, values))
-    builder.finish()
-    return bytes(out)
+def test_an_empty_block():
+    assert entries(ONE_RESTART) == []
 
 
-def outcome(parse):
-    try:
-        return [list(column) for column in parse()]
-    except Malformed:
-        return None
+def test_the_first_key_may_be_empty():
+    assert entries(f"000001 78  000100 61  {ONE_RESTART}") == [(b"", b"x"), (b"a", b"")]
+
+
+def test_a_key_starts_with_bytes_of_the_previous_key():
+    assert entries(f"000301 616263 31  030101 64 32  010202 7a7a 3333  {ONE_RESTART}") == [
+        (b"abc", b"1"),
+        (b"abcd", b"2"),
+        (b"azz", b"33"),
+    ]
+
+
+def test_the_restarts_are_not_taken_for_entries():
+    assert entries("000100 61  000200 6162  00000000 04000000 02000000") == [
+        (b"a", b""),
+        (b"ab", b""),
+    ]
+
+
+def test_sizes_of_several_bytes():
+    spelled = f"00 8201 ac02 {'61' * 130} {'ff' * 300}  8101 01 00 62  {ONE_RESTART}"
+    assert entries(spelled) == [(b"a" * 130, b"\xff" * 300), (b"a" * 129 + b"b", b"")]
 
 
 @pytest.mark.parametrize(
-    ("count", "longest"), [(0, 1), (1, 0), (30_000, 20), (9000, 127), (5000, 128)]
+    ("spelled", "problem"),
+    [
+        ("", "restart count"),
+        ("010000", "restart count"),
+        ("00000000", "restart count"),
+        ("00000000 02000000", "restart count"),
+        (f"00 {ONE_RESTART}", "doesn't fit its block"),
+        (f"000200 61 {ONE_RESTART}", "doesn't fit its block"),
+        (f"000102 61 31 {ONE_RESTART}", "doesn't fit its block"),
+        (f"00 ffffffff0f 00 {ONE_RESTART}", "doesn't fit its block"),
+        (f"010100 61 {ONE_RESTART}", "doesn't fit its block"),
+        (f"000100 61  020100 62 {ONE_RESTART}", "doesn't fit its block"),
+        (f"{'80' * 11} {ONE_RESTART}", "runs past its end"),
+        (f"000100 62  000100 61 {ONE_RESTART}", "out of order"),
+        (f"000100 61  010000 {ONE_RESTART}", "duplicated"),
+        (f"000000  000000 {ONE_RESTART}", "duplicated"),
+    ],
 )
-def test_both_ways_write_and_read_the_same(count, longest):
-    keys, values = items(random.Random(count), count, longest)
-    data = table(keys, values, True)
-    assert data == table(keys, values, False)
-    blocks = Table(Memory(data, "table")).contents()
-    read = [(key, each[a:b]) for each, found in blocks for key, a, b in zip(*found, strict=True)]
-    assert read == list(zip(keys, values, strict=True))
+def test_a_malformed_block(spelled, problem):
+    with pytest.raises(Malformed, match=problem):
+        entries(spelled)
 
 
-def test_both_ways_agree_on_damaged_blocks():
-    rng, accepted = random.Random(0), 0
-    keys, _ = items(rng, 700, 12)
-    [(data, _)] = Table(Memory(table(keys, [b"v"] * len(keys), False), "table")).contents()
-    for _ in range(1500):
-        damaged = bytearray(data)
-        damaged[rng.randrange(len(data) - 4)] = rng.choice([0, 1, 2, 5, 12, 127, 128, 255])
-        restarts = int.from_bytes(data[-4:], "little")
-        limit = len(data) - 4 - 4 * restarts
-        if found := block._all_at_once(bytes(damaged), limit, restarts):
-            accepted += 1
-            assert outcome(found.__iter__) == outcome(
-                lambda d=damaged, n=limit: block._one_by_one(bytes(d), n)
-            )
-    assert 100 < accepted < 1400
+def test_a_small_block_cannot_claim_huge_keys():
+    """Each entry of six bytes repeats a key of 16,000."""
+    repeats = "".join(f"807d 02 00 {number:04x}" for number in range(1000))
+    with pytest.raises(Malformed, match="doesn't fit its block"):
+        entries(f"00 807d 00 {'61' * 16_000} {repeats} {ONE_RESTART}")

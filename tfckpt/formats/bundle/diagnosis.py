@@ -1,23 +1,19 @@
 """Work out why a data file doesn't match its index. Nothing here runs until a read has failed."""
 
-import bisect
 import contextlib
-import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfckpt.errors import CorruptCheckpointError, DeniedError, InvalidError, NotFoundError
 from tfckpt.formats import filenames
 from tfckpt.formats.bundle.index import Index
 from tfckpt.formats.protos import slice_key_start_of
 from tfckpt.lazy import dtypes
-from tfckpt.messages import BundleEntryProto
-from tfckpt.messages.parsing import parse
 from tfckpt.storage import damage
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 from tfckpt.util import text
-from tfckpt.util.crc import CRC32C
+from tfckpt.util.crc import CRC32C, unmask
 from tfckpt.util.locks import ForkSafeLock, cached_property
 
 _SAMPLE_TENSORS = 16
@@ -32,7 +28,7 @@ class _Range(NamedTuple):
     size: int
     crc: int
     numeric: bool  # only then is `crc` that of the bytes as they are stored
-    tensor: bytes  # its name, which all slices of a tensor share
+    tensor: bytes  # the same for all slices of one tensor
 
 
 class _Sibling(NamedTuple):
@@ -40,20 +36,19 @@ class _Sibling(NamedTuple):
 
     name: str
     size: int
-    sample: list[_Range]  # of the ranges in which it differs from our index
+    sample: list[_Range]  # a few of its ranges that our index doesn't have
 
 
 def _ranges_by_shard(index: Source) -> dict[int, list[_Range]]:
-    @functools.cache
-    def is_numeric(layout: bytes) -> bool:
-        return dtypes.by_number(parse(BundleEntryProto, layout).dtype).itemsize > 0
-
+    """The ranges that are not empty, in the order of their offsets."""
     shards: dict[int, list[_Range]] = {}
-    for key, layout, number, offset, size, crc in Index(index).entries().rows:
-        if size > 0 and offset >= 0:
-            found = _Range(offset, size, crc, is_numeric(layout), slice_key_start_of(key) or key)
-            shards.setdefault(number, []).append(found)
-    return shards
+    for key, entry in Index(index).entries().items():
+        if entry.size > 0 and entry.offset >= 0 and not entry.slices:
+            numeric = dtypes.by_number(entry.dtype).itemsize > 0
+            tensor = slice_key_start_of(key) or key
+            found = _Range(entry.offset, entry.size, unmask(entry.crc32c), numeric, tensor)
+            shards.setdefault(entry.shard_id, []).append(found)
+    return {number: sorted(ranges) for number, ranges in shards.items()}
 
 
 def _sample(ranges: list[_Range]) -> list[_Range]:
@@ -64,12 +59,14 @@ def _sample(ranges: list[_Range]) -> list[_Range]:
     return [r for r, before in zip(spread, totals, strict=False) if before < _SAMPLE_BYTES]
 
 
-class Bundle:
-    """The files of one V2 checkpoint. What concerns all shards is worked out once, on demand."""
+class BundleDiagnosis:
+    """Findings that concern all data files of a checkpoint, each made once and on demand."""
 
-    def __init__(self, folder: Folder, prefix: str, index: Source, count: int) -> None:
+    def __init__(
+        self, folder: Folder, prefix: str, index: Source, count: int, shards_in_use: set[int]
+    ) -> None:
         self.folder, self.prefix, self.index, self.count = folder, prefix, index, count
-        self.shards_in_use: set[int] = set()
+        self.shards_in_use = shards_in_use
         self.lock = ForkSafeLock()  # so that threads don't all parse the indexes at once
 
     def name(self, shard: int) -> str:
@@ -81,6 +78,7 @@ class Bundle:
 
     @cached_property
     def _absent(self) -> str:
+        """A clause that lists the missing shards, if there are several."""
         absent = [n for n in map(self.name, sorted(self.shards_in_use)) if n not in self.listing]
         if len(absent) < 2 or not self.listing:
             return ""
@@ -108,7 +106,7 @@ class Bundle:
 
     @cached_property
     def siblings(self) -> dict[int, list[_Sibling]]:
-        """By shard, the other indexes in the folder. Copies of ours come first."""
+        """By shard, the other indexes in the folder. Those named after our index come first."""
         own = self.prefix + filenames.INDEX
         others = [name for name in self.listing if filenames.INDEX in name and name != own]
         others.sort(key=lambda name: (not name.startswith(own), name))
@@ -135,14 +133,13 @@ class Bundle:
             "copy the data file beside it, under this name."
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Bundle, (self.folder, self.prefix, self.index, self.count)
-
 
 class ShardDiagnosis:
     """Findings about one data file, each made once however many tensors fail."""
 
-    def __init__(self, bundle: Bundle, shard: int, file: Source, expected_size: int) -> None:
+    def __init__(
+        self, bundle: BundleDiagnosis, shard: int, file: Source, expected_size: int
+    ) -> None:
         self._bundle, self._shard, self._file, self._expected = bundle, shard, file, expected_size
         with bundle.lock:
             self._ranges = bundle.ranges.get(shard, [])
@@ -184,27 +181,12 @@ class ShardDiagnosis:
         return None
 
     def _zero_fill(self, offset: int, size: int) -> str | None:
-        if not (cause := damage.zero_fill(self._file, offset, size)):
-            return None
-        at = bisect.bisect_left(self._ranges, (offset, size))
-        for r in self._ranges[at : at + 1]:
-            if r.numeric and damage.is_one_bit(CRC32C, self._crc(r) ^ r.crc, r.size):
-                return None
-        return f"{cause} {_RESCUE}"
+        cause = damage.zero_fill(self._file, offset, size)
+        return cause and f"{cause} {_RESCUE}"
 
     def _line_ends(self) -> str | None:
-        growth = self._file.size - self._expected
-        if growth > 0:
-            return damage.added_carriage_returns(self._file)
-        if 0 < -growth <= 16 + self._expected // 256:
-            sample = self._file[: damage.LINE_END_SAMPLE]
-            # Dropped CRs shift all later bytes, so tensors fail that a truncation would spare.
-            spared = _sample([r for r in self._ranges if self._fits(r)])
-            if b"\r\n" not in sample and (
-                not all(map(self._matches, spared)) or _would_hold_crlf(sample)
-            ):
-                return f"Its line ends were converted in transit (CRLF to LF). {damage.BINARY_MODE}"
-        return None
+        has_grown = self._file.size > self._expected
+        return damage.added_carriage_returns(self._file) if has_grown else None
 
     def _sibling(self) -> str | None:
         """Look for another index in the folder that fits this data where ours doesn't."""
@@ -222,17 +204,8 @@ class ShardDiagnosis:
     def _fits(self, r: _Range) -> bool:
         return r.offset + r.size <= self._file.size
 
-    def _crc(self, r: _Range) -> int:
-        return self._file.checksum(r.offset, r.size, CRC32C)
-
     def _matches(self, r: _Range) -> bool:
-        return self._fits(r) and self._crc(r) == r.crc
+        return self._fits(r) and self._file.checksum(r.offset, r.size, CRC32C) == r.crc
 
     def _is_nonzero(self, r: _Range) -> bool:
         return self._fits(r) and any(self._file[r.offset : r.offset + min(r.size, 1 << 16)])
-
-
-def _would_hold_crlf(sample: bytes) -> bool:
-    """Whether byte pairs similar to CRLF are so common that the lack of CRLF can't be chance."""
-    neighbours = b"\x0c\n", b"\x0e\n", b"\r\x09", b"\r\x0b"
-    return min(map(sample.count, neighbours)) >= 5

@@ -1,89 +1,113 @@
-"""The index file, as messages."""
+"""The index file: a table with a header under the empty key, and then an entry for each tensor."""
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from tfckpt.errors import CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.base import Written
-from tfckpt.formats.bundle import entries
-from tfckpt.formats.sstable import block
+from tfckpt.formats.sstable import RESTART_INTERVAL, block
 from tfckpt.formats.sstable.builder import TableBuilder
+from tfckpt.formats.sstable.diagnosis import diagnosing
 from tfckpt.formats.sstable.reader import Table
-from tfckpt.messages import BundleHeaderProto, VersionDef
+from tfckpt.lazy.array import needs_bulk
+from tfckpt.messages import BundleEntryProto, BundleHeaderProto, VersionDef
 from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.local import LocalFile
 from tfckpt.storage.source import Memory, Source
-from tfckpt.storage.staging import Staging
-from tfckpt.util.crc import Bytes
+from tfckpt.storage.staging import Output, Staging
 
-LITTLE, BIG = 0, 1
-_ONE_REQUEST = 256 << 20
+LITTLE_ENDIAN, BIG_ENDIAN = 0, 1
+_MAX_ENTRY_SIZE = 16 << 20  # ample for the most slices that a tensor may have
+_MAX_REQUEST_SIZE = 256 << 20
 
 
 class Index:
-    def __init__(self, source: Source) -> None:
-        if source.high_latency and source.size <= _ONE_REQUEST:
-            source = Memory(source.read(0, source.size), source.label)
-        self._table = Table(source)
-        blocks = (each for each in self._table.contents() if each[1].keys)
-        data, (keys, starts, stops) = next(blocks, (b"", block.Entries([], [], [])))
-        # What follows the header. It can be gone through only once.
-        self._rest = itertools.chain(
-            [(data, block.Entries(keys[1:], starts[1:], stops[1:]))], blocks
-        )
-        with self._table.parsing():
-            if keys[:1] != [b""]:
+    """An index file. Opening it reads only the header."""
+
+    def __init__(self, file: Source) -> None:
+        if file.high_latency and file.size <= _MAX_REQUEST_SIZE:  # one request serves all blocks
+            file = Memory(file.read(0, file.size), file.label)
+        self.file = file
+        with diagnosing(file):
+            self.table = Table(file)
+            key, value = next(self.table.items(), (None, b""))
+            if key != b"":
                 raise Malformed("it has no bundle header")
-            value = data[starts[0] : stops[0]]
-            if value.startswith(b"\x0a"):
-                raise InvalidError(
-                    "this is a V1 checkpoint, not an index. Rename it without `.index`.",
-                    source.label,
-                )
-            self.header = parse(BundleHeaderProto, value)
-            protos.check_version(self.header.version, source.label)
-            if not 0 <= self.header.num_shards <= filenames.MAX_SHARDS:
-                raise Malformed(f"it claims {self.header.num_shards:,} shards")
-            if self.header.endianness not in (LITTLE, BIG):
-                raise Malformed("its byte order is unknown")
+            self.header = _parse_header(value, file.label)
 
-    @property
     def items(self) -> Iterator[tuple[bytes, bytes]]:
-        """Each key and its encoded entry."""
-        for data, found in self._rest:
-            yield from ((key, data[start:stop]) for key, start, stop in zip(*found, strict=True))
+        """Each key after the header, and its entry as it is stored."""
+        return itertools.islice(self.table.items(), 1, None)
 
-    def entries(self) -> entries.Entries:
-        with self._table.parsing():
-            return entries.decode(self._rest)
+    def entries(self) -> dict[bytes, BundleEntryProto]:
+        with diagnosing(self.file):
+            return {key: parse_entry(value) for key, value in self.items()}
+
+    def estimate_length(self) -> int:
+        """About how many entries there are, judged by the restarts of the first block."""
+        with diagnosing(self.file):
+            restarts = block.restart_count(next(self.table.blocks()))
+        return restarts * RESTART_INTERVAL * len(self.table.handles)
 
 
-def write(out: Callable[[Bytes], object], shard_count: int, items: Mapping[bytes, bytes]) -> None:
-    """Write an index, given the encoded entry of each key."""
+def _parse_header(value: bytes, label: str) -> BundleHeaderProto:
+    if value.startswith(b"\x0a"):  # the tag of V1's list of tensors
+        raise InvalidError(
+            "this is a V1 checkpoint, not an index. Rename it without `.index`.", label
+        )
+    header = parse(BundleHeaderProto, value)
+    protos.check_version(header.version, label)
+    if not 0 <= header.num_shards <= filenames.MAX_SHARDS:
+        raise Malformed(f"it claims {header.num_shards:,} shards")
+    if header.endianness not in (LITTLE_ENDIAN, BIG_ENDIAN):
+        raise Malformed("its byte order is unknown")
+    return header
+
+
+def parse_entry(value: bytes) -> BundleEntryProto:
+    if len(value) > _MAX_ENTRY_SIZE:
+        raise Malformed(f"an entry takes {len(value):,} bytes")
+    return parse(BundleEntryProto, value)
+
+
+def write(staging: Staging, shard_count: int, entries: Mapping[bytes, bytes]) -> Output:
+    """Write an index file, given the serialized entry of each key."""
+    out = staging.create()
+    builder = TableBuilder(out.write)
     header = BundleHeaderProto(num_shards=shard_count, version=VersionDef(producer=protos.VERSION))
-    builder = TableBuilder(out)
     builder.add(b"", header.SerializeToString())
-    keys = sorted(items)
-    builder.add_all(keys, list(map(items.__getitem__, keys)))
+    keys = sorted(entries)
+    if needs_bulk(len(keys)):
+        from tfckpt.formats.sstable import bulk
+
+        bulk.add_all(builder, keys, [entries[key] for key in keys])
+    else:
+        for key in keys:
+            builder.add(key, entries[key])
     builder.finish()
+    out.close()
+    return out
 
 
 def make_bridge(new: Written, staging: Staging, folder: Folder) -> Written | None:
-    """None if the old bundle has another number of shards, as no name is then in use."""
+    """The new checkpoint under other shard names, so that it can replace the old one in one step.
+
+    A shard's name includes the number of shards, so the bridge's index claims one more. The result
+    is None if the old checkpoint uses other names anyway. ops/commit.py explains the steps.
+    """
     assert new.head
-    name, staged = new.head
+    index_name, staged_index = new.head
     unreadable = contextlib.suppress(CorruptCheckpointError, InvalidError)
-    with contextlib.closing(folder.file(name)) as old, unreadable:
+    with contextlib.closing(folder.file(index_name)) as old, unreadable:
         if Index(old).header.num_shards != len(new.shards):
             return None
-    count, out = len(new.shards) + 1, staging.create()
-    with contextlib.closing(LocalFile(staged.path, staging.label)) as source:
-        write(out.write, count, dict(Index(source).items))
-    out.close()
+    count = len(new.shards) + 1
+    with contextlib.closing(LocalFile(staged_index.path, staging.label)) as file, diagnosing(file):
+        out = write(staging, count, dict(Index(file).items()))
     out.sync()
     shards = enumerate(new.shards.values())
     renamed = {filenames.data_shard(new.name, number, count): shard for number, shard in shards}
-    return Written(new.name, renamed, (name, out))
+    return Written(new.name, renamed, (index_name, out))

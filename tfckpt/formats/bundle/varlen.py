@@ -1,9 +1,14 @@
-"""The two dtypes whose elements vary in size.
+"""Strings and variants, the two dtypes whose elements vary in size.
 
-strings  varint length of each | u32 masked CRC of L | contents
-         L is the lengths as u32 (u64 from 2^32 on); the entry's CRC covers L and what follows
-variant  for each element: varint size | message | u32 masked CRC so far
-         the running CRC takes each size as u64, and each message and snapshot as stored
+    strings  varint length of each string | u32 masked CRC of the lengths | the strings end to end
+
+No CRC covers the varints themselves. For the CRCs, each length counts as a u32, or as a u64 from
+2^32 on. The entry's CRC covers the lengths in that form, then the stored CRC, then the strings.
+
+    variant  for each element: varint size | serialized message | u32 masked CRC so far
+
+One CRC runs through all elements, and ends as the entry's CRC. It covers each size as a u64, each
+message, and each stored CRC. We copy the messages without parsing them.
 """
 
 import collections
@@ -18,8 +23,8 @@ from tfckpt.errors import CheckpointError, CorruptCheckpointError, Malformed
 from tfckpt.formats import strings
 from tfckpt.lazy.array import LazyArray, RangeArray, variant_refusal
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.dtypes import Array
+from tfckpt.lazy.context import ByteRange, ReadContext
+from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.messages import varint
 from tfckpt.storage import damage
 from tfckpt.storage.source import Source
@@ -28,7 +33,20 @@ from tfckpt.util.crc import Bytes, crc32c, mask
 ByteOrder = Literal["little", "big"]
 
 
+def least_size(dtype: DType, shape: Shape) -> int:
+    """The stored size of strings or variants whose elements are all empty."""
+    count = math.prod(shape)
+    return count + 4 if dtype is STRING else 5 * count
+
+
+def size_of_strings(array: LazyArray, context: ReadContext) -> int:
+    """How many bytes `encode` gives for an array of strings."""
+    batches = array.lengths(context)
+    return 4 + sum(int(lengths.sum() + varint.sizes(lengths).sum()) for lengths in batches)
+
+
 def _fixed_width(lengths: Array, order: ByteOrder) -> Bytes:
+    """The lengths of strings in the form that the CRCs cover."""
     if lengths.max(initial=0) < 2**32:
         return lengths.astype("<u4" if order == "little" else ">u4").tobytes()
     return b"".join(n.to_bytes(4 if n < 2**32 else 8, order) for n in lengths.tolist())
@@ -41,57 +59,55 @@ class _VariableLengthArray(RangeArray):
 
 
 class StringArray(_VariableLengthArray):
-    order: ByteOrder = "little"
+    def __init__(self, shape: Shape, range: ByteRange, order: ByteOrder) -> None:
+        super().__init__(STRING, shape, range)
+        self._order = order
 
-    def _runs_of_lengths(self, own: Source) -> Iterator[tuple[Array, int, int]]:
-        """Runs of lengths, each with the position and CRC so far. An empty run comes last."""
+    def _length_batches(self, stored: Source) -> Iterator[tuple[Array, int, int]]:
+        """The lengths, some at a time, each batch with the position and the CRC after it.
+
+        The last batch is empty, and has the position and the CRC at which the strings start.
+        """
         count, position, crc, total = math.prod(self.shape), 0, 0, 0
         try:
-            for data, found in strings.varint_runs(own, count):
+            for data, found in strings.varint_batches(stored, count):
                 lengths = varint.decode_many(data)
                 total += int(lengths.sum())
                 if lengths.max() > self.nbytes or total > self.nbytes:
                     raise Malformed("its strings are longer than its data")
-                crc = crc32c(_fixed_width(lengths, self.order), crc)
+                crc = crc32c(_fixed_width(lengths, self._order), crc)
                 count, position = count - found, position + len(data)
                 yield lengths, position, crc
-            stored = own[position : position + 4]
+            stored_crc = stored[position : position + 4]
             if count or position + 4 + total != self.nbytes:
                 raise Malformed("the lengths of its strings don't add up")
-            if int.from_bytes(stored, self.order) != mask(crc):
+            if int.from_bytes(stored_crc, self._order) != mask(crc):
                 raise Malformed("the checksum of its lengths is wrong")
         except Malformed as error:
             raise self._damage(error) from None
-        yield np.zeros(0, np.uint64), position + 4, crc32c(stored, crc)
+        yield np.zeros(0, np.uint64), position + 4, crc32c(stored_crc, crc)
 
     def lengths(self, context: ReadContext) -> Iterator[Array]:
-        return (
-            run
-            for run, _, _ in self._runs_of_lengths(context.open_unverified(self.range))
-            if len(run)
-        )
+        batches = self._length_batches(context.open_unverified(self.range))
+        return (lengths for lengths, _, _ in batches if len(lengths))
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
-        own = context.open_unverified(self.range)
-        [(_, start, crc)] = collections.deque(self._runs_of_lengths(own), maxlen=1)
-        for data in own.chunks(start, self.nbytes - start):
+        stored = context.open_unverified(self.range)
+        [(_, start, crc)] = collections.deque(self._length_batches(stored), maxlen=1)
+        for data in stored.chunks(start, self.nbytes - start):
             crc = crc32c(data, crc)
             yield data
         self.range.compare(crc)
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        own = context.open_unverified(self.range)
-        runs = list(self._runs_of_lengths(own))
-        _, start, crc = runs[-1]
-        data = own.view(start, self.nbytes - start, context.maps(self.range))
+        stored = context.open_unverified(self.range)
+        batches = list(self._length_batches(stored))
+        _, start, crc = batches[-1]
+        data = stored.view(start, self.nbytes - start, context.maps(self.range))
         if context.must_verify(self.range):
             self.range.compare(crc32c(data, crc))
-        lengths = np.concatenate([run for run, _, _ in runs]).view(np.int64)
+        lengths = np.concatenate([batch for batch, _, _ in batches]).view(np.int64)
         return strings.split(data, lengths, self.shape, box)
-
-
-class BigEndianStringArray(StringArray):
-    order = "big"
 
 
 class VariantArray(_VariableLengthArray):
@@ -99,9 +115,9 @@ class VariantArray(_VariableLengthArray):
         raise variant_refusal(self.range.source.label)
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
-        own, last = context.open_unverified(self.range), 0
+        stored, last = context.open_unverified(self.range), 0
         try:
-            for data, crc in _walk_variant(own.chunks(0, own.size), math.prod(self.shape)):
+            for data, crc in _walk_variant(stored.chunks(0, stored.size), math.prod(self.shape)):
                 last = crc
                 yield data
         except Malformed as error:
@@ -122,11 +138,11 @@ def _walk_variant(chunks: Iterable[Bytes], count: int) -> Iterator[tuple[Bytes, 
         for data in reader.stream(size):
             crc = crc32c(data, crc)
             yield data, crc
-        snapshot = reader.take(4)
-        if int.from_bytes(snapshot, "little") != mask(crc):
+        stored_crc = reader.take(4)
+        if int.from_bytes(stored_crc, "little") != mask(crc):
             raise Malformed("its checksum is wrong")
-        crc = crc32c(snapshot, crc)
-        yield snapshot, crc
+        crc = crc32c(stored_crc, crc)
+        yield stored_crc, crc
     reader.finish()
 
 

@@ -1,26 +1,25 @@
-"""Write a bundle, byte for byte as TensorFlow's SaveV2 does."""
+"""Write a bundle: append each array to a data file, and note in an entry where it went.
+
+The files are byte for byte those of TensorFlow's SaveV2.
+"""
 
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-
-import numpy as np
+from typing import NamedTuple
 
 from tfckpt.formats import filenames, protos
-from tfckpt.formats.base import Target, Written, shards
-from tfckpt.formats.bundle import entries, index, varlen
-from tfckpt.formats.bundle.index import make_bridge
-from tfckpt.formats.protos import encode_slice, slice_key
-from tfckpt.lazy import dtypes, runs
-from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.formats.base import Target, Written, split_into_shards
+from tfckpt.formats.bundle import index, varlen
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays, needs_bulk
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
-from tfckpt.lazy.runs import Run
-from tfckpt.lazy.stream import Item, map_chunks
-from tfckpt.messages import BundleEntryProto, varint
+from tfckpt.lazy.stream import map_chunks
+from tfckpt.messages import BundleEntryProto
 from tfckpt.storage.staging import Output
 from tfckpt.util import text
-from tfckpt.util.crc import CRC32C, Bytes, crc32c
+from tfckpt.util.crc import CRC32C, Bytes, crc32c, mask
 
 # The dtypes whose slices TensorFlow can put together again.
 _JOINABLE = {
@@ -28,7 +27,15 @@ _JOINABLE = {
     *("int4", "uint4", "int8", "uint8", "int16", "int32", "int64", "qint8", "quint8", "qint32"),
 }
 
-_Unit = tuple[str, LazyArray, bytes]  # what gets an entry with data: tensor name, array, key
+SerializedEntries = dict[bytes, bytes]  # by key
+
+
+class _Piece(NamedTuple):
+    """What is stored under one key: a whole tensor, or one slice of a partitioned tensor."""
+
+    key: bytes
+    name: str  # of the tensor
+    array: LazyArray
 
 
 def holds(dtype: dtypes.DType) -> bool:
@@ -36,117 +43,110 @@ def holds(dtype: dtypes.DType) -> bool:
 
 
 def name_problem(name: str) -> str | None:
+    """The empty key is the header's, and keys that start with a NUL are those of slices."""
     return None if name and name[0] != "\0" else "its name is empty or starts with a NUL"
 
 
 def write(arrays: LazyArrays, target: Target) -> Written:
-    parts = runs.split(arrays)
-    has_slices = any(array.partitions for _, array in runs.singles(parts))
-    if has_slices or target.max_shard_size or target.alignment > 1:  # then each is placed by itself
-        parts = list(arrays.items())
-    units, items = _units(parts)
-    singles = [unit for unit in units if not isinstance(unit, Run)]
-    sizes = (_stored_size(name, array, target) for name, array, _ in singles)
-    groups = shards(units, sizes, target.max_shard_size)
-    chunks = map_chunks([(n, a) for n, a, _ in singles if a.dtype.itemsize], _encode, target.job)
+    shards, entries = _write_in_bulk(arrays, target) or _write_shards(arrays, target)
+    index_file = index.write(target.staging, len(shards), entries)
 
-    files = {}
-    for number, group in enumerate(groups):
-        shard = _ShardWriter(target)
-        for unit in group:
-            if isinstance(unit, Run):
-                shard.add_run(unit)
-            else:
-                shard.add(*unit, next(chunks) if unit[1].dtype.itemsize else None)
-        shard.out.close()
-        files[filenames.data_shard(target.name, number, len(groups))] = shard.out
-        items.update(shard.entries(number))
-
-    out = target.staging.create()
-    index.write(out.write, len(groups), items)
-    out.close()
-    written = Written(target.name, files, (target.name + filenames.INDEX, out))
-    return written._replace(bridge=functools.partial(make_bridge, written, target.staging))
+    names = [filenames.data_shard(target.name, n, len(shards)) for n in range(len(shards))]
+    files = dict(zip(names, shards, strict=True))
+    written = Written(target.name, files, (target.name + filenames.INDEX, index_file))
+    return written._replace(bridge=functools.partial(index.make_bridge, written, target.staging))
 
 
-class _ShardWriter:
-    """Writes one data file, and collects the columns of its entries."""
-
-    def __init__(self, target: Target) -> None:
-        self.out, self._target = target.staging.create(), target
-        self._keys, self._layouts = list[bytes](), list[bytes]()
-        self._offsets, self._sizes, self._crcs = list[int](), list[int](), list[int]()
-
-    def add(
-        self, name: str, array: LazyArray, key: bytes, chunks: Iterable[tuple[Bytes, int]] | None
-    ) -> None:
-        """`chunks` has the data and CRC of each chunk, unless it holds strings or variants."""
-        self.out.write(bytes(-self.out.size % self._target.alignment))
-        offset, crc = self.out.size, 0
-        if chunks is None:
-            crc = _write_varying(self.out, name, array, self._target)
-        for data, part in chunks or ():
-            self.out.write(data)
-            crc = CRC32C.join(crc, part, len(data))
-        self._keys.append(key)
-        self._layouts.append(entries.encode_layout(array.dtype, array.shape))
-        self._offsets.append(offset)
-        self._sizes.append(self.out.size - offset)
-        self._crcs.append(crc)
-
-    def add_run(self, run: Run) -> None:
-        values = run.read(self._target.job)
-        sizes = list(map(len, values))
-        self._keys += text.encode_names(run.names)
-        self._layouts += [entries.encode_layout(each.dtype, each.shape) for each in run.specs]
-        self._offsets += itertools.accumulate(sizes[:-1], initial=self.out.size)
-        self._sizes += sizes
-        self._crcs += map(crc32c, values, itertools.repeat(0))
-        self.out.write(b"".join(values))
-
-    def entries(self, shard: int) -> Iterable[tuple[bytes, bytes]]:
-        columns = np.array([self._offsets, self._sizes, self._crcs], np.int64)
-        return zip(self._keys, entries.encode(self._layouts, shard, *columns), strict=True)
+def _write_shards(arrays: LazyArrays, target: Target) -> tuple[list[Output], SerializedEntries]:
+    """The data files, and all entries of the index."""
+    pieces, entries = _pieces(arrays)
+    sizes = (_stored_size(piece, target) for piece in pieces)
+    shards = []
+    for number, in_shard in enumerate(split_into_shards(pieces, sizes, target.max_shard_size)):
+        out = target.staging.create()
+        entries |= _append(in_shard, out, number, target)
+        out.close()
+        shards.append(out)
+    return shards, entries
 
 
-def _encode(array: LazyArray, box: Box | None, context: ReadContext) -> tuple[Bytes, int]:
+def _append(pieces: Sequence[_Piece], out: Output, shard: int, target: Target) -> SerializedEntries:
+    """Write pieces at the end of a data file, and return their entries."""
+    # Threads read the numeric arrays ahead of the loop below, a chunk at a time.
+    numeric = [(name, array) for _, name, array in pieces if array.dtype.itemsize]
+    chunks_of_each = map_chunks(numeric, _read_chunk, target.job)
+
+    entries = {}
+    for key, name, array in pieces:
+        if padding := -out.size % target.alignment:
+            out.write(bytes(padding))
+        offset = out.size
+        if array.dtype.itemsize:
+            crc = _write_numbers(next(chunks_of_each), out)
+        else:
+            crc = _write_varlen(name, array, out, target)
+        entries[key] = BundleEntryProto(
+            dtype=array.dtype.number,
+            shape=protos.encode_shape(array.shape),
+            shard_id=shard,
+            offset=offset,
+            size=out.size - offset,
+            crc32c=mask(crc),
+        ).SerializeToString()
+    return entries
+
+
+def _read_chunk(array: LazyArray, box: Box | None, context: ReadContext) -> tuple[Bytes, int]:
+    """The bytes of a chunk, and their CRC."""
     data = array.read_bytes(box, context)
     return data, crc32c(data, 0)
 
 
-def _write_varying(out: Output, name: str, array: LazyArray, target: Target) -> int:
-    last = 0
+def _write_numbers(chunks: Iterable[tuple[Bytes, int]], out: Output) -> int:
+    """Write a numeric array, and return the CRC for its entry."""
+    crc = 0
+    for data, chunk_crc in chunks:
+        out.write(data)
+        crc = CRC32C.join(crc, chunk_crc, len(data))
+    return crc
+
+
+def _write_varlen(name: str, array: LazyArray, out: Output, target: Target) -> int:
+    """Write strings or variants, and return the CRC for their entry."""
+    crc = 0
     with target.job.reading(name) as context:
-        for data, crc in varlen.encode(array, context):
+        for data, crc_so_far in varlen.encode(array, context):
             out.write(data)
-            last = crc
+            crc = crc_so_far
     target.job.progress.advance(array.nbytes)
-    return last
+    return crc
 
 
-def _units(parts: Sequence[Run | Item]) -> tuple[list[Run | _Unit], dict[bytes, bytes]]:
-    """What to store, in order, and the entries of the partitioned tensors."""
-    units: list[Run | _Unit] = []
-    parents, firsts, is_copy = {}, [], False
-    for part in parts:
-        firsts.append(len(units))
-        if isinstance(part, Run):
-            units.append(part)
-            continue
-        name, array = part
+def _stored_size(piece: _Piece, target: Target) -> int:
+    size = piece.array.nbytes
+    if piece.array.dtype is dtypes.STRING:
+        with target.job.reading(piece.name) as context:
+            size = varlen.size_of_strings(piece.array, context)
+    return size + -size % target.alignment
+
+
+def _pieces(arrays: LazyArrays) -> tuple[list[_Piece], SerializedEntries]:
+    """What to store, in order, and the entries that list the slices of partitioned tensors."""
+    pieces, entries, copies_slices = [], {}, False
+    for name, array in arrays.items():
         key = text.encode_name(name)
-        if array.partitions and _stays_partitioned(array):
-            units += [(name, p.array, slice_key(key, p.extents)) for p in array.partitions]
-            entry = BundleEntryProto(
-                dtype=array.dtype.number,
-                shape=protos.encode_shape(array.shape),
-                slices=[encode_slice(part.extents) for part in array.partitions],
-            )
-            parents[key] = entry.SerializeToString()
-            is_copy = is_copy or array.partitions[0].in_bundle
-        else:
-            units.append((name, array, key))
-    return (_interleaved(units, firsts) if is_copy else units), parents
+        if not array.partitions or not _stays_partitioned(array):
+            pieces.append(_Piece(key, name, array))
+            continue
+        for partition in array.partitions:
+            pieces.append(_Piece(protos.slice_key(key, partition.extents), name, partition.array))
+            copies_slices |= partition.in_bundle
+        entries[key] = BundleEntryProto(
+            dtype=array.dtype.number,
+            shape=protos.encode_shape(array.shape),
+            slices=[protos.encode_slice(partition.extents) for partition in array.partitions],
+        ).SerializeToString()
+    return (_in_original_order(pieces) if copies_slices else pieces), entries
 
 
 def _stays_partitioned(array: LazyArray) -> bool:
@@ -155,22 +155,32 @@ def _stays_partitioned(array: LazyArray) -> bool:
     return len(array.partitions) > 1 and array.dtype.name in _JOINABLE
 
 
-def _interleaved(units: list[Run | _Unit], firsts: list[int]) -> list[Run | _Unit]:
-    """Slices of several tensors can alternate in a data file. A plain copy keeps them so."""
-    ranges = [() if isinstance(unit, Run) else unit[1].ranges() for unit in units]
+def _in_original_order(pieces: list[_Piece]) -> list[_Piece]:
+    """The slices of several tensors can alternate in a data file, and a copy keeps that order.
+
+    Pieces are a copy if all come from one file, and their tensors are still in that file's order.
+    """
+    ranges = [piece.array.ranges() for piece in pieces]
     if any(len(own) != 1 or own[0].source is not ranges[0][0].source for own in ranges):
-        return units
-    places = [(range.offset, range.size) for [range] in ranges]
-    starts = [min(places[a:b]) for a, b in itertools.pairwise([*firsts, len(units)])]
+        return pieces
+    position = {p.key: (own.offset, own.size) for p, [own] in zip(pieces, ranges, strict=True)}
+    tensors = itertools.groupby(pieces, lambda piece: piece.name)
+    starts = [min(position[piece.key] for piece in of_tensor) for _, of_tensor in tensors]
     if starts != sorted(starts):
-        return units
-    return [units[i] for i in sorted(range(len(units)), key=places.__getitem__)]
+        return pieces
+    return sorted(pieces, key=lambda piece: position[piece.key])
 
 
-def _stored_size(name: str, array: LazyArray, target: Target) -> int:
-    size = array.nbytes
-    if array.dtype is dtypes.STRING:
-        with target.job.reading(name) as context:
-            runs = array.lengths(context)
-            size = 4 + sum(int(run.sum() + varint.sizes(run).sum()) for run in runs)
-    return size + -size % target.alignment
+def _write_in_bulk(
+    arrays: LazyArrays, target: Target
+) -> tuple[list[Output], SerializedEntries] | None:
+    """What `_write_shards` does, but sooner. None unless very many arrays go into one shard."""
+    if not needs_bulk(len(arrays)) or target.max_shard_size or target.alignment > 1:
+        return None
+    from tfckpt.formats.bundle import bulk
+
+    def append(some: LazyArrays, out: Output) -> SerializedEntries:
+        pieces, _ = _pieces(some)
+        return _append(pieces, out, 0, target)
+
+    return bulk.write_shard(arrays, target, append)

@@ -1,4 +1,8 @@
-"""The kinds of array that a .npz member can be, apart from plain numbers."""
+"""The members that are not plain numbers: strings, variants, and dtypes that NumPy lacks.
+
+Strings are padded to the fixed-width rows of an `S` array. A dtype that NumPy lacks is stored in a
+wider one, which holds the same values and can be narrowed again.
+"""
 
 import functools
 import math
@@ -7,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfckpt.errors import CheckpointError, InvalidError, Malformed
+from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats import strings
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import boxes
@@ -23,22 +27,18 @@ from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import BY_NAME, STRING, Array, DType, Shape
 from tfckpt.lazy.memory import as_bytes_objects
-from tfckpt.storage import damage, zips
+from tfckpt.storage import zips
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import CRC32, Bytes
 
-_HEADER = 1024  # the CRC covers the .npy header too, and nearly all are shorter
+_WIDE = 1 << 14  # rows from this width on are padded one at a time
+_QUIET_NAN = 0x7FC00000
 
 
 class Body(ByteRange):
     """A member's bytes after its .npy header. `seed` is the CRC of the header."""
 
     algorithm = CRC32
-
-    def mismatch(self, difference: int) -> CheckpointError:
-        if damage.is_one_bit(CRC32, difference, self.size + _HEADER):
-            return zips.damaged(self.source, "a member fails its checksum")
-        return super().mismatch(difference)
 
 
 class FortranArray(DerivedArray):
@@ -61,31 +61,36 @@ class FortranArray(DerivedArray):
 class NumPyStrings(RangeArray):
     """An `S` or `U` array that NumPy wrote, where trailing NULs are padding."""
 
-    def __init__(self, shape: Shape, body: Body, layout: np.dtype[Any], fortran: bool) -> None:
+    def __init__(
+        self, shape: Shape, body: Body, stored_dtype: np.dtype[Any], fortran: bool
+    ) -> None:
         super().__init__(STRING, shape, body)
-        self._layout, self._fortran = layout, fortran
+        self._stored_dtype, self._fortran = stored_dtype, fortran
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         items = self._items(0, math.prod(self.shape), context)
         items = items.reshape(self.shape, order="F" if self._fortran else "C")
         return as_bytes_objects(items[boxes.index(box or ())])
 
-    def string_runs(self, context: ReadContext) -> Iterator[list[bytes]]:
+    def string_batches(self, context: ReadContext) -> Iterator[list[bytes]]:
         if self._fortran:
-            yield from super().string_runs(context)
+            yield from super().string_batches(context)
             return
         count = math.prod(self.shape)
-        step = max(min(STRINGS_AT_ONCE, CHUNK // self._layout.itemsize), 1)
+        step = max(min(STRINGS_AT_ONCE, CHUNK // self._stored_dtype.itemsize), 1)
         for start in range(0, count, step):
             yield as_bytes_objects(self._items(start, min(step, count - start), context)).tolist()
 
     def _items(self, start: int, count: int, context: ReadContext) -> Array:
-        width = self._layout.itemsize
+        width = self._stored_dtype.itemsize
         data = context.open(self.range).read(start * width, count * width)
-        is_text = self._layout.kind == "U"
-        if is_text and np.frombuffer(data, self._layout.str[0] + "u4").max(initial=0) > 0x10FFFF:
+        is_text = self._stored_dtype.kind == "U"
+        if (
+            is_text
+            and np.frombuffer(data, self._stored_dtype.str[0] + "u4").max(initial=0) > 0x10FFFF
+        ):
             raise InvalidError("it holds text that is not Unicode.", self.range.source.label)
-        return np.frombuffer(data, self._layout, count)
+        return np.frombuffer(data, self._stored_dtype, count)
 
 
 class NotedStrings(RangeArray):
@@ -105,21 +110,21 @@ class NotedStrings(RangeArray):
         step = STRINGS_AT_ONCE * self._length_type.itemsize
         for start in range(self.nbytes, self.range.size, step):
             data = body[start : start + step]
-            run = np.frombuffer(data, self._length_type).astype(np.uint64)
-            total += int(run.sum())
-            if run.max() > (self._width or self.nbytes) or total > self.nbytes:
+            lengths = np.frombuffer(data, self._length_type).astype(np.uint64)
+            total += int(lengths.sum())
+            if lengths.max() > (self._width or self.nbytes) or total > self.nbytes:
                 raise zips.damaged(self.range.source, "its strings are longer than its data")
-            yield run
+            yield lengths
         if self._width is None and total != self.nbytes:
             raise zips.damaged(self.range.source, "the lengths of its strings don't add up")
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
         reader = strings.ChunkReader(context.open(self.range).chunks(0, self.nbytes))
-        for run in self.lengths(context):
+        for lengths in self.lengths(context):
             if self._width is None:
-                yield from reader.stream(int(run.sum()))
+                yield from reader.stream(int(lengths.sum()))
             else:
-                yield from strip_padding(reader, run, self._width)
+                yield from strip_padding(reader, lengths, self._width)
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         lengths = np.concatenate([np.zeros(0, np.uint64), *self.lengths(context)]).view(np.int64)
@@ -136,9 +141,6 @@ class VariantMember(RangeArray):
         return context.open(self.range).chunks(0, self.nbytes)
 
 
-_WIDE = 1 << 14  # rows from this width on go one at a time
-
-
 def _content_masks(lengths: Array, width: int) -> Iterator[Array]:
     """For groups of rows, which of their bytes are contents."""
     for start in range(0, len(lengths), CHUNK // width):
@@ -146,6 +148,7 @@ def _content_masks(lengths: Array, width: int) -> Iterator[Array]:
 
 
 def pad(contents: ChunkReader, lengths: Array, width: int) -> Iterator[Bytes]:
+    """Turn strings that lie end to end into rows of one width, in bounded memory."""
     if width >= _WIDE:
         for length in lengths.tolist():
             yield from contents.stream(length)
@@ -158,6 +161,7 @@ def pad(contents: ChunkReader, lengths: Array, width: int) -> Iterator[Bytes]:
 
 
 def strip_padding(rows: ChunkReader, lengths: Array, width: int) -> Iterator[Bytes]:
+    """The inverse of `pad`."""
     if width >= _WIDE:
         for length in lengths.tolist():
             yield from rows.stream(length)
@@ -166,9 +170,6 @@ def strip_padding(rows: ChunkReader, lengths: Array, width: int) -> Iterator[Byt
         return
     for mask in _content_masks(lengths, width):
         yield np.frombuffer(rows.take(mask.size), np.uint8)[mask.reshape(-1)].data
-
-
-_QUIET_NAN = 0x7FC00000
 
 
 def wide_dtype(dtype: DType) -> DType:

@@ -86,17 +86,17 @@ def _array(
     head = member.head(_FIRST_READ)
     start = header.size(head)
     head = head[:start] if start <= len(head) else member.head(start)
-    layout, shape, fortran = header.decode(head)
-    source, dtype = member.source, dtypes.from_numpy(layout)
-    if layout.hasobject or not layout.itemsize:
+    stored_dtype, shape, fortran = header.decode(head)
+    source, dtype = member.source, dtypes.from_numpy(stored_dtype)
+    if stored_dtype.hasobject or not stored_dtype.itemsize:
         problem = (
             "it is pickled, and tfckpt never unpickles. If you trust the file, load it with "
             "np.load(allow_pickle=True) and save plain arrays."
         )
-        problem = problem if layout.hasobject else "its items are empty."
+        problem = problem if stored_dtype.hasobject else "its items are empty."
         return UnreadableArray(dtypes.by_number(0), shape, InvalidError(problem, source.label))
 
-    size = math.prod(shape) * layout.itemsize
+    size = math.prod(shape) * stored_dtype.itemsize
     crc = None if member.deflated else info.CRC  # inflating checks it
     if start + size > source.size:
         raise Malformed("a member is smaller than its array")
@@ -111,16 +111,16 @@ def _array(
         if wanted is VARIANT:
             return members.VariantMember(VARIANT, shape, body)
         if "lengths" not in note and dtype is STRING:
-            return members.NumPyStrings(shape, body, layout, fortran)
-        width = layout.itemsize if dtype is STRING else None
+            return members.NumPyStrings(shape, body, stored_dtype, fortran)
+        width = stored_dtype.itemsize if dtype is STRING else None
         return members.NotedStrings(shape, body, size, width, _length_type(note))
 
     if size != body.size or wanted is None or members.wide_dtype(wanted) is not dtype:
         raise Malformed("a member doesn't fit its header")
     array: LazyArray = StoredArray(dtype, shape[::-1] if fortran else shape, body)
     array = members.FortranArray(array) if fortran else array
-    if layout.newbyteorder("=") != layout:
-        array = byte_swapped(array, layout)
+    if stored_dtype.newbyteorder("=") != stored_dtype:
+        array = byte_swapped(array, stored_dtype)
     return array if wanted is dtype else members.narrowed(array, wanted)
 
 

@@ -13,17 +13,19 @@ from tfckpt.formats.base import Target, Written, one_file
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members
 from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import ChunkReader
-from tfckpt.lazy import dtypes, runs
-from tfckpt.lazy.array import LazyArray, LazyArrays, specs
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.array import LazyArray, LazyArrays, needs_bulk, specs
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.lazy.stream import map_chunks
+from tfckpt.storage.staging import Output
 from tfckpt.util import text
 from tfckpt.util.crc import Bytes
 from tfckpt.util.threads import imap
 
 _MAX_NAME = 12_000  # bytes; zip has 16 bits for the length of a name and of its note
+_TINY = 4096  # bytes
 _BYTE = np.dtype(np.uint8)
 
 Note = dict[str, Any]
@@ -48,51 +50,108 @@ def name_problem(name: str) -> str | None:
 
 
 def write(arrays: LazyArrays, target: Target) -> Written:
-    member_names = _member_names(arrays)
-    out = target.staging.create()
-    zipper, job = Zipper(out, target.compress), target.job
-
-    def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Part:
-        return zipper.pack(members.widened(array).read_bytes(box, context))
-
-    def extra(name: str, note: Note) -> bytes:
-        if _key(name) != name:
-            note = note | {"name": text.encode_name(name).hex()}
-        return _extra(note)
-
-    kinds = {layout.dtype for layout in specs(arrays)}
-    notes = {
-        d: {} if members.wide_dtype(d) is d else {"dtype": d.name} for d in kinds if d.itemsize
-    }
-    parts = list(arrays.items()) if any(notes.values()) else runs.split(arrays)
-    numeric = [item for item in runs.singles(parts) if item[1].dtype.itemsize]
-    chunks = map_chunks(numeric, pack, job._replace(expansion=4 if any(notes.values()) else 1))
-    for part in parts:
-        if isinstance(part, runs.Run):
-            for name, layout, data in zip(part.names, part.specs, part.read(job), strict=True):
-                head = header.encode(layout.dtype.numpy, layout.shape)
-                zipper.add_small(member_names[name], extra(name, {}), head + data)
-        elif part[1].dtype.itemsize:
-            name, array = part
-            head = header.encode(members.wide_dtype(array.dtype).numpy, array.shape)
-            packed = itertools.chain([zipper.pack(head)], next(chunks))
-            zipper.add(member_names[name], extra(name, notes[array.dtype]), packed)
-
+    writer = _Writer(arrays, target)
+    if needs_bulk(len(arrays)) and not writer.widens:
+        varying = writer.add_numbers_in_bulk(arrays)
+    else:
+        varying = writer.add_numbers(arrays)
     # These go last: some readers walk from array to array, and stop at the lengths of strings.
-    for name, array in runs.singles(parts):
-        if not array.dtype.itemsize:
-            with job.reading(name) as context:
-                note, stream = (_variant if array.dtype is VARIANT else _strings)(array, context)
-                threads = job.options.threads if array.nbytes > 1 << 20 else 1
-                zipper.add(
-                    member_names[name], extra(name, note), imap(zipper.pack, stream, threads, len)
-                )
-            job.progress.advance(array.nbytes)
-    zipper.finish(member_names.values())
-    return one_file(target, out)
+    for name, array in varying.items():
+        writer.add_varying(name, array)
+    return one_file(target, writer.finish())
 
 
-def _extra(note: Note) -> bytes:
+class _Writer:
+    def __init__(self, arrays: LazyArrays, target: Target) -> None:
+        self._member_names = _member_names(arrays)
+        dtypes_used = {spec.dtype for spec in specs(arrays)}
+        self._widened = {dtype for dtype in dtypes_used if members.wide_dtype(dtype) is not dtype}
+        self.widens = bool(self._widened)
+        self._compress = target.compress
+        self._in_long_rows = _long_rows_of_tiny(arrays) if target.compress else set()
+        self._job = target.job
+        self._out = target.staging.create()
+        self._zipper = Zipper(self._out, target.compress)
+
+    def add_numbers(self, arrays: LazyArrays) -> LazyArrays:
+        """Add the numeric arrays, and return the others: strings and variants."""
+        zipper = self._zipper
+
+        def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Part:
+            return zipper.pack(members.widened(array).read_bytes(box, context))
+
+        numeric = [(name, array) for name, array in arrays.items() if array.dtype.itemsize]
+        whole = {name: array for name, array in numeric if self._is_added_whole(name, array)}
+        others = [(name, array) for name, array in numeric if name not in whole]
+        whole_bytes = map_chunks(whole.items(), LazyArray.read_bytes, self._job)
+        packed = map_chunks(others, pack, self._job._replace(expansion=4 if self.widens else 1))
+        for name, array in numeric:
+            head = header.encode(members.wide_dtype(array.dtype).numpy, array.shape)
+            member = self._member_names[name]
+            extra = _extra(
+                name, {"dtype": array.dtype.name} if array.dtype in self._widened else {}
+            )
+            if name in whole:
+                zipper.add_small(member, extra, b"".join([head, *next(whole_bytes)]))
+            else:
+                zipper.add(member, extra, itertools.chain([zipper.pack(head)], next(packed)))
+        return {name: array for name, array in arrays.items() if not array.dtype.itemsize}
+
+    def _is_added_whole(self, name: str, array: LazyArray) -> bool:
+        """Whether to add an array in one piece with its header, which is quicker for a tiny one.
+
+        The choice changes the bytes of a compressed member, which must stay as they were released.
+        """
+        if self.widens:
+            return False
+        return name in self._in_long_rows if self._compress else array.nbytes < _TINY
+
+    def add_numbers_in_bulk(self, arrays: LazyArrays) -> LazyArrays:
+        """What `add_numbers` does, but sooner for very many tiny arrays."""
+        from tfckpt.lazy import bulk
+
+        varying: dict[str, LazyArray] = {}
+        for part in bulk.split(arrays):
+            if not isinstance(part, bulk.Group):
+                varying.update(self.add_numbers(part))
+                continue
+            for name, spec, data in zip(part.names, part.specs, part.read(self._job), strict=True):
+                head = header.encode(spec.dtype.numpy, spec.shape)
+                self._zipper.add_small(self._member_names[name], _extra(name, {}), head + data)
+        return varying
+
+    def add_varying(self, name: str, array: LazyArray) -> None:
+        """Add an array of strings or variants."""
+        job, zipper = self._job, self._zipper
+        with job.reading(name) as context:
+            note, stream = (_variant if array.dtype is VARIANT else _strings)(array, context)
+            threads = job.options.threads if array.nbytes > 1 << 20 else 1
+            packed = imap(zipper.pack, stream, threads, len)
+            zipper.add(self._member_names[name], _extra(name, note), packed)
+        job.progress.advance(array.nbytes)
+
+    def finish(self) -> Output:
+        self._zipper.finish(self._member_names.values())
+        return self._out
+
+
+def _long_rows_of_tiny(arrays: LazyArrays) -> set[str]:
+    """The names of the tiny arrays that come 64 or more in a row."""
+    is_tiny = (
+        s.nbytes < _TINY and s.dtype.itemsize > 0 and not s.partitions for s in specs(arrays)
+    )
+    found: set[str] = set()
+    for tiny, row in itertools.groupby(zip(arrays, is_tiny, strict=True), lambda pair: pair[1]):
+        names = [name for name, _ in row]
+        if tiny and len(names) >= 64:
+            found.update(names)
+    return found
+
+
+def _extra(name: str, note: Note) -> bytes:
+    """A member's extra field, which holds the note. It is empty if there is nothing to note."""
+    if _key(name) != name:
+        note = note | {"name": text.encode_name(name).hex()}
     return field(NOTE_FIELD, json.dumps({"version": VERSION} | note).encode()) if note else b""
 
 
@@ -104,7 +163,11 @@ def _key(name: str) -> str:
 
 
 def _member_names(arrays: LazyArrays) -> dict[str, bytes]:
-    """`np.load` looks `x.npy` up as a member first, so beside that tensor, `x` takes no suffix."""
+    """The member for each tensor, which is normally its name and ".npy".
+
+    `np.load` tries a key as a member's name first. So if there are tensors `x` and `x.npy`, the
+    member for `x` must be plain `x`.
+    """
     keys = {_key(name): name for name in arrays}
     clashes = [key for key in keys if key.endswith(SUFFIX) and key + SUFFIX in keys]
     if len(keys) < len(arrays):
@@ -128,9 +191,9 @@ def _variant(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Byt
 
 def _strings(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Bytes]]:
     count, total, width = math.prod(array.shape), 0, 1
-    for run in array.lengths(context):
-        total, width = total + int(run.sum()), max(width, int(run.max()))
-    # Such a reader could take the narrower lengths 3 and 4 for the signature of a zip header.
+    for lengths in array.lengths(context):
+        total, width = total + int(lengths.sum()), max(width, int(lengths.max()))
+    # Never narrower: a reader that walks the file could take the lengths 3, 4 for a zip header.
     length_type = np.dtype("<u4" if width < 2**32 else "<u8")
     flat = count * width > 8 * (total + 8 * count) + (1 << 20) or width >= 2**31 - 1
 
@@ -141,11 +204,11 @@ def _strings(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Byt
         else:
             yield header.encode(np.dtype(f"S{width}"), array.shape)
             contents = ChunkReader(array.contents(context))
-            for run in array.lengths(context):
-                yield from members.pad(contents, run, width)
+            for lengths in array.lengths(context):
+                yield from members.pad(contents, lengths, width)
             contents.finish()
-        for run in array.lengths(context):
-            yield run.astype(length_type).tobytes()
+        for lengths in array.lengths(context):
+            yield lengths.astype(length_type).tobytes()
 
     note: Note = {"dtype": "string", "lengths": length_type.str}
     return note | {"shape": array.shape} if flat else note, data()

@@ -46,7 +46,7 @@ class Zipper:
         self._directory: dict[bytes, bytes] = {}
 
     def pack(self, data: Bytes) -> Part:
-        """Runs on any thread."""
+        """Checksum and deflate a part of a member. Any thread may call this."""
         return Part(deflate(data) if self._method else data, len(data), CRC32.extend(data, 0))
 
     def add(self, name: bytes, extra: bytes, parts: Iterable[Part]) -> None:
@@ -71,7 +71,7 @@ class Zipper:
     def _local(
         self, name: bytes, extra: bytes, crc: int, packed: int, size: int, offset: int
     ) -> bytes:
-        """It always has zip64 sizes, and padding so that a map of the data is aligned."""
+        """A local header. It always has zip64 sizes, and padding that aligns the data."""
         used = offset + zips.LOCAL_HEADER.size + len(name) + _SIZES.size + len(extra)
         extra = _SIZES.pack(1, 16, size, packed) + extra + _padding(used % _ALIGNMENT)
         sizes = _SEE_ZIP64, _SEE_ZIP64, len(name), len(extra)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tfckpt.errors import (
     CheckpointError,
@@ -16,9 +15,10 @@ from tfckpt.errors import (
 )
 from tfckpt.formats import filenames, protos
 from tfckpt.formats.protos import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
-from tfckpt.formats.sstable import TRAILER_SIZE
-from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, Block, Table, foreign_table
+from tfckpt.formats.sstable.diagnosis import diagnosing
+from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, ForeignTable
 from tfckpt.formats.v1 import FIELDS, values
+from tfckpt.formats.v1.blocks import Block, Blocks
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, UnreadableArray, unknown_dtype
 from tfckpt.lazy.boxes import Box, Extents
@@ -28,15 +28,14 @@ from tfckpt.lazy.partitioned import PartitionedArray
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
 from tfckpt.messages.parsing import parse
 from tfckpt.storage.folder import Folder
-from tfckpt.storage.source import Source, Window
+from tfckpt.storage.source import Window
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
 
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
-    return _merge_shards(
-        [(file, file.meta()) for file in _open_all(folder, name, opened)], folder.label(name)
-    )
+    shards = [(blocks, _meta(blocks)) for blocks in _open_all(folder, name, opened)]
+    return _merge_shards(shards, folder.label(name))
 
 
 def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[CheckpointError]]:
@@ -44,8 +43,8 @@ def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[Chec
     shards, failures = [], list[CheckpointError]()
     for each in filenames.v1_files(name):
         try:
-            file = _File(folder.file(each), OpenOptions())
-            shards.append((file, file.meta()))
+            blocks = Blocks(folder.file(each), OpenOptions())
+            shards.append((blocks, _meta(blocks)))
         except ReplacedError:  # a copy may be under way, so the shard is not lost
             raise
         except (NotFoundError, CorruptCheckpointError) as error:
@@ -53,18 +52,18 @@ def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[Chec
     return _merge_shards(shards, folder.label(name)), failures
 
 
-def _merge_shards(shards: list[tuple[_File, SavedTensorSliceMeta]], label: str) -> LazyArrays:
-    listed: dict[bytes, list[tuple[_File, SavedSliceMeta]]] = {}
-    for file, meta in shards:
+def _merge_shards(shards: list[tuple[Blocks, SavedTensorSliceMeta]], label: str) -> LazyArrays:
+    listed: dict[bytes, list[tuple[Blocks, SavedSliceMeta]]] = {}
+    for blocks, meta in shards:
         for tensor in sorted(meta.tensor, key=lambda tensor: tensor.name):
-            listed.setdefault(tensor.name, []).append((file, tensor))
+            listed.setdefault(tensor.name, []).append((blocks, tensor))
     return {text.decode_name(key): _tensor(key, found, label) for key, found in listed.items()}
 
 
-def _open_all(folder: Folder, name: str, opened: OpenOptions) -> list[_File]:
+def _open_all(folder: Folder, name: str, opened: OpenOptions) -> list[Blocks]:
     names = filenames.v1_files(name)
     try:
-        return [_File(folder.file(each), opened) for each in names]
+        return [Blocks(folder.file(each), opened) for each in names]
     except NotFoundError as error:
         present = folder.listing()
         absent = [n for n in names if n not in present] if present else [error.file or name]
@@ -75,7 +74,7 @@ def _open_all(folder: Folder, name: str, opened: OpenOptions) -> list[_File]:
         ) from None
 
 
-def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) -> LazyArray:
+def _tensor(name: bytes, found: list[tuple[Blocks, SavedSliceMeta]], label: str) -> LazyArray:
     first = found[0][1]
     dtype = dtypes.by_number(first.type)
     shape: Shape = ()
@@ -84,7 +83,7 @@ def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) 
         shape = protos.decode_shape(first.shape)
         if dtype.name not in FIELDS:
             return unknown_dtype(dtype, shape, label)
-        for file, meta in found:
+        for blocks, meta in found:
             same_shape = meta.shape == first.shape or protos.decode_shape(meta.shape) == shape
             if meta.type != first.type or not same_shape:
                 raise Malformed("its shards disagree on its dtype or shape")
@@ -93,7 +92,7 @@ def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) 
                 extents, box = decode_slice(proto, shape)
                 if extents in parts:
                     raise Malformed("its slices overlap")
-                array = _Slice(dtype, boxes.shape_of(box), file, name, extents)
+                array = _Slice(dtype, boxes.shape_of(box), blocks, name, extents)
                 parts[extents] = Partition(extents, box, array)
     except Malformed as error:
         return UnreadableArray(dtype, shape, protos.inconsistent(error, label))
@@ -102,94 +101,77 @@ def _tensor(name: bytes, found: list[tuple[_File, SavedSliceMeta]], label: str) 
     return PartitionedArray(dtype, shape, list(parts.values()), label)
 
 
-class _File:
-    def __init__(self, source: Source, opened: OpenOptions) -> None:
-        self.source, self.opened = source, opened
-        self._places: dict[Block, dict[bytes, tuple[int, int]]] = {}  # only of verified blocks
+def _meta(blocks: Blocks) -> SavedTensorSliceMeta:
+    """A file's list of tensors, which is the value of the empty key."""
+    file = blocks.file
+    with diagnosing(file), ReadContext(ReadOptions()) as context:
+        contents, places = _block(blocks, b"").open(context)
+        if min(places, default=b"") >= b"\1":  # V1 has only the empty key and slice keys
+            raise ForeignTable("its keys are not those of V1")
+        if b"" not in places:
+            raise Malformed("it is no checkpoint")
+        value = contents[places[b""]]
+        if value.startswith(b"\x08"):  # the tag of a bundle header's number of shards
+            raise InvalidError(
+                "this is a V2 index under another name. Name it PREFIX.index, beside its "
+                "PREFIX.data-* files.",
+                file.label,
+            )
+        message = parse(SavedTensorSlices, value)
+        if not message.HasField("meta"):
+            raise Malformed("it has no list of tensors")
+        if len(message.meta.tensor) > file.size // 4:
+            raise Malformed(f"it is too small for its {len(message.meta.tensor):,} tensors")
+    protos.check_version(message.meta.versions, file.label)
+    return message.meta
 
-    @cached_property
-    def table(self) -> Table:
-        return Table(self.source, self.opened)
 
-    def meta(self) -> SavedTensorSliceMeta:
-        with self.table.parsing(), ReadContext(ReadOptions()) as context:
-            value = self.value(b"", context)[:]
-            if value.startswith(b"\x08"):
-                raise InvalidError(
-                    "this is a V2 index under another name. Name it PREFIX.index, beside its "
-                    "PREFIX.data-* files.",
-                    self.source.label,
-                )
-            message = parse(SavedTensorSlices, value)
-            if not message.HasField("meta"):
-                raise Malformed("it has no list of tensors")
-            if len(message.meta.tensor) > self.source.size // 4:
-                raise Malformed(f"it is too small for its {len(message.meta.tensor):,} tensors")
-        protos.check_version(message.meta.versions, self.source.label)
-        return message.meta
-
-    def block(self, key: bytes) -> Block:
-        if (block := self.table.block_for(key)) is None:
-            raise Malformed("a listed slice is not in the file")
-        return block
-
-    def value(self, key: bytes, context: ReadContext) -> Source:
-        block = self.block(key)
-        contents, places = context.once((self, block), lambda: self._open(block, context))
-        if not key and min(places, default=b"") >= b"\1":  # V1 has no such keys
-            raise foreign_table(self.source)
-        if key not in places:
-            raise Malformed("a listed slice is not in the file" if key else "it is no checkpoint")
-        return Window(contents, *places[key])
-
-    def _open(
-        self, block: Block, context: ReadContext
-    ) -> tuple[Source, dict[bytes, tuple[int, int]]]:
-        contents = self.table.open(block, context)
-        places = self._places.get(block) or self.table.places(contents)
-        if block.verified:
-            self._places[block] = places
-        return contents, places
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _File, (self.source, self.opened)
+def _block(blocks: Blocks, key: bytes) -> Block:
+    if (block := blocks.find(key)) is None:
+        raise Malformed("a listed slice is not in the file")
+    return block
 
 
 class _Slice(LazyArray):
+    """The values under one slice key."""
+
     def __init__(
-        self, dtype: DType, shape: Shape, file: _File, name: bytes, extents: Extents
+        self, dtype: DType, shape: Shape, blocks: Blocks, name: bytes, extents: Extents
     ) -> None:
         super().__init__(dtype, shape)
-        self._file, self._name, self._extents = file, name, extents
+        self._blocks, self._name, self._extents = blocks, name, extents
 
     @cached_property
     def _key(self) -> bytes:
         return slice_key(self._name, self._extents)
 
     def ranges(self) -> list[ByteRange]:
-        block = self._file.table.block_for(self._key)
+        block = self._blocks.find(self._key)
         return [block] if block else []
 
     def validate(self) -> None:
-        with protos.entry_errors(self._file.source.label):
-            size = self._file.block(self._key).size - TRAILER_SIZE
+        with protos.entry_errors(self._blocks.file.label):
+            size = _block(self._blocks, self._key).handle.size
             width = self.dtype.itemsize if FIELDS[self.dtype.name].raw else 1
             if math.prod(self.shape) * width > size * MAX_SNAPPY_RATIO:
                 raise Malformed(f"a block of {size:,} bytes can't hold its values")
 
     def _values(self, context: ReadContext) -> LazyArray:
         def locate() -> LazyArray:
-            message = self._file.value(self._key, context)
-            return values.locate(message, self.dtype, self.shape, self._file.opened)
+            contents, places = _block(self._blocks, self._key).open(context)
+            if (where := places.get(self._key)) is None:
+                raise Malformed("a listed slice is not in the file")
+            message = Window(contents, where.start, where.stop - where.start)
+            return values.locate(message, self.dtype, self.shape, self._blocks.opened)
 
         return context.once(self, locate)
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        with protos.entry_errors(self._file.source.label):
+        with protos.entry_errors(self._blocks.file.label):
             return self._values(context).read(box, context)
 
     def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
-        with protos.entry_errors(self._file.source.label):
+        with protos.entry_errors(self._blocks.file.label):
             self._values(context).read_into(box, out, context)
 
     def is_view(self, context: ReadContext) -> bool:

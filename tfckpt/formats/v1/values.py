@@ -40,7 +40,7 @@ def locate(message: Source, dtype: DType, shape: Shape, opened: OpenOptions) -> 
 
 
 def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[int, int] | None:
-    """Where a field's bytes are, if it occurs once in a message as plain as TensorFlow's."""
+    """Where a field's bytes are. None unless it occurs once, among a few such fields."""
     found = []
     for _ in range(_MAX_FIELDS):
         if start >= stop:
@@ -56,7 +56,7 @@ def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[in
 
 
 def _parsed(message: Source, dtype: DType, count: int) -> Array:
-    """Strings, empty tensors, and numbers that are unpacked or in several runs."""
+    """Strings, empty tensors, and numbers that are unpacked, or packed in several fields."""
     field = FIELDS[dtype.name]
     values = getattr(parse(SavedTensorSlices, message[:]).data.data, field.name)
     if field.raw:
@@ -87,19 +87,19 @@ class _Varints(FlatArray):
         super().__init__(dtype, shape, range)
         source = Window(range.source, range.offset, range.size)
         self._offsets, self._counts = [0], [0]
-        for data, count in strings.varint_runs(source, source.size):
+        for data, count in strings.varint_batches(source, source.size):
             self._offsets.append(self._offsets[-1] + len(data))
             self._counts.append(self._counts[-1] + count)
         _check_count(self._counts[-1], math.prod(shape))
 
     def read_flat(self, start: int, stop: int, context: ReadContext) -> Array:
         out = np.empty(stop - start, self.dtype.numpy)
-        first_run = bisect.bisect_right(self._counts, start) - 1
-        for run in range(first_run, bisect.bisect_left(self._counts, stop)):
-            offset, end = self._offsets[run : run + 2]
-            base = self._counts[run]
+        first = bisect.bisect_right(self._counts, start) - 1
+        for batch in range(first, bisect.bisect_left(self._counts, stop)):
+            offset, end = self._offsets[batch : batch + 2]
+            base = self._counts[batch]
             numbers = varint.decode_many(context.read(self.range, offset, end))
-            _check_count(len(numbers), self._counts[run + 1] - base)
+            _check_count(len(numbers), self._counts[batch + 1] - base)
             wanted = numbers[max(start - base, 0) : stop - base]
             out[max(base - start, 0) :][: len(wanted)] = _narrow(wanted, self.dtype)
         return out

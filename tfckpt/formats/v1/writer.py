@@ -10,7 +10,7 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.formats import filenames, protos, strings
-from tfckpt.formats.base import Target, Written, one_file, sharded_v1_refusal, shards
+from tfckpt.formats.base import Target, Written, one_file, sharded_v1_refusal, split_into_shards
 from tfckpt.formats.protos import MAX_SLICES, WHOLE_AXIS, encode_slice, slice_key
 from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
@@ -27,7 +27,7 @@ from tfckpt.util import text
 from tfckpt.util.crc import Bytes
 
 MESSAGE_LIMIT = 2**31  # protobuf's
-_OVERHEAD = 2048  # more than TensorFlow allows for all but the name and the values
+_OVERHEAD = 2048  # bytes of a message beside its name and values; TensorFlow reckons with fewer
 
 
 class _Slice(NamedTuple):
@@ -55,7 +55,7 @@ def write(arrays: LazyArrays, target: Target) -> Written:
         if count > MAX_SLICES:
             raise InvalidError(f"V1 would need {count:,} slices for it. Save as V2.", tensor=name)
     sizes = dict(zip(map(id, slices), _payload_sizes(slices, target.job.quiet()), strict=True))
-    groups = shards(slices, iter(sizes.values()), target.max_shard_size)
+    groups = split_into_shards(slices, iter(sizes.values()), target.max_shard_size)
     if len(groups) > 1 and target.replaces:
         raise sharded_v1_refusal(target.staging.label)
     files = {}
@@ -77,9 +77,9 @@ def _slices(name: str, tensor: LazyArray, job: Job) -> Iterator[_Slice]:
         total = worst * math.prod(array.shape)
         if array.dtype is STRING:
             with job.reading(name) as context:
-                runs = [(run.sum(), run.max()) for run in array.lengths(context)]
-            total += sum(int(size) for size, _ in runs)
-            worst += max((int(longest) for _, longest in runs), default=0)
+                batches = [(lengths.sum(), lengths.max()) for lengths in array.lengths(context)]
+            total += sum(int(size) for size, _ in batches)
+            worst += max((int(longest) for _, longest in batches), default=0)
         if total <= room:
             yield _Slice(name, tensor, extents, array)
         elif worst > room:
@@ -104,8 +104,9 @@ def _payload_sizes(slices: list[_Slice], job: Job) -> Iterator[int]:
     for each in slices:
         if each.array.dtype is STRING:
             with job.reading(each.name) as context:
-                runs = each.array.lengths(context)
-                size = sum(int(run.sum() + varint.sizes(run).sum()) + len(run) for run in runs)
+                size = 0
+                for lengths in each.array.lengths(context):  # each has a tag, a length and contents
+                    size += len(lengths) + int(varint.sizes(lengths).sum() + lengths.sum())
             yield size
         else:
             yield sum(next(measured)) if is_varints(each.array) else each.array.nbytes
@@ -158,7 +159,7 @@ def _head(each: _Slice, size: int) -> bytes:
 
 
 def _numbers(values: Array) -> Array:
-    """Halves go by their bits, and negative numbers of any width as 64-bit ones."""
+    """The value of each varint: a float16 is stored as its bits, a negative number in 64 bits."""
     values = values.view(np.uint16) if values.dtype == np.float16 else values
     return values.astype(np.int64, copy=False).view(np.uint64)
 
@@ -177,8 +178,8 @@ def _encode_strings(each: _Slice, job: Job) -> Iterator[Bytes]:
     with job.reading(each.name) as context:
         reader = strings.ChunkReader(each.array.contents(context))
         buffer = bytearray()
-        for run in each.array.lengths(context):
-            for length in run.tolist():
+        for lengths in each.array.lengths(context):
+            for length in lengths.tolist():
                 buffer += tag + varint.encode(length)
                 for data in reader.stream(length):
                     buffer += data
