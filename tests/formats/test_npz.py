@@ -227,3 +227,14 @@ def test_zlib_stands_in_where_isal_has_no_wheel(tmp_path, monkeypatch):
     path = tfckpt.save(tmp_path / "m.npz", {"w": np.arange(9999)}, compress=True)
     with np.load(path) as loaded:
         assert loaded["w"].tolist() == tfckpt.load(path)["w"].tolist() == list(range(9999))
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_large_member_in_fortran_order(path, mmap):
+    values = np.arange(1700 * 1500, dtype="f8").reshape(1700, 1500)
+    np.savez(path, w=np.asfortranarray(values))
+    checkpoint = tfckpt.open(path, mmap=mmap)
+    assert np.array_equal(checkpoint.tensors["w"][5:900:7, 3], values[5:900:7, 3])
+    assert np.array_equal(tfckpt.load(tfckpt.save(path.with_name("v2"), checkpoint))["w"], values)
+    transposed = checkpoint.transpose({"w": (1, 0)})["w"]
+    assert np.array_equal(transposed, values.T) and transposed.flags.c_contiguous

@@ -17,7 +17,6 @@ from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import (
     STRINGS_AT_ONCE,
-    DerivedArray,
     ElementwiseArray,
     LazyArray,
     RangeArray,
@@ -39,23 +38,6 @@ class Body(ByteRange):
     """A member's bytes after its .npy header. `seed` is the CRC of the header."""
 
     algorithm = CRC32
-
-
-class FortranArray(DerivedArray):
-    """An array in Fortran order."""
-
-    def __init__(self, stored: LazyArray) -> None:
-        super().__init__(stored.dtype, [stored])
-        self.shape = stored.shape[::-1]
-
-    def read(self, box: Box | None, context: ReadContext) -> Array:
-        return self.inputs[0].read(box and box[::-1], context).T
-
-    def is_view(self, context: ReadContext) -> bool:
-        return self.inputs[0].is_view(context)
-
-    def chunk_bytes(self) -> int:
-        return max(self.nbytes, CHUNK)  # any chunk would touch all of the member
 
 
 class NumPyStrings(RangeArray):

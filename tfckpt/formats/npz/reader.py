@@ -15,6 +15,7 @@ from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray, UnreadableArray, byte_swapped
 from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.dtypes import STRING, VARIANT, Shape
+from tfckpt.lazy.transposed import TransposedArray
 from tfckpt.storage import zips
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
@@ -118,7 +119,8 @@ def _array(
     if size != body.size or wanted is None or members.wide_dtype(wanted) is not dtype:
         raise Malformed("a member doesn't fit its header")
     array: LazyArray = StoredArray(dtype, shape[::-1] if fortran else shape, body)
-    array = members.FortranArray(array) if fortran else array
+    if fortran:
+        array = TransposedArray(array, tuple(reversed(range(len(shape)))), is_edit=False)
     if stored_dtype.newbyteorder("=") != stored_dtype:
         array = byte_swapped(array, stored_dtype)
     return array if wanted is dtype else members.narrowed(array, wanted)
