@@ -1,5 +1,6 @@
 import os
 import sys
+import warnings
 import zipfile
 
 import ml_dtypes
@@ -238,3 +239,44 @@ def test_a_large_member_in_fortran_order(path, mmap):
     assert np.array_equal(tfckpt.load(tfckpt.save(path.with_name("v2"), checkpoint))["w"], values)
     transposed = checkpoint.transpose({"w": (1, 0)})["w"]
     assert np.array_equal(transposed, values.T) and transposed.flags.c_contiguous
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("contents", ["", '{"layers": 12, "name": "model"}'])
+def test_another_file_among_the_arrays_is_not_called_damaged(path, method, contents):
+    np.savez(path, w=CUBE)
+    with zipfile.ZipFile(path, "a", method) as archive:
+        archive.writestr("notes/", "")
+        archive.writestr("notes/config.json", contents)
+    [problem] = tfckpt.verify(path).problems
+    assert problem.tensor == "notes/config.json"
+    assert "another file" in problem.message and "is damaged" not in problem.message
+    rest = tfckpt.open(path).select(exclude="notes/*")
+    assert fingerprints(tfckpt.load(rest)) == fingerprints({"w": CUBE})
+
+
+def test_opening_leaves_the_warning_filters_alone(path):
+    """Even for a moment, since other threads would see it, and could make it last."""
+    np.savez(path, w=np.zeros((0, 20_251)))  # a header that no other test has put in the cache
+    tfckpt.open(tfckpt.save(path.with_name("imports.npz"), {"w": 1})).close()
+    filters, changed = warnings.filters, []
+    before = list(filters)
+
+    def watch(frame, event, argument):
+        changed.append(warnings.filters is not filters or filters != before)
+
+    sys.setprofile(watch)
+    try:
+        tfckpt.open(path).close()
+    finally:
+        sys.setprofile(None)
+    assert changed and not any(changed)
+
+
+def test_compressed_members_do_not_each_take_a_map(path):
+    tensors = {f"w{n}": np.full(5000, n) for n in range(40)} | {"large": np.arange(300_000)}
+    np.savez_compressed(path, **tensors)
+    arrays = dict(tfckpt.open(path))
+    assert fingerprints(arrays) == fingerprints(tensors)
+    assert is_mapped(arrays["large"]) and sum(map(is_mapped, arrays.values())) <= 3
+    assert not any(array.flags.writeable for array in arrays.values())

@@ -8,7 +8,7 @@ import re
 import shutil
 import weakref
 from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfckpt.errors import NoRoomError, os_errors
 from tfckpt.storage.descriptors import Descriptor, MapOwner
@@ -17,8 +17,15 @@ from tfckpt.util import text
 from tfckpt.util.locks import ForkSafeLock
 
 LIMIT_VARIABLE = "TFCKPT_SPOOL_LIMIT"
+_ALWAYS_MAPPED = 64 << 20
 
-Place = tuple[Descriptor, int, int]  # a file, and an offset and a size in it
+
+class Extent(NamedTuple):
+    """Where unpacked data lies."""
+
+    file: Descriptor
+    start: int
+    size: int
 
 
 class Spool:
@@ -26,11 +33,11 @@ class Spool:
 
     def __init__(self) -> None:
         self.lock = ForkSafeLock()
-        self.places: MutableMapping[Spooled, Place] = weakref.WeakKeyDictionary()
+        self.extents: MutableMapping[Spooled, Extent] = weakref.WeakKeyDictionary()
         self._file: Descriptor | None = None
         self._size = self._limit = self._process = 0
 
-    def add(self, chunks: Iterator[bytes], at_least: int, label: str) -> Place:
+    def add(self, chunks: Iterator[bytes], at_least: int, label: str) -> Extent:
         import tempfile
 
         with os_errors(label, f"copy it into {tempfile.gettempdir()}"):
@@ -47,7 +54,7 @@ class Spool:
                 self._file.write(end, chunk)
                 end += len(chunk)
         self._size = end
-        return self._file, start, end - start
+        return Extent(self._file, start, end - start)
 
     def _check_room(self, size: int, label: str) -> None:
         if size > self._limit:
@@ -60,7 +67,7 @@ class Spool:
     def close(self) -> None:
         with self.lock:
             self._file = None
-            self.places.clear()
+            self.extents.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spool, ()
@@ -76,7 +83,7 @@ def _limit(directory: str) -> int:
 
 
 class Spooled(Source):
-    """What `unpack(packed)` yields, on first use. It must come to `size` if that is given."""
+    """What `unpack(packed)` yields, on first use. `size` is its size, if that is known."""
 
     can_map = True
 
@@ -93,29 +100,33 @@ class Spooled(Source):
     @property
     def size(self) -> int:
         if self._size is None:
-            self._size = self._place()[2]
+            self._size = self._extent().size
         return self._size
 
     def read_into(self, offset: int, out: memoryview) -> None:
         self.require(offset + len(out))
-        file, start, _ = self._place()
+        file, start, _ = self._extent()
         with os_errors(self.label, "read its unpacked copy"):
             file.read_into(start + offset, out)
 
     def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
         self.require(offset + size)
-        file, start, _ = self._place()
+        file, start, own_size = self._extent()
+        # The file has grown since it was last mapped, so a view takes a new map of all of it, and
+        # a descriptor. Only data that is large, or that doubled the file, is worth those.
+        if own_size < min(start, _ALWAYS_MAPPED):
+            return self.read(offset, size)
         return (owner and file.view(start + offset, size, owner)) or self.read(offset, size)
 
     def ensure_not_replaced(self) -> None:
         self._packed.ensure_not_replaced()
 
-    def _place(self) -> Place:
+    def _extent(self) -> Extent:
         spool = self._spool
-        if place := spool.places.get(self):
-            return place
+        if extent := spool.extents.get(self):
+            return extent
         with spool.lock:
-            if self not in spool.places:
+            if self not in spool.extents:
                 chunks = self._unpack(self._packed)
-                spool.places[self] = spool.add(chunks, self._size or 0, self.label)
-            return spool.places[self]
+                spool.extents[self] = spool.add(chunks, self._size or 0, self.label)
+            return spool.extents[self]

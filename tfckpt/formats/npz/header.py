@@ -8,7 +8,6 @@ import functools
 import io
 import math
 import re
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from tfckpt.errors import Malformed
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.dtypes import Shape
 
-_MAGIC = b"\x93NUMPY"
+MAGIC = b"\x93NUMPY"
 _MAX_SIZE = 1 << 18
 
 
@@ -30,7 +29,7 @@ class Header(NamedTuple):
 
 def size(head: bytes) -> int:
     """How long a header is, from its first twelve bytes."""
-    if not head.startswith(_MAGIC) or len(head) < 12 or head[6] not in (1, 2, 3):
+    if not head.startswith(MAGIC) or len(head) < 12 or head[6] not in (1, 2, 3):
         raise Malformed("it is no NumPy array")
     start = 10 if head[6] == 1 else 12
     total = start + int.from_bytes(head[8:start], "little")
@@ -43,10 +42,8 @@ def size(head: bytes) -> int:
 def decode(data: bytes) -> Header:
     try:
         literal = data[10 if data[6] == 1 else 12 :].decode("utf-8" if data[6] == 3 else "latin-1")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            fields = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", literal))  # Python 2's longs
-            dtype = npy.descr_to_dtype(fields["descr"])
+        fields = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", literal))  # Python 2's longs
+        dtype = npy.descr_to_dtype(fields["descr"])
         shape = tuple(fields["shape"])
         header = Header(dtype, shape, bool(fields["fortran_order"]))
     except Exception:  # both parsers raise whatever they run into

@@ -42,7 +42,8 @@ def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
             # No checksum covers a name or a note, so the two copies must agree.
             if _note_in(member.local_extra) != _note_in(info.extra):
                 raise zips.damaged(source, f"the two copies of the note on '{key}' differ")
-            arrays[key] = _array(source, info, member, note, opened)
+            if not info.orig_filename.endswith("/"):  # a folder's entry holds nothing
+                arrays[key] = _array(source, info, member, note, opened)
         except zips.Missing as error:
             arrays[key] = UnreadableArray(dtypes.by_number(0), (), error)
         except Malformed as error:
@@ -85,6 +86,12 @@ def _array(
     opened: OpenOptions,
 ) -> LazyArray:
     head = member.head(_FIRST_READ)
+    if not info.orig_filename.endswith(SUFFIX) and not head.startswith(header.MAGIC):
+        problem = (
+            "it is no NumPy array, but another file that is packed with the arrays. Read it with "
+            "zipfile, and leave it out with `select(exclude=...)` or `tfckpt convert --exclude`."
+        )
+        return UnreadableArray(dtypes.by_number(0), (), InvalidError(problem, file.label))
     start = header.size(head)
     head = head[:start] if start <= len(head) else member.head(start)
     stored_dtype, shape, fortran = header.decode(head)
