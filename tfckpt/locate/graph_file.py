@@ -1,33 +1,30 @@
 """Find the graph that goes with a checkpoint. Nothing is parsed here."""
 
-import os
-import re
-
-from tfckpt import storage
 from tfckpt.formats import filenames
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 
 TRAINING_GRAPH = "graph.pbtxt"  # what Estimator and Supervisor write
 
-# The end of a SavedModel's prefix, which a URL's query may follow.
-_IN_SAVED_MODEL = re.compile(r"(?<=[/\\])variables[/\\]+(?:\.[/\\]+)*variables(?=\Z|\?)")
 
-
-def beside(folder: Folder, label: str) -> Source | None:
-    """The graph in a checkpoint's own folder. `label` is the checkpoint's, or its name there."""
-    name = os.path.basename(label)
+def find(folder: Folder, name: str) -> Source | None:
+    """The graph of the checkpoint `name`: that of its SavedModel, or else one beside it."""
     prefix = filenames.prefix_of(name)
-    names = [name + filenames.META, prefix + filenames.META]
-    return _first(folder, names) or _first(folder, [*_of_series(folder, prefix), TRAINING_GRAPH])
+    return (
+        of_saved_model(folder, name)
+        or _first(folder, [name + filenames.META, prefix + filenames.META])
+        or _first(folder, [*_of_series(folder, prefix), TRAINING_GRAPH])
+    )
 
 
 def of_saved_model(
-    path: str, options: storage.Options = None, files: tuple[str, ...] = filenames.SAVED_MODEL
+    folder: Folder, name: str, files: tuple[str, ...] = filenames.SAVED_MODEL
 ) -> Source | None:
-    """The first of `files` in the SavedModel whose weights are at this `Checkpoint.path`."""
-    parent, count = _IN_SAVED_MODEL.subn("", path)
-    return _first(storage.split(parent, options)[0], files) if count == 1 else None
+    """The first of `files` in the SavedModel that the checkpoint `name` is part of, if it is."""
+    if name != filenames.VARIABLES:
+        return None
+    parent = folder.parent()
+    return _first(parent, files) if parent.child(filenames.VARIABLES).is_same(folder) else None
 
 
 def alone(folder: Folder, name: str) -> Source | None:

@@ -94,8 +94,7 @@ def _graph_at(path: storage.Path, options: storage.Options) -> Source:
 def _graph_of(contents: Contents, options: storage.Options) -> Source:
     if contents.format == formats.GRAPHDEF.name:
         return _graph_at(contents.path, options)
-    found = graph_file.of_saved_model(contents.path, options)
-    if found := found or graph_file.beside(contents.folders[0], contents.label):
+    if found := graph_file.find(contents.folders[0], os.path.basename(contents.label)):
         return found
     raise NotFoundError(
         "no graph lies beside this checkpoint: no .meta file, saved_model.pb or graph.pbtxt. If it "

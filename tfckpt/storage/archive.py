@@ -209,6 +209,9 @@ class ArchiveFolder(Folder):
     def child(self, name: str) -> Folder:
         return self if name in ("", ".") else ArchiveFolder(self._archive, (*self._parts, name))
 
+    def parent(self) -> Folder:
+        return ArchiveFolder(self._archive, self._parts[:-1])
+
     def file(self, name: str) -> Source:
         node, key = self._find(name), (*self._parts, name)
         if not isinstance(node, _File):

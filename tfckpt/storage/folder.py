@@ -51,6 +51,10 @@ class Folder(abc.ABC):
     def child(self, name: str) -> Folder: ...
 
     @abc.abstractmethod
+    def parent(self) -> Folder:
+        """The folder above, by the path and not by links. At the top, this folder itself."""
+
+    @abc.abstractmethod
     def file(self, name: str) -> Source: ...
 
     def identity(self) -> str:

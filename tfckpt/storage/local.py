@@ -224,6 +224,11 @@ class LocalFolder(Folder):
     def child(self, name: str) -> LocalFolder:
         return LocalFolder(os.path.join(self._typed, name), self.path(name), self)
 
+    def parent(self) -> LocalFolder:
+        typed, absolute = (os.path.join(path, os.pardir) for path in (self._typed, self._absolute))
+        typed = os.path.normpath(typed)
+        return LocalFolder("" if typed == os.curdir else typed, os.path.normpath(absolute), self)
+
     def file(self, name: str) -> Source:
         file = LocalFile(self.path(name), self.label(name))
         with _lock:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
@@ -46,6 +47,10 @@ class RemoteFolder(Folder):
 
     def child(self, name: str) -> RemoteFolder:
         return self._children.setdefault(name, RemoteFolder(self._client, self._url / name, self))
+
+    def parent(self) -> RemoteFolder:
+        url = dataclasses.replace(self._url, names=self._url.names[:-1])
+        return (self._parent and self._parent()) or RemoteFolder(self._client, url)
 
     def stat(self, name: str) -> Stat | None:
         if not name:
