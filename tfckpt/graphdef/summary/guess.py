@@ -1,67 +1,37 @@
 """Guess a graph's inputs and outputs where no signature names them.
 
-In a training graph the wanted node is rarely the last, because the loss consumes it. So the
-training machinery goes first, and then all that depends on a label. Of what is left, the best
-outputs are the last nodes that depend on the inputs and on the most weights.
+In a training graph the wanted node is rarely the last, because the loss consumes it. It lies in the
+model's *head*: from the last layer, where data meets a weight, up to where the loss begins. So the
+guess is what the loss takes from a head, or what a head ends in.
 """
 
 from __future__ import annotations
 
-import functools
-import operator
 import re
-from collections.abc import Iterable
 
-from tfckpt.graphdef.constants import weights
+from tfckpt.graphdef.constants import weights as constant_weights
 from tfckpt.graphdef.flow import ControlFlow, has_branches, spread
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import (
-    EXITS,
-    MERGES,
-    PLACEHOLDERS,
-    QUEUES,
-    VARIABLES,
-    Node,
-    Nodes,
-    Ref,
-    consumers,
-    reachable,
-    upstream,
-)
-from tfckpt.graphdef.ops import BOOL
-from tfckpt.graphdef.summary import roles
-from tfckpt.graphdef.summary.restores import RESTORES
+from tfckpt.graphdef.nodes import QUEUES, SWITCHES, VARIABLES, Ref, reachable, upstream, walk
+from tfckpt.graphdef.summary import forward, roles
 from tfckpt.graphdef.summary.variables import members
 
 MAX_OUTPUTS = 10
-_BITS = 2048  # beyond so many, inputs or weights share a bit, which keeps memory linear
+_BITS = 2048  # beyond so many, weights share a bit, which keeps memory linear
 
-_SAVERS = RESTORES | {"Save", "SaveSlices", "SaveV2"}
-_NO_OUTPUTS = PLACEHOLDERS | VARIABLES
-_MACHINERY_OP = re.compile(
-    rf"{roles.APPLY.pattern}|Save\w*|Restore\w*|Sharded\w+|Assign\w*"
-    r"|(Resource)?Scatter(Add|Sub|Update)|\w*CrossEntropy\w*|CTCLoss|InTopK\w*"
-    r"|\w*Summary\w*|IsVariableInitialized|VarIsInitializedOp|Queue(Enqueue|Size|Close)\w*|L2Loss"
-)
-_MACHINERY_NAME = re.compile(r"(^|/)(gradients|gradient_tape|zero_fraction|Regularizer)(_\d+)?/")
 _SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
-_SUMS = frozenset({"Add", "AddV2", "AddN", "Merge"})  # how a penalty on weights joins the loss
-_STARTS_OF_LOSSES = frozenset({"Log", "Log1p", "Maximum", "Minimum", "ClipByValue", "Neg", "Abs"})
-# After one of these, the user may as well want its first input.
-_LAST_STEPS = frozenset(
-    {"ArgMax", "Cast", "ExpandDims", "Identity", "Reshape", "Round", "Sigmoid", "Slice", "Softmax"}
-    | {"Squeeze", "StridedSlice", "TopKV2", "Greater", "GreaterEqual", "LogSoftmax", "Transpose"}
-    | {"Exp", *_STARTS_OF_LOSSES}
-)
-_OUTPUT_NAME = re.compile(
-    r"out(put)?s?\b|out(put)?_|pred|prob|logit|score|softmax|infer|embeddings|^y(_|$)", re.I
-)
-_LOSS_NAME = re.compile(r"loss|cost|entropy|xent|accuracy|metric|auc|assert|moments", re.I)
+_REDUCTIONS = frozenset({"Sum", "Mean", "Max", "Min", "L2Loss"})
+_LOSSES = re.compile(r"\w*CrossEntropy\w*|\w*Loss\w*|InTopK\w*|EditDistance|Equal")  # and metrics
+_COMPARISONS = frozenset({"Sub", "SquaredDifference", "Log", "Log1p", "Neg"})
+_SELECTIONS = re.compile(r"Mul|Gather\w*")  # how labels pick among predictions
+_ACTIVATIONS = {"Softmax": 2.25, "LogSoftmax": 2.0, "Sigmoid": 2.0, "Tanh": 2.0}  # with points
+_CONVERSIONS = re.compile(r"Reshape|Squeeze|ExpandDims|Identity|Cast|ArgMax|Round|Greater\w*")
+_NAMES = re.compile(r"(^|_)(out|y)(_|$)|output|pred|prob|logit|score|infer|result|embeddings")
 
 
 def inputs(graph: GraphFile, outputs: list[Ref]) -> list[Ref]:
     """The placeholders, and the outputs of queues and iterators, that these outputs need."""
-    nodes, every = graph.nodes, _sources(graph)
+    nodes, every = graph.nodes, forward.sources(graph)
     if not outputs:
         return every
     edges = {n.name: [] if QUEUES.fullmatch(n.op) else n.sources for n in nodes.values()}
@@ -74,129 +44,137 @@ def outputs(graph: GraphFile) -> list[Ref]:
     """The likely outputs, best first."""
     if graph.meta.object_graph_def.nodes:  # TF2 puts only signatures into the main graph
         return []
-    nodes = graph.sorted_nodes
-    is_frozen = not any(node.op in VARIABLES for node in nodes.values())
-    users = consumers(nodes, controls=False)
-    # The gradient of a TF2 loop adds inputs to the loop itself.
-    onward = {
-        n: [u for u in used if not nodes[u].op.endswith("While")] for n, used in users.items()
-    }
-    dropped = reachable(onward, _machinery(graph))
-    dropped |= {name for name, used in users.items() if _is_an_update(nodes, name, used)}
-
-    # Each input and each weight gets a bit, and each node the bits of those that it depends on.
-    users = {name: [u for u in used if nodes[u].op not in _SHAPES] for name, used in users.items()}
-    sources = {ref: 1 << at % _BITS for at, ref in enumerate(_sources(graph))}
-    direct = {
-        name: _union(sources.get(ref, 0) for ref in node.inputs)
-        for name, node in nodes.items()
-        if node.op not in _SHAPES and not sources.keys().isdisjoint(node.inputs)
-    }
-    fed = {name: bits | direct.get(name, 0) for name, bits in spread(direct, users, nodes).items()}
-    trainable = {name: 1 << at % _BITS for at, name in enumerate(_trainable(graph))}
-    weighted = spread(trainable, users, nodes)
-
-    # An input that never meets a weight is a label.
-    features = 0
-    for name, node in nodes.items():
-        if name not in dropped and node.op not in _SUMS and fed[name] & ~features:
-            others = (ref.node for ref in node.inputs if not fed[ref.node])
-            if any(weighted[other] or other in trainable for other in others):
-                features |= fed[name]
-    if features and not is_frozen:
-        features |= _union(bit for ref, bit in sources.items() if _is_setting(graph, ref))
-        dropped |= {name for name, bits in fed.items() if bits & ~features}
-
-    dropped |= {name for name, node in nodes.items() if node.op in _NO_OUTPUTS}
-    left = [name for name in nodes if name not in dropped]
-    kept = (
-        [name for name in left if fed[name] and (weighted[name] or is_frozen)]
-        or [name for name in left if weighted[name]]
-        or [name for name in left if fed[name]]
-        or left
-    )
-    counts = {name: weighted[name].bit_count() for name in kept}
-    last = [name for name in kept if counts.keys().isdisjoint(users[name])]
-    scores = _scores(nodes, counts, last, is_frozen)
-    for name in scores:  # Prefer what the loss uses to a loose end, such as an RNN's last state.
-        scores[name] += 0.75 * any(fed[user] & ~features for user in users[name] if features)
-    best = [name for name in scores if graph.ops.count(nodes[name]) != 0]
-    if has_branches(nodes):  # What is inside a cond or a loop can't be fetched.
-        contexts = ControlFlow(nodes).contexts
-        best = [name for name in best if not contexts[name].guards and not contexts[name].depth]
-    return [Ref(name) for name in sorted(best, key=lambda name: -scores[name])[:MAX_OUTPUTS]]
-
-
-def _union(bits: Iterable[int]) -> int:
-    return functools.reduce(operator.or_, bits, 0)
-
-
-def _machinery(graph: GraphFile) -> list[str]:
-    """The nodes that save, initialize, train and log."""
-    return graph.library.callers_of(graph.nodes, _SAVERS) + [
-        name
-        for name, node in graph.nodes.items()
-        if _MACHINERY_OP.fullmatch(node.op) or _MACHINERY_NAME.search(name)
-    ]
-
-
-def _is_an_update(nodes: Nodes, name: str, users: list[str]) -> bool:
-    """Whether a node only computes a variable's next value."""
-    is_assigned = bool(users) and all(nodes[user].op.startswith("Assign") for user in users)
-    return is_assigned or "AssignMovingAvg" in name
-
-
-def _scores(
-    nodes: Nodes, counts: dict[str, int], last: list[str], is_frozen: bool
-) -> dict[str, float]:
-    """Points for being last, for the `counts` of weights upstream, and for a telling name."""
-    most = max(counts.values(), default=0) or 1
-    scores = dict.fromkeys(last, 2.0)
-    if not is_frozen:
-        for name in last:
-            for step in range(1, 5):
-                node = nodes[name]
-                if node.op not in _LAST_STEPS or (name := node.input(0).node) not in counts:
-                    break
-                scores[name] = max(scores.get(name, 0), 2 - step / 4)
-        for name, count in counts.items():
-            if 2 * count >= most and _is_named_as_output(nodes[name]):
-                scores.setdefault(name, 0.5)
-    for name in scores:
-        scores[name] += 4 * counts[name] / most + 1.5 * _is_named_as_output(nodes[name])
-        scores[name] += bool(_OUTPUT_NAME.search(name)) - 3 * bool(_LOSS_NAME.search(name))
-        scores[name] -= nodes[name].op in _STARTS_OF_LOSSES or nodes[name].op in EXITS | MERGES
-    return scores
-
-
-def _is_named_as_output(node: Node) -> bool:
-    return bool(_OUTPUT_NAME.search(node.name.rpartition("/")[2]))
-
-
-def _is_setting(graph: GraphFile, ref: Ref) -> bool:
-    """Whether an input is a setting, such as `is_training` or `keep_prob`, and so no label."""
-    node = graph.nodes[ref.node]
-    is_scalar = node.op in PLACEHOLDERS and graph.ops.shape(node, 0) == ()
-    return is_scalar or graph.ops.dtype(node, ref.port) == BOOL or "keep" in node.name
-
-
-def _trainable(graph: GraphFile) -> list[str]:
     variables = [name for name, node in graph.nodes.items() if node.op in VARIABLES]
-    if not variables:
-        return sorted(weights(graph.meta.graph_def.node))
+    used = {name for node in graph.nodes.values() for name in node.sources}
+    used |= {name for name in graph.nodes if name.endswith("/control_dependency")}  # a Saver's end
+    unused = [node for node in graph.nodes.values() if node.name not in used]
+    leaves = {node.name: 0.0 for node in [n for n in unused if n.inputs] or unused}
+    if not variables:  # Freezing has cut the graph at its outputs.
+        constants = sorted(constant_weights(graph.meta.graph_def.node))
+        return _ranked(_Flow(graph, constants, set()), leaves)
     trainable = members(graph, "trainable_variables") or roles.updates(graph).trained
-    return [name for name in variables if name in trainable] or variables
+    weights = [name for name in variables if name in trainable] or variables
+    flow = _Flow(graph, weights, forward.machinery(graph))
+    return (_ranked(flow, _candidates(flow)) or _ranked(flow, leaves))[:MAX_OUTPUTS]
 
 
-def _sources(graph: GraphFile) -> list[Ref]:
-    """All that a user could feed, except a Saver's file name."""
-    nodes = graph.nodes
-    savers = [nodes[name] for name in graph.library.callers_of(nodes, _SAVERS)]
-    paths = [node.inputs[0].node for node in savers if node.inputs]
-    skipped = {*upstream(nodes, paths, controls=False)}
-    skipped.add(Ref.parse(graph.meta.saver_def.filename_tensor_name).node)
-    placeholders = [
-        n.name for n in nodes.values() if n.op in PLACEHOLDERS and n.name not in skipped
-    ]
-    read = {ref for node in nodes.values() for ref in node.inputs}
-    return [*map(Ref, placeholders), *sorted(r for r in read if QUEUES.fullmatch(nodes[r.node].op))]
+class _Flow:
+    """Where values flow among the nodes that are not `dropped`."""
+
+    def __init__(self, graph: GraphFile, weights: list[str], dropped: set[str]) -> None:
+        self.graph, self.weights = graph, [name for name in weights if name not in dropped]
+        self.nodes = {n: node for n, node in graph.sorted_nodes.items() if n not in dropped}
+        self.feeders: dict[str, list[str]] = {}
+        self.users: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for name, node in self.nodes.items():  # A shape or a cond's predicate carries no value.
+            count = 0 if node.op in _SHAPES else 1 if node.op in SWITCHES else None
+            self.feeders[name] = [f for f in node.feeders[:count] if f not in dropped]
+            for feeder in self.feeders[name]:
+                self.users[feeder].append(name)
+
+        # Data comes from the inputs, or from noise that is not a weight's initial value.
+        initial = upstream(graph.nodes, {f"{w}/Assign" for w in weights} & graph.nodes.keys())
+        noise = {n for n, node in self.nodes.items() if "Random" in node.op and n not in initial}
+        fed = {ref.node for ref in forward.sources(graph)} - dropped
+        self.data = reachable(self.users, fed | noise)
+
+        # Each weight gets a bit, and each node the bits of the weights upstream of it.
+        own = {name: 1 << at % _BITS for at, name in enumerate(self.weights)}
+        self.bits = spread(own, self.users, self.nodes) | own
+
+
+def _ranked(flow: _Flow, points: dict[str, float]) -> list[Ref]:
+    """Best first, by these points, by the share of weights upstream, and by a telling name."""
+    names = [n for n, node in flow.nodes.items() if n in points and flow.graph.ops.count(node) != 0]
+    if has_branches(flow.nodes):  # What is inside a cond or a loop can't be fetched.
+        contexts = ControlFlow(flow.graph.nodes).contexts
+        names = [name for name in names if not contexts[name].guards and not contexts[name].depth]
+    most = max((flow.bits[name].bit_count() for name in names), default=0) or 1
+
+    def score(name: str) -> float:
+        share = flow.bits[name].bit_count() / most
+        return points[name] + 4 * share + 2 * (name in flow.data) + 2.5 * _is_named(name)
+
+    return [Ref(name) for name in sorted(names, key=score, reverse=True)]
+
+
+def _is_named(name: str) -> bool:
+    return bool(_NAMES.search(name.rpartition("/")[2].lower()))
+
+
+def _candidates(flow: _Flow) -> dict[str, float]:
+    """Points for each prediction, and fewer for the nodes that a user may want in its place."""
+    layers, generated = _layers(flow)
+
+    def earlier(name: str) -> list[str]:
+        return [feeder for feeder in flow.feeders[name] if feeder not in generated]
+
+    body = walk((feeder for layer in layers for feeder in earlier(layer)), earlier)
+    last = layers - body or layers or flow.weights  # In a loop, no layer is the last.
+    after = reachable(flow.users, last) - body
+    loss = _loss(flow, after - layers)
+    head = {name for name in after - loss if flow.feeders[name]}
+    taken = {name for name in head if name in generated or not loss.isdisjoint(flow.users[name])}
+    ends = {name for name in head if not flow.users[name]}
+
+    points = {n: -2.0 for n in body & flow.data if flow.bits[n] and _is_named(n)}
+    points |= {name: 0.0 for name in head if name in ends or _is_named(name)}
+    meant = _predictions(flow, head, taken)
+    for name in meant:
+        if name in taken or name in ends:
+            prediction = flow.nodes[meant[name]]
+            worth = _ACTIVATIONS.get(prediction.op, 1.5 if name in taken else 1.0)
+            worth += 5 * (name in generated)  # This outweighs the discriminator's further weights.
+            points[prediction.name] = max(points.get(prediction.name, 0), worth)
+            if logits := prediction.op in _ACTIVATIONS and meant.get(prediction.input(0).node):
+                points.setdefault(logits, 0)
+    return points
+
+
+def _predictions(flow: _Flow, head: set[str], taken: set[str]) -> dict[str, str]:
+    """For each node of the heads, the prediction that it is or stands for.
+
+    An `ArgMax` or a `Reshape` stands for its source. So does whatever only adjusts a finished
+    prediction, which is one that an activation gives or that the loss has `taken`.
+    """
+    meant: dict[str, str] = {}
+    finished: set[str] = set()
+    for name in filter(head.__contains__, flow.nodes):
+        op = flow.nodes[name].op
+        origins = [meant.get(f, name) for f in flow.feeders[name] if f in flow.data or f in head]
+        adjusts = len(set(origins)) == 1 and origins[0] in finished and op not in _ACTIVATIONS
+        meant[name] = origins[0] if origins and (adjusts or _CONVERSIONS.fullmatch(op)) else name
+        if name in taken or op in _ACTIVATIONS:
+            finished.add(meant[name])
+    return meant
+
+
+def _layers(flow: _Flow) -> tuple[set[str], set[str]]:
+    """The nodes where data meets a weight, and those that a generator passes off as real data."""
+    nodes, users, bits, data = flow.nodes, flow.users, flow.bits, flow.data
+    # A weight may be sliced or normalized before its use. Its sum is a penalty, and no weight.
+    others = data | {name for name in nodes if nodes[name].op in _REDUCTIONS}
+    weights = walk(flow.weights, lambda name: [u for u in users[name] if u not in others])
+    scored = reachable(users, (name for name in data if "CrossEntropy" in nodes[name].op))
+    layers = {user for name in weights for user in users[name] if user in data} - scored
+
+    # A discriminator applies one weight both to an input and to what other weights have made.
+    pairs = [flow.feeders[name] for name in layers if len(flow.feeders[name]) == 2]
+    uses = [(x, bits[w]) for x, w in pairs if w in weights]
+    first = {weight for x, weight in uses if not bits[x]}
+    return layers, {x for x, weight in uses if weight in first and bits[x] and not bits[x] & weight}
+
+
+def _loss(flow: _Flow, after: set[str]) -> set[str]:
+    """Among the nodes `after` the last layers, those that compute a loss or a metric."""
+    nodes, shape = flow.nodes, flow.graph.ops.shape
+    totals = {n for n in after if nodes[n].op in _REDUCTIONS and not shape(nodes[n], 0)}
+    starts = totals | {name for name in after if _LOSSES.fullmatch(nodes[name].op)}
+    # Arithmetic belongs to the loss only if it leads to a total or to the machinery of training.
+    machinery = flow.graph.nodes.keys() - nodes.keys()
+    labels = {name for name in flow.data if not flow.bits[name] and shape(nodes[name], 0) != ()}
+    for name in after & upstream(flow.graph.nodes, starts | machinery, controls=False).keys():
+        op = nodes[name].op
+        if op in _COMPARISONS or (_SELECTIONS.fullmatch(op) and labels & {*flow.feeders[name]}):
+            starts.add(name)
+    return walk(starts, lambda name: [user for user in flow.users[name] if user in after])
