@@ -77,7 +77,7 @@ def test_graph(cli):
     assert (
         rows[rows.index(["likely", "outputs", "(a", "guess,", "best", "first)"]) + 2][0] == "head"
     )
-    assert ["beta1_power", "float32", "[]", "optimizer", "beta1_power"] in rows
+    assert ["dense/bias", "float32", "[2]", "trainable"] in rows
 
 
 def test_graph_as_json(cli):

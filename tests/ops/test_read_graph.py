@@ -7,7 +7,7 @@ import pytest
 import tfckpt
 from tests.helpers import graphs
 from tests.helpers.graphs import EXPECTED, GRAPHS
-from tfckpt.messages.graph import AttrValue, GraphDef
+from tfckpt.messages.graph import AttrValue, GraphDef, MetaGraphDef
 
 
 def names(tensors):
@@ -62,12 +62,14 @@ def test_guesses(name, inputs):
 
 @pytest.mark.skipif(not graphs.read_shared_cases(), reason="TFCKPT_GRAPHS is not set")
 def test_guesses_on_published_graphs():
-    hits = []
+    first, five = [], []
     for case in graphs.read_shared_cases():
         graph = tfckpt.read_graph(case["folder"] / "files")
         if not graph.signatures and not case["folder"].name.startswith("made-"):
-            hits.append(case["outputs"][0] in names(graph.outputs[:5]))
-    assert sum(hits) >= 0.75 * len(hits) > 0
+            first.append(case["outputs"][0] in names(graph.outputs[:1]))
+            five.append(case["outputs"][0] in names(graph.outputs[:5]))
+    assert sum(first) >= 0.7 * len(first) > 0
+    assert sum(five) >= 0.85 * len(five)
 
 
 def test_keys_and_what_the_checkpoint_lacks():
@@ -93,6 +95,58 @@ def test_a_frozen_graph(tmp_path):
         assert (names(graph.inputs), names(graph.outputs), graph.variables) == (["x"], ["head"], [])
 
 
+def test_every_leaf_of_a_frozen_graph_is_an_output(tmp_path):
+    leaves = [graphs.node(f"key{i}", "Identity", "y") for i in range(12)]
+    leaves += [graphs.node("echo", "Identity", "x"), graphs.node("fixed", "Identity", "c")]
+    body = [graphs.placeholder(), graphs.const("c", [2]), graphs.node("y", "Mul", "x", "c")]
+    graph = tfckpt.read_graph(graphs.written(tmp_path / "g.pb", GraphDef(node=body + leaves)))
+    assert sorted(names(graph.outputs)) == sorted(names(leaves))
+
+
+@pytest.mark.parametrize("name", graphs.FREEZABLE)
+def test_nodes_come_after_their_inputs_and_without_machinery(name):
+    graph = tfckpt.read_graph(GRAPHS / name)
+    later = set(names(graph.nodes))
+    assert {tensor.name.partition(":")[0] for tensor in graph.outputs} <= later
+    for node in graph.nodes:
+        assert node.op == "Merge" or later.isdisjoint(i.partition(":")[0] for i in node.inputs)
+        assert not node.name.startswith(("gradients", "save/", "init"))
+        later.remove(node.name)
+
+
+def test_the_nodes_of_a_tf2_model_have_their_frozen_names(tmp_path):
+    nodes = tfckpt.read_graph(GRAPHS / "tf2_calls").nodes
+    assert nodes[0] == ("serving_default_x", "Placeholder", (), "float32", (None, 3))
+    frozen = graphs.by_name(graphs.freeze_fixture("tf2_calls", tmp_path / "frozen.pb")[0])
+    computed = [node for node in nodes if not node.op.startswith("Identity")]
+    assert {"MatMul", "TopKV2"} <= {node.op for node in computed}
+    assert all(frozen[node.name].op == node.op for node in computed)
+
+
+def test_calls_that_cannot_be_inlined_are_listed_as_they_are(tmp_path):
+    meta = MetaGraphDef(object_graph_def={"nodes": [{}]})
+    meta.signature_def["serving_default"].outputs["y"].name = "out:0"
+    meta.graph_def.node.extend([graphs.placeholder(), graphs.call("out", "f0", "x")])
+    for level in range(40):  # Each function calls the next one twice.
+        body = [graphs.call(n, f"f{level + 1}", i) for n, i in (("b", "a"), ("c", "b:output:0"))]
+        graphs.add_function(meta.graph_def, f"f{level}", body, "c:output:0")
+    graphs.add_function(meta.graph_def, "f40", [graphs.node("n", "Neg", "a", T=1)], "n:y:0")
+    assert names(tfckpt.read_graph(graphs.written(tmp_path / "m.meta", meta)).nodes) == ["x", "out"]
+
+
+def test_a_graph_is_made_without_nodes():
+    graph = tfckpt.Graph("g.pb", None, 0, [], [], {}, {}, [], [], None)
+    assert graph.nodes == [] and "no outputs" in graph._repr_html_()
+
+
+def test_a_notebook_folds_all_but_the_interface_and_the_scopes():
+    page = tfckpt.read_graph(GRAPHS / "training")._repr_html_()
+    shown, _, folded = page.partition("<details>")
+    assert "likely outputs" in shown and "forward pass" in shown
+    assert "beta1_power" in folded and "ApplyAdam" in folded
+    assert "beta1_power" not in shown and "<details open" not in folded
+
+
 def test_a_damaged_checkpoint_leaves_the_summary(tmp_path):
     run = shutil.copytree(GRAPHS / "training", tmp_path / "run")
     (run / "model.index").write_bytes((run / "model.index").read_bytes()[:-9])
@@ -109,10 +163,10 @@ def test_an_empty_shape_once_meant_an_unknown_one(producer, shape, tmp_path):
 
 
 def test_names_stay_text_in_a_notebook(tmp_path):
-    graph = GraphDef(node=[graphs.placeholder("<script>"), graphs.node("y", "<b>", "<script>")])
+    graph = GraphDef(node=[graphs.placeholder("<script>"), graphs.node("<u>/y", "<b>", "<script>")])
     page = tfckpt.read_graph(graphs.written(tmp_path / "graph.pb", graph))._repr_html_()
     assert "&lt;script&gt;" in page and "&lt;b&gt;" in page and "a guess" in page
-    assert "<script>" not in page and page.count("<table>") == 3
+    assert "<script>" not in page and "<u>" not in page and page.count("<table>") == 3
 
 
 def test_opening_and_reading_load_nothing_of_graphs():

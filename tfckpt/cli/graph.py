@@ -1,28 +1,74 @@
 """`tfckpt graph`."""
 
 import argparse
+import fnmatch
 import textwrap
 
-from tfckpt.cli.output import FINE, say, say_all, say_json
+from tfckpt.cli.output import EXIT_OK, say, say_all, say_json
+from tfckpt.display import graph as view
 from tfckpt.display import terminal
+from tfckpt.errors import InvalidError
+from tfckpt.graphdef.summary.forward import NodeInfo
 from tfckpt.graphdef.summary.signatures import TensorInfo
-from tfckpt.ops.read_graph import Graph, Table, headline, read_graph, tables
+from tfckpt.ops import read_graph
+from tfckpt.ops.read_graph import Graph, Table
+from tfckpt.util import text
+
+_MAX_ROWS = 20  # of the tree and of the variables, so that the summary fits a screen
 
 
 def run(args: argparse.Namespace) -> int:
-    graph = read_graph(args.path, step=args.step, storage_options=args.storage_options)
+    graph = read_graph.read_graph(args.path, step=args.step, storage_options=args.storage_options)
+    nodes = _matching(graph, args.nodes or "*")
     if args.json:
-        say_json(_record(graph))
-        return FINE
-    say(headline(graph))
-    for table in tables(graph):
+        say_json(_record(graph, nodes))
+    elif args.nodes is None:
+        _say_summary(graph)
+    else:
+        _say_nodes(nodes)
+    return EXIT_OK
+
+
+def _matching(graph: Graph, glob: str) -> list[NodeInfo]:
+    found = [n for n in graph.nodes if n.name == glob or fnmatch.fnmatchcase(n.name, glob)]
+    if not found and glob != "*":
+        advice = "Leave out the glob to list them all."
+        if any(fnmatch.fnmatchcase(node.name, f"*{glob}*") for node in graph.nodes):
+            advice = f"A glob spans the whole name: try '*{glob.strip('*')}*'."
+        raise InvalidError(f"no node of the forward pass matches '{glob}'. {advice}", graph.path)
+    return found
+
+
+def _say_nodes(nodes: list[NodeInfo]) -> None:
+    rows: list[tuple[str, ...]] = [("node", "op", "dtype", "shape", "inputs")]
+    for node in nodes:
+        name, dtype, shape = read_graph.tensor_row(node)
+        rows.append((name, node.op, dtype, shape, ", ".join(node.inputs)))
+    say_all(terminal.table(rows, "<<<<<"))
+
+
+def _say_summary(graph: Graph) -> None:
+    say(f"{graph.path}: {read_graph.facts(graph)}")
+    for table in read_graph.interface(graph):
         say("")
-        if table.title == "ops":  # many, and each is short
-            counts = " ".join(f"{op}:{count}" for op, count in table.rows)
-            say("ops", *textwrap.wrap(counts, 100, initial_indent="  ", subsequent_indent="  "))
+        say_table(table)
+    if top := read_graph.scopes(graph):
+        _say_start(Table(view.tree_title(top), view.COLUMNS, view.outline(top)), "--nodes")
+    counts = " ".join(f"{op}:{count}" for op, count in read_graph.op_table(graph).rows)
+    say("", "ops", *textwrap.wrap(counts, 100, initial_indent="  ", subsequent_indent="  "))
+    for table in read_graph.variable_tables(graph):
+        if table.title == read_graph.OPTIMIZER_STATE:
+            say("", f"{table.title}: {text.count(len(table.rows), 'variable')}")
         else:
-            say_table(table)
-    return FINE
+            _say_start(table, "--json")
+
+
+def _say_start(table: Table, flag: str) -> None:
+    """The first rows of a table, and the flag that shows them all."""
+    say("")
+    say_table(table._replace(rows=table.rows[:_MAX_ROWS]))
+    if len(table.rows) > _MAX_ROWS:
+        say(f"  and {len(table.rows) - _MAX_ROWS:,} more: see {flag}")
 
 
 def say_table(table: Table) -> None:
@@ -32,11 +78,12 @@ def say_table(table: Table) -> None:
         say_all(f"  {line}" for line in terminal.table(rows, "<" * len(rows[0])))
 
 
-def _record(graph: Graph) -> dict[str, object]:
+def _record(graph: Graph, nodes: list[NodeInfo]) -> dict[str, object]:
     def by_key(tensors: dict[str, TensorInfo]) -> dict[str, object]:
         return {key: tensor._asdict() for key, tensor in tensors.items()}
 
-    return vars(graph) | {
+    fields = {name: value for name, value in vars(graph).items() if not name.startswith("_")}
+    return fields | {
         "inputs": [tensor._asdict() for tensor in graph.inputs],
         "outputs": [tensor._asdict() for tensor in graph.outputs],
         "guessed": not graph.signatures,
@@ -45,4 +92,5 @@ def _record(graph: Graph) -> dict[str, object]:
             for name, (inputs, outputs) in graph.signatures.items()
         },
         "variables": [variable._asdict() for variable in graph.variables],
+        "nodes": [node._asdict() for node in nodes],
     }

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint
+from tfckpt.display import graph as view
+from tfckpt.display.graph import Table as Table
 from tfckpt.edit.roles import by_object_keys, classify
 from tfckpt.errors import CorruptCheckpointError, warn
+from tfckpt.graphdef.constants import weights as constant_weights
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PartialShape, shape_text
-from tfckpt.graphdef.summary import guess, roles, signatures
+from tfckpt.graphdef.nodes import PartialShape, Ref, shape_text, walk
+from tfckpt.graphdef.summary import forward, guess, roles, signatures
+from tfckpt.graphdef.summary.forward import NodeInfo
 from tfckpt.graphdef.summary.signatures import Signature, TensorInfo
 from tfckpt.graphdef.summary.variables import Variable, Variables, trainable_keys
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.ops.find_graph import graph_and_weights
 from tfckpt.util import text
+
+OPTIMIZER_STATE = "optimizer state"
+_COLUMNS = ("tensor", "dtype", "shape", "key")
+_MAX_RANK = 32  # The product of a forged shape could be too long to print.
 
 
 class VariableInfo(NamedTuple):
@@ -28,12 +37,6 @@ class VariableInfo(NamedTuple):
     dtype: str | None
     shape: PartialShape
     role: str
-
-
-class Table(NamedTuple):
-    title: str
-    columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -50,15 +53,17 @@ class Graph:
     variables: list[VariableInfo]
     missing: list[str]  # the variables' keys that the checkpoint lacks
     checkpoint: str | None  # its path; None for a lone graph, which then lacks nothing
+    nodes: list[NodeInfo] = dataclasses.field(default_factory=list)  # the forward pass, in order
+    _parameters: dict[str, int] = dataclasses.field(default_factory=dict)  # by their first user
 
     def __repr__(self) -> str:
-        return f"<Graph {text.printable(headline(self))}>"
+        return f"<Graph {text.printable(f'{self.path}: {facts(self)}')}>"
 
     def _repr_html_(self) -> str:
-        from tfckpt.display import html
-
-        parts = [Table(headline(self), (), []), *tables(self)]
-        return "".join(html.table(*table) for table in parts)
+        tables = interface(self)
+        count = 1 if self.signatures else 2
+        folded = *tables[count:], *variable_tables(self), op_table(self)
+        return view.page(self.path, facts(self), tables[:count], scopes(self), folded)
 
 
 @storage.closes_files
@@ -79,6 +84,7 @@ def read_graph(
         named = {name: signatures.read(graph, name) for name in signatures.names(graph)}
         inputs, outputs = _inputs_and_outputs(graph, named)
         variables = _variables(graph, keys)
+        nodes, parameters = _forward_pass(graph, outputs, variables)
     proto = graph.meta.graph_def
     ops = collections.Counter(node.op for node in graph.nodes.values())
     ops.update(node.op for function in proto.library.function for node in function.node_def)
@@ -94,6 +100,8 @@ def read_graph(
         variables=variables,
         missing=[] if keys is None else [key for key in wanted if key not in keys],
         checkpoint=None if keys is None else weights.label,
+        nodes=nodes,
+        _parameters=parameters,
     )
 
 
@@ -142,7 +150,26 @@ def _tf2_roles(
     )
 
 
-def headline(graph: Graph) -> str:
+def _forward_pass(
+    graph: GraphFile, outputs: list[TensorInfo], variables: list[VariableInfo]
+) -> tuple[list[NodeInfo], dict[str, int]]:
+    shapes = {v.name: v.shape for v in variables if v.role not in ("optimizer", "step", "local")}
+    if not variables:
+        constants = constant_weights(graph.meta.graph_def.node)
+        shapes = {name: graph.ops.shape(graph.nodes[name], 0) for name in constants}
+    sizes = {
+        name: math.prod(size or 0 for size in shape)
+        for name, shape in shapes.items()
+        if shape is not None and len(shape) <= _MAX_RANK
+    }
+    return forward.listing(graph, [_node(tensor.name) for tensor in outputs], sizes)
+
+
+def _node(tensor: str) -> str:
+    return Ref.parse(tensor).node
+
+
+def facts(graph: Graph) -> str:
     version = "unknown TensorFlow version"
     if graph.tensorflow_version:
         version = f"TensorFlow {text.shorten(graph.tensorflow_version, 40)}"
@@ -152,31 +179,70 @@ def headline(graph: Graph) -> str:
         text.count(sum(graph.ops.values()), "node"),
         text.count(len(graph.variables), "variable"),
     )
-    return f"{graph.path}: {version}, {', '.join(counts)}"
+    return f"{version}, {', '.join(counts)}"
 
 
-def tensor_row(tensor: TensorInfo | VariableInfo) -> tuple[str, ...]:
+def tensor_row(tensor: TensorInfo | VariableInfo | NodeInfo) -> tuple[str, ...]:
     return tensor.name, tensor.dtype or "unknown", shape_text(tensor.shape)
 
 
-def tables(graph: Graph) -> Iterator[Table]:
-    """What the command and the notebook show."""
-    columns = "tensor", "dtype", "shape"
-    yield Table(
-        "inputs" if graph.inputs else "no inputs", columns, [*map(tensor_row, graph.inputs)]
-    )
-    title = "outputs" if graph.signatures else "likely outputs (a guess, best first)"
-    yield Table(
-        title if graph.outputs else "no outputs", columns, [*map(tensor_row, graph.outputs)]
-    )
-    for name, signature in graph.signatures.items():
-        sides = ("input", signature.inputs), ("output", signature.outputs)
-        rows = [(side, key, *tensor_row(t)) for side, each in sides for key, t in each.items()]
-        yield Table(f"signature {name}", ("", "key", *columns), rows)
-    yield Table("ops", ("op", "count"), [(op, f"{count:,}") for op, count in graph.ops.items()])
-    if graph.variables:
-        rows = [(*tensor_row(v), v.role, v.key or "(none)") for v in graph.variables]
-        yield Table("variables", (*columns, "role", "key"), rows)
-    if missing := set(graph.missing):
-        rows = [(v.name, v.role, v.key) for v in graph.variables if v.key and v.key in missing]
-        yield Table("variables that the checkpoint lacks", ("tensor", "role", "key"), rows)
+def interface(graph: Graph) -> list[Table]:
+    """What goes in and out: each signature once, the serving one first, or else the guess."""
+
+    def row(tensor: TensorInfo, key: str = "") -> tuple[str, ...]:
+        return *tensor_row(tensor), "" if key == tensor.name else key
+
+    if not graph.signatures:
+        guessed = "likely outputs (a guess, best first)" if graph.outputs else "no outputs"
+        return [
+            _table("inputs" if graph.inputs else "no inputs", _COLUMNS, map(row, graph.inputs)),
+            _table(guessed, _COLUMNS, map(row, graph.outputs)),
+        ]
+    names: dict[tuple[tuple[str, ...], ...], list[str]] = {}
+    for name in sorted(graph.signatures, key=lambda name: name != signatures.SERVING):
+        sides = zip(("input", "output"), graph.signatures[name], strict=True)
+        rows = tuple((side, *row(t, key)) for side, each in sides for key, t in each.items())
+        names.setdefault(rows, []).append(name)
+    return [
+        _table(f"signature {', '.join(same)}", ("", *_COLUMNS), rows)
+        for rows, same in names.items()
+    ]
+
+
+def scopes(graph: Graph) -> view.Scope | None:
+    """What the outputs need of the forward pass, less the inputs and the identities."""
+    feeders = {node.name: [*map(_node, node.inputs)] for node in graph.nodes}
+    needed = walk((_node(t.name) for t in graph.outputs), lambda name: feeders.get(name, ()))
+    needed -= {_node(tensor.name) for tensor in graph.inputs}
+    nodes = [node for node in graph.nodes if node.name in needed and "Identity" not in node.op]
+    return view.scopes(nodes, graph._parameters) if nodes else None  # noqa: SLF001
+
+
+def op_table(graph: Graph) -> Table:
+    return Table("ops", ("op", "count"), [(op, f"{count:,}") for op, count in graph.ops.items()])
+
+
+def variable_tables(graph: Graph) -> list[Table]:
+    """The model's variables, the optimizer's, and those that the checkpoint lacks."""
+    missing = set(graph.missing)
+    model = [v for v in graph.variables if v.role != "optimizer"]
+    optimizer = [v for v in graph.variables if v.role == "optimizer"]
+    groups = {
+        "variables": model,
+        OPTIMIZER_STATE: optimizer,
+        "variables that the checkpoint lacks": [v for v in model + optimizer if v.key in missing],
+    }
+
+    def row(v: VariableInfo) -> tuple[str, ...]:
+        return *tensor_row(v), v.role, "" if v.key == v.name else v.key or "(none)"
+
+    columns = "tensor", "dtype", "shape", "role", "key"
+    return [_table(title, columns, map(row, group)) for title, group in groups.items() if group]
+
+
+def _table(title: str, columns: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Table:
+    """A table without its empty columns."""
+    every = list(rows)
+    used = [at for at in range(len(columns)) if any(row[at] for row in every)]
+    columns, *every = (tuple(row[at] for at in used) for row in (columns, *every))
+    return Table(title, columns, every)
