@@ -36,6 +36,9 @@ def test_freeze_as_json(cli, out):
         "inputs": [{"name": "words", "dtype": "string", "shape": [None]}],
         "outputs": [{"name": "out", "dtype": "float32", "shape": [None, 2]}],
         "initializer": "init_all_tables",
+        "output_nodes": {"vectors": "vectors"},
+        "training_inputs": {},
+        "changes": [],
     }
     assert "warning: run the node 'init_all_tables'" in result.err
 

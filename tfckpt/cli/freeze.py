@@ -6,8 +6,9 @@ from tfckpt import storage
 from tfckpt.checkpoint import contents_of
 from tfckpt.cli.common import open_input
 from tfckpt.cli.graph import say_table
-from tfckpt.cli.output import EXIT_OK, say, say_json
+from tfckpt.cli.output import EXIT_OK, note, say, say_json
 from tfckpt.errors import InvalidError
+from tfckpt.graphdef.freeze.model import Model, Request
 from tfckpt.ops import freeze
 from tfckpt.ops.find_graph import graph_and_weights, named_graph
 from tfckpt.ops.read_graph import Table, tensor_row
@@ -16,8 +17,8 @@ from tfckpt.util import text
 
 def run(args: argparse.Namespace) -> int:
     options = args.storage_options
-    where = freeze.destination(args.output, options)
-    if not args.force and where.folder.has_file(where.name):
+    where = freeze.output_path(args.output, args.format, options)
+    if where.exists and not args.force:
         raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(where.name))
     if args.use_ema:
         checkpoint = open_input(args)
@@ -28,30 +29,57 @@ def run(args: argparse.Namespace) -> int:
         weights = weights._replace(arrays={**weights.arrays, **averaged})
     else:
         graph, weights = graph_and_weights(args.path, args.graph, args.step, options)
-    frozen = freeze.plan(graph, weights, args.output_node, args.input_node, args.signature)
-    nbytes = freeze.save(frozen, where, args.threads, args.progress)
-
-    path = storage.without_credentials(where.path)
-    if args.json:
-        say_json(
-            {
-                "path": path,
-                "nbytes": nbytes,
-                "inputs": [tensor._asdict() for tensor in frozen.remaining_inputs()],
-                "outputs": [tensor._asdict() for tensor in frozen.output_infos],
-                "initializer": frozen.initializer,
-            }
-        )
-        return EXIT_OK
-    say(f"wrote {path} ({text.count(len(frozen.nodes), 'node')}, {text.size(nbytes)})")
-    if frozen.initializer:
-        say_table(Table("run once, first", (), [(frozen.initializer,)]))
-    say_table(
-        Table(
-            "inputs" if frozen.remaining_inputs() else "no inputs",
-            (),
-            [*map(tensor_row, frozen.remaining_inputs())],
-        )
+    request = Request(
+        outputs=freeze.names(args.output_node),
+        inputs=freeze.names(args.input_node),
+        signature=args.signature,
+        inference=args.inference,
+        values=args.set,
+        input_shapes=args.input_shape,
+        is_saved_model=args.format == freeze.SAVED_MODEL,
     )
-    say_table(Table("outputs", (), [*map(tensor_row, frozen.output_infos)]))
+    frozen = freeze.plan(graph, weights, request)
+    nbytes = freeze.save(frozen, where, args.threads, args.progress, options)
+    (_say_json if args.json else _say_text)(frozen, storage.without_credentials(where.path), nbytes)
+
+    for tensor in frozen.remaining_inputs():
+        if tensor.shape is None and tensor.name not in frozen.training_inputs:
+            note(
+                f"hint: the file doesn't say what shape the input '{tensor.name}' has, and most "
+                f"runtimes need its rank. Give it with --input-shape {tensor.name}=1,?,?,3 or the "
+                "like"
+            )
     return EXIT_OK
+
+
+def _say_json(frozen: Model, path: str, nbytes: int) -> None:
+    say_json(
+        {
+            "path": path,
+            "nbytes": nbytes,
+            "inputs": [tensor._asdict() for tensor in frozen.remaining_inputs()],
+            "outputs": [tensor._asdict() for tensor in frozen.output_infos],
+            "output_nodes": {key: tensor.name for key, tensor in frozen.leaves.items()},
+            "initializer": frozen.initializer,
+            "training_inputs": frozen.training_inputs,
+            "changes": frozen.changes,
+        }
+    )
+
+
+def _say_text(frozen: Model, path: str, nbytes: int) -> None:
+    say(f"wrote {path} ({text.count(len(frozen.nodes), 'node')}, {text.size(nbytes)})")
+    if frozen.request.inference:
+        say("; ".join(frozen.changes) or "found no dropout, batch norm or flag to switch")
+    if frozen.initializer and not frozen.request.is_saved_model:
+        say_table(Table("run once, first", (), [(frozen.initializer,)]))
+    marks = {name: _mark(value) for name, value in frozen.training_inputs.items()}
+    inputs = [(*tensor_row(t), marks.get(t.name, "")) for t in frozen.remaining_inputs()]
+    say_table(Table("inputs" if inputs else "no inputs", (), inputs))
+    say_table(
+        Table("outputs", (), [*map(tensor_row, frozen.leaves.values() or frozen.output_infos)])
+    )
+
+
+def _mark(value: bool | float) -> str:
+    return f"{'dropout' if isinstance(value, float) else 'training flag'}: feed {value}"

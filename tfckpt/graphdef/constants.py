@@ -13,7 +13,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tfckpt.errors import CorruptCheckpointError, Malformed
-from tfckpt.graphdef.nodes import Node, inconsistent
+from tfckpt.graphdef.nodes import Node, inconsistent, shape_proto
 from tfckpt.graphdef.ops import BOOL
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, StoredArray, UnreadableArray, unknown_dtype
@@ -38,6 +38,7 @@ _LISTS = {
     "uint64": ("uint64_val", "u8"),
     "bool": ("bool_val", "?"),
 }
+_FEW = 32  # elements
 
 
 class FilledArray(LazyArray):
@@ -150,6 +151,23 @@ def strings(node: Node, source: Source) -> tuple[list[str], int]:
     if not isinstance(values, FilledArray) or values.dtype is not STRING:
         raise inconsistent(f"{node} should hold strings")
     return [text.decode_name(value) for value in values.values], math.prod(values.shape)
+
+
+def small_values(node: Node, source: Source) -> Array | None:
+    """The values of a Const of a few elements, such as a rate or some axes. None for any other."""
+    values = array(node.attr("value").tensor, source) if node.op == "Const" else None
+    if not isinstance(values, FilledArray) or not 0 < math.prod(values.shape) <= _FEW:
+        return None
+    return values.values.take(range(math.prod(values.shape)), mode="clip")
+
+
+def of_values(name: str, dtype: int, values: Array) -> Node:
+    tensor = TensorProto(dtype=dtype, tensor_shape=shape_proto(values.shape))
+    if values.dtype == object:
+        tensor.string_val.extend(values.flat)
+    else:
+        tensor.tensor_content = values.tobytes()
+    return node(name, tensor)
 
 
 def node(name: str, tensor: TensorProto) -> Node:

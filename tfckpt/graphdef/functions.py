@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef.nodes import (
@@ -31,6 +32,24 @@ from tfckpt.util import text
 
 ARGUMENT = "_Arg"
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+
+
+class Caller(NamedTuple):
+    """How an op passes its inputs to functions."""
+
+    functions: tuple[str, ...]  # the names of attributes, like the next two
+    argument_types: str
+    result_types: str
+    first_argument: int  # among the node's inputs
+
+
+CALLERS = {
+    "If": Caller(("else_branch", "then_branch"), "Tin", "Tout", 1),
+    "Case": Caller(("branches",), "Tin", "Tout", 1),
+    "While": Caller(("cond", "body"), "T", "T", 0),
+}
+CALLERS |= {f"Stateless{op}": caller for op, caller in CALLERS.items()}
+CALLERS |= dict.fromkeys(CALLS, Caller(("f",), "Tin", "Tout", 0))
 
 
 @dataclasses.dataclass(eq=False)
@@ -120,6 +139,24 @@ class Library:
         if name not in self._functions:
             self._functions[name] = _flatten(self.protos[name], self._ops)
         return self._functions[name]
+
+
+def callees(node: Node) -> list[str]:
+    """The functions of one of the `CALLERS`: `else` before `then`, and `cond` before `body`."""
+    values = map(node.attr, CALLERS[node.op].functions if node.op in CALLERS else ())
+    return [function.name for value in values for function in value.list.func or [value.func]]
+
+
+def with_callees(node: Node, names: Iterable[str]) -> Node:
+    """The node with other functions in the places of its `callees`."""
+    remaining = iter(names)
+    for key in CALLERS[node.op].functions:
+        value = AttrValue()
+        value.CopyFrom(node.attr(key))
+        for function in value.list.func or [value.func]:
+            function.name = next(remaining)
+        node = node.with_attrs(**{key: value})
+    return node
 
 
 def is_compiled(attrs: Attrs) -> bool:

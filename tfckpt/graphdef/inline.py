@@ -74,11 +74,7 @@ def inline(graph: GraphFile, subgraph: Subgraph, budget: Budget) -> None:
             continue
         function = library.function(name)
         budget.spend(function, call, call.name)
-        # A call starts once all of its inputs exist, so it sees the writes that come before any of
-        # them. The same edges keep the whole body in the call's branch and loop.
-        awaited = [ref for ref in call.inputs if branches or subgraph.nodes[ref.node].sources]
-        controls = (*call.controls, *(anchor(subgraph, ref) for ref in awaited))
-        added = expand(graph, subgraph, call._replace(controls=controls), function)
+        added = expand(graph, subgraph, call, function, branches)
         branches = branches or has_branches(added)
         todo += added.values()
 
@@ -94,8 +90,13 @@ def _stays_a_call(graph: GraphFile, caller: Subgraph, call: Node, name: str) -> 
     return is_compiled(call.attrs) or is_compiled(library.protos[name].attr)
 
 
-def expand(graph: GraphFile, subgraph: Subgraph, call: Node, function: Function) -> Nodes:
-    """Put a function's nodes in the place of one call. Returns the nodes that are new."""
+def expand(
+    graph: GraphFile, subgraph: Subgraph, call: Node, function: Function, branches: bool
+) -> Nodes:
+    """Put a function's nodes in the place of one call, and return the nodes that are new.
+
+    `branches` says whether the subgraph has TF1's conds or loops.
+    """
     if len(call.inputs) != len(function.arguments):
         raise inconsistent(
             f"{call} passes {text.count(len(call.inputs), 'argument')} to a function that "
@@ -111,9 +112,12 @@ def expand(graph: GraphFile, subgraph: Subgraph, call: Node, function: Function)
 
     added: Nodes = {}
     gate: tuple[str, ...] = ()
-    if call.controls:
+    # A call starts once all of its inputs exist, so it sees the writes that come before any of
+    # them. The same edges keep the whole body in the call's branch and loop.
+    awaited = [ref for ref in call.inputs if branches or subgraph.nodes[ref.node].sources]
+    if waits_for := dict.fromkeys([*call.controls, *(anchor(subgraph, ref) for ref in awaited)]):
         gate = (subgraph.new_name(f"{call.name}/start"),)
-        added[gate[0]] = Node(gate[0], "NoOp", controls=tuple(dict.fromkeys(call.controls)))
+        added[gate[0]] = Node(gate[0], "NoOp", controls=tuple(waits_for))
     for node in inner:
         controls = tuple([names[name] for name in node.controls])
         if gate and all(name in passed for name in node.sources):

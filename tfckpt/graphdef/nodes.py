@@ -6,7 +6,7 @@ import dataclasses
 import graphlib
 import re
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
 from tfckpt.messages.graph import AttrValue, NodeDef, TensorShapeProto
@@ -21,10 +21,14 @@ PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefaul
 SWITCHES = frozenset({"Switch", "RefSwitch"})
 MERGES = frozenset({"Merge", "RefMerge"})
 ENTERS = frozenset({"Enter", "RefEnter"})
+SELECTS = frozenset({"Select", "SelectV2"})
 EXITS = frozenset({"Exit", "RefExit"})
 BACK_EDGES = frozenset({"NextIteration", "RefNextIteration"})
 PASSES_ON = SWITCHES | ENTERS | {"Identity", "RefIdentity"}  # a variable's handle, unchanged
-RANDOM = re.compile(r"(Stateless|Stateful)?(Random\w+|\w*TruncatedNormal\w*|Multinomial)")
+RANDOM = re.compile(
+    r"(Stateless|Stateful)?(Random(?!Get|ShuffleQueue|Dataset)\w+|\w*TruncatedNormal\w*|Multinomial)"
+)
+SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
 # The ops through which an input pipeline hands its batches to the model.
 QUEUES = re.compile(
     r"QueueDequeue\w*|IteratorGetNext(Sync)?|MultiDeviceIteratorGetNextFromShard|BarrierTakeMany"
@@ -213,6 +217,8 @@ class Subgraph:
     nodes: Nodes
     outputs: list[Ref]
     new_name: Namer
+    # The variables and arguments that are known to hold one number, and that number.
+    pinned: Mapping[Ref, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def add(self, node: Node) -> Ref:
         """Add a node under its own name or, if that is taken, a similar one."""

@@ -6,7 +6,16 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, Ref, inconsistent, shape_of
+from tfckpt.graphdef.nodes import (
+    RANDOM,
+    Attrs,
+    Node,
+    Nodes,
+    PartialShape,
+    Ref,
+    inconsistent,
+    shape_of,
+)
 from tfckpt.messages.graph import AttrValue, MetaGraphDef, OpDef, OpList
 from tfckpt.messages.pool import packaged
 
@@ -41,6 +50,10 @@ class Ops:
     def is_stateful(self, node: Node) -> bool:
         """Whether running it can matter apart from its outputs. An unknown op is taken to."""
         return node.op not in self._stateless
+
+    def has_effect(self, node: Node) -> bool:
+        """Whether it must run even if nothing uses its outputs. Drawing numbers has no effect."""
+        return self.is_stateful(node) and not RANDOM.fullmatch(node.op)
 
     def is_custom(self, node: Node) -> bool:
         """Whether it is neither one of TensorFlow's ops nor a function of the file."""

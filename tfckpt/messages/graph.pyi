@@ -1652,6 +1652,8 @@ class SignatureDef(_message.Message):
 
     INPUTS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
+    METHOD_NAME_FIELD_NUMBER: _builtins.int
+    method_name: _builtins.str
     @_builtins.property
     def inputs(self) -> _containers.MessageMap[_builtins.str, Global___TensorInfo]: ...
     @_builtins.property
@@ -1661,10 +1663,11 @@ class SignatureDef(_message.Message):
         *,
         inputs: _abc.Mapping[_builtins.str, Global___TensorInfo] | None = ...,
         outputs: _abc.Mapping[_builtins.str, Global___TensorInfo] | None = ...,
+        method_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "outputs", b"outputs"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "method_name", b"method_name", "outputs", b"outputs"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

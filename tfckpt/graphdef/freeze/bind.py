@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from tfckpt.errors import InvalidError
+from tfckpt.graphdef import constants
 from tfckpt.graphdef.freeze.model import Model
+from tfckpt.graphdef.nodes import Ref
 from tfckpt.graphdef.summary.restores import Stored, shared_name
 from tfckpt.graphdef.summary.signatures import TensorInfo
 from tfckpt.graphdef.summary.variables import members
@@ -34,6 +36,10 @@ def bind_values(model: Model) -> None:
         if node.name not in model.nodes:  # only what the outputs need must be in the checkpoint
             continue
         _, dtype, shape, stored, problem = model.variables.of(node)
+        if (flag := model.pinned.get(Ref(node.name))) is not None:
+            constant = constants.scalar(node.name, dtype, flag)
+            model.nodes[node.name] = model.nodes[node.name]._replace(attrs=constant.attrs)
+            continue
         is_saved = stored is not None and stored.key in model.weights.arrays
         is_local = not is_saved and model.variables.restore(node) is None
         value = model.set_on_load.get(shared_name(node))

@@ -1,7 +1,7 @@
 """The pass that inlines calls, in the main graph and in each function that has to stay."""
 
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef.freeze import startup
+from tfckpt.graphdef.freeze import batch_norm, startup
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.inline import inline
 from tfckpt.graphdef.nodes import Nodes, upstream, walk
@@ -13,7 +13,10 @@ def inline_calls(model: Model) -> None:
     graph, library = model.graph, model.graph.library
     # Keep what loading the model runs, until `keep_tables` has taken its part of that.
     loading = startup.init_ops(graph, model.nodes) + startup.table_fillers(graph, model.nodes)
-    model.nodes = upstream(model.nodes, model.roots() + loading)
+    # Likewise keep batch norm's updates, which tell `switch_to_inference` where the averages are.
+    forward = upstream(model.nodes, model.roots()) if model.request.inference else {}
+    updates = batch_norm.updates(model.nodes, forward)
+    model.nodes = upstream(model.nodes, model.roots() + loading + updates)
     graph.ops.require_outputs(model.nodes)
     inline(graph, model, model.budget)
 

@@ -16,8 +16,8 @@ def drop_unused(model: Model) -> None:
     model.nodes = _needed(model.nodes, model.roots(), ops)
     model.values = {name: value for name, value in model.values.items() if name in model.nodes}
     for function in model.functions.values():
-        stateful = [name for name, node in function.nodes.items() if ops.is_stateful(node)]
-        roots = [*(ref.node for ref in function.outputs), *function.controls.values(), *stateful]
+        effects = [name for name, node in function.nodes.items() if ops.has_effect(node)]
+        roots = [*(ref.node for ref in function.outputs), *function.controls.values(), *effects]
         function.nodes = _needed(function.nodes, roots, ops)
 
 
@@ -27,7 +27,7 @@ def _needed(nodes: Nodes, roots: Iterable[str], ops: Ops) -> Nodes:
     if not has_branches(nodes):
         after_effect: set[str] = set()  # the nodes that have an effect or wait for one
         for name, node in nodes.items():
-            has_effect = node.op != ARGUMENT and ops.is_stateful(node)
+            has_effect = node.op != ARGUMENT and ops.has_effect(node)
             if has_effect or not after_effect.isdisjoint(node.sources):
                 after_effect.add(name)
             if node.controls:

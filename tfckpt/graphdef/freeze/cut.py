@@ -38,6 +38,8 @@ def choose_inputs_and_outputs(model: Model) -> None:
         declared = [Ref.parse(tensor.name) for tensor in signature.inputs.values()]
         inputs += [ref for ref in declared if graph.nodes[ref.node].op not in PLACEHOLDERS]
     model.outputs = outputs
+    pinned = [find_input(model, name) for name, _ in request.values]
+    inputs += [ref for ref in pinned if graph.nodes[ref.node].op not in PLACEHOLDERS]
     names = _cut(model, inputs)
     model.new_name = Namer([*model.nodes, startup.INITIALIZER])
     model.assets = {n: path for n, path in startup.assets(graph).items() if n not in names.values()}
@@ -54,6 +56,10 @@ def choose_inputs_and_outputs(model: Model) -> None:
     placeholders = [node.name for node in model.nodes.values() if node.op in PLACEHOLDERS]
     model.input_infos = {name: describe(Ref(name)) for name in placeholders}
     model.output_infos = [describe(ref) for ref in model.outputs]
+
+    for keys, side in zip((model.input_keys, model.output_keys), _signature(model), strict=True):
+        for key, tensor in side.items():
+            keys.setdefault(names.get(Ref.parse(tensor.name), tensor.name), []).append(key)
 
     model.nodes |= model.assets
     model.inputs = [names.get(ref, ref.node) for ref in declared]
@@ -86,6 +92,28 @@ def _default_signature(graph: GraphFile) -> str:
     )
 
 
+def _signature(model: Model) -> Signature:
+    """The signature whose keys name the inputs and outputs, even if the user names the nodes."""
+    name = model.request.signature or signatures.default(model.graph)
+    return signatures.read(model.graph, name) if name else Signature({}, {})
+
+
+def find_input(model: Model, name: str) -> Ref:
+    """Like `find`, but it also takes a signature's key, and `queue_3` for the input `queue:3`."""
+    graph = model.graph
+    for cut in model.request.inputs:
+        if name in (cut, placeholder_name(graph, ref := find(graph, cut))):
+            return ref
+    if name in graph.nodes and graph.nodes[name].op in PLACEHOLDERS:
+        return Ref(name)
+    keyed = _signature(model).inputs.get(name)
+    return find(graph, keyed.name if keyed else name)
+
+
+def placeholder_name(graph: GraphFile, ref: Ref) -> str:
+    return graph.ops.tensor_name(graph.nodes[ref.node], ref.port).replace(":", "_")
+
+
 def find(graph: GraphFile, name: str) -> Ref:
     """The tensor that `node` or `node:1` means."""
     ref = Ref(name) if name in graph.nodes else Ref.parse(name.strip())
@@ -110,8 +138,8 @@ def _no_such_node(graph: GraphFile, name: str) -> CheckpointError:
     near = [by_key[name]] if by_key.get(name) else text.similar(name, graph.nodes)
     advice = f"Did you mean {text.quoted(near)}? " if near and name else ""
     return InvalidError(
-        f"the graph has no node '{text.shorten(name)}'. {advice}`tfckpt graph` lists the inputs "
-        "and the likely outputs."
+        f"the graph has no node '{text.shorten(name)}'. {advice}`tfckpt graph --nodes` lists "
+        "the nodes."
     )
 
 
@@ -126,7 +154,7 @@ def _cut(model: Model, inputs: Iterable[Ref]) -> dict[Ref, str]:
     if not wanted:
         return {}
     _refuse_inside_branches(upstream(nodes, [ref.node for ref in wanted]), wanted)
-    names = {ref: ops.tensor_name(nodes[ref.node], ref.port).replace(":", "_") for ref in wanted}
+    names = {ref: placeholder_name(graph, ref) for ref in wanted}
 
     # `split:1` becomes `split_1`. If a node already has this name, rename that node.
     namer, named = Namer([*nodes, *names.values()]), {ref.node for ref in outputs}

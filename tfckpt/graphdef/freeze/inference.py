@@ -1,65 +1,232 @@
-"""Warn if a frozen graph computes as in training, with dropout or with each batch's statistics.
+"""The pass that makes a training graph predict or, if that was not asked for, warns that it won't.
 
-An Estimator saves its training graph. Freezing keeps what that computes, which is not a prediction.
+A training flag is an input, or a variable, that turns dropout or batch norm on and off. A fed
+`keep_prob` is one too. Each candidate is tried with both of its values on a copy of the model, and
+the value for predictions is the one that leaves only a part of what the other leaves.
 """
 
-import re
-from collections.abc import Iterator
+from __future__ import annotations
 
-from tfckpt.graphdef.flow import ControlFlow, has_branches
-from tfckpt.graphdef.nodes import PLACEHOLDERS, SWITCHES, Node, Nodes, consumers, reachable
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from tfckpt.graphdef.freeze import batch_norm, dropout
+from tfckpt.graphdef.freeze.calls import inline_calls
+from tfckpt.graphdef.freeze.cut import choose_inputs_and_outputs
+from tfckpt.graphdef.freeze.fold import fold_conds, pin
+from tfckpt.graphdef.freeze.liveness import live_nodes
+from tfckpt.graphdef.freeze.model import Model, Request
+from tfckpt.graphdef.freeze.scalars import Scalars, operands
+from tfckpt.graphdef.freeze.values import Weights
+from tfckpt.graphdef.functions import CALLERS, Function
+from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.nodes import (
+    PASSES_ON,
+    PLACEHOLDERS,
+    RANDOM,
+    SELECTS,
+    SWITCHES,
+    VARIABLES,
+    Node,
+    Origins,
+    Ref,
+    Subgraph,
+    upstream,
+    walk,
+)
+from tfckpt.graphdef.ops import BOOL
+from tfckpt.lazy import dtypes
+from tfckpt.lazy.dtypes import Array
 from tfckpt.util import text
 
-_DROPOUT = re.compile(r"(^|/)dropout(_\d+)?/[^/]*\Z")
-_MOMENTS = re.compile(r"batch_?norm[^/]*/(.*/)?moments(_\d+)?/mean\Z", re.I)
-_CHOICES = PLACEHOLDERS | SWITCHES | {"Select", "SelectV2", "If", "StatelessIf"}
+MAX_FLAGS = 32  # that are tried. Dropout and batch norm are switched behind the others too.
+
+# A flag that switches something else, such as noise or augmentation, can be told only by its name.
+_TRAINING_NAME = re.compile(r"(?<!no_)(?<!not_)(?<!pre)(train(ing)?|learning_phase)(_\d+)?\Z", re.I)
 
 
-def warnings(nodes: Nodes, in_functions: list[Node]) -> Iterator[str]:
-    found = [node for node in nodes.values() if _is_dropout(node) or _uses_the_batch(node)]
-    if always := _unconditional(nodes, found):
-        yield (
-            f"the outputs use dropout or a batch's own statistics ({text.quoted(always, 3)}), as "
-            "in training. For predictions, build the model with training=False, write it with "
-            "tf.train.write_graph, and pass that file as --graph (graph= in Python)"
+class _Training(NamedTuple):
+    """The names of the nodes that compute as in training. Inside a function, `function/node`."""
+
+    dropouts: set[str]
+    batch_norms: set[str]
+
+    def every(self) -> set[str]:
+        return self.dropouts | self.batch_norms
+
+
+def switch_to_inference(model: Model) -> None:
+    if model.request.inference:
+        _switch(model)
+    elif _may_train(model):
+        _warn(model)
+
+
+def training_inputs(
+    graph: GraphFile, weights: Weights, outputs: list[Ref]
+) -> dict[str, bool | float]:
+    """The inputs that only set dropout or a training flag, with their values for predictions."""
+    model = Model(graph, weights, Request([str(ref) for ref in outputs]))
+    choose_inputs_and_outputs(model)
+    inline_calls(model)
+    if _may_train(model):
+        _warn(model)
+    return model.training_inputs
+
+
+def _may_train(model: Model) -> bool:
+    """A quick look, which spares most graphs the search."""
+    return any(
+        node.op in dropout.UNIFORM
+        or batch_norm.may_be_part(node)
+        or (node.op in PLACEHOLDERS and _TRAINING_NAME.search(node.name))
+        for subgraph in model.subgraphs()
+        for node in subgraph.nodes.values()
+    )
+
+
+def _warn(model: Model) -> None:
+    trial = model.copy()
+    flags, _ = _pin_flags(trial)
+    advice = "For predictions, pass --inference (inference=True in Python)"
+    if always := _training(trial).every():
+        model.warnings.append(
+            f"the outputs use dropout or a batch's own statistics ({text.quoted(sorted(always), 3)}"
+            f"), as in training. {advice}"
         )
-    if found or any(_is_dropout(node) or _uses_the_batch(node) for node in in_functions):
-        for node in nodes.values():
-            if node.op == "PlaceholderWithDefault" and _is_true(nodes[node.input(0).node]):
-                yield (
-                    f"the input '{text.shorten(node.name)}' is True by default, and the graph has "
-                    "dropout or batch norm. If it means training, feed False for predictions"
-                )
+    for name, value in flags.items():
+        node = model.nodes[name]
+        if node.op in PLACEHOLDERS:
+            model.training_inputs[name] = value.item()
+        if (default := _default(model, node)) is not None and default != value.item():
+            model.warnings.append(f"'{text.shorten(name)}' is {default}, as in training. {advice}")
 
 
-def _unconditional(nodes: Nodes, found: list[Node]) -> list[str]:
-    """The names of those nodes that no cond or fed rate can turn off."""
-    if not found:
-        return []
-    if has_branches(nodes):
-        contexts = ControlFlow(nodes).contexts
-        found = [node for node in found if not contexts[node.name].guards]
-    # A dropout mask takes only its shape from the data. Whatever else it takes is the rate.
-    users = {
-        name: [user for user in used if nodes[user].op != "Shape"]
-        for name, used in consumers(nodes, controls=False).items()
-    }
-    adjustable = reachable(users, [name for name, node in nodes.items() if node.op in _CHOICES])
-    return [node.name for node in found if _uses_the_batch(node) or node.name not in adjustable]
+def _default(model: Model, flag: Node) -> object:
+    """The value that a flag has if it is not fed."""
+    if flag.op == "PlaceholderWithDefault":
+        return Scalars(model.graph, model)(flag.input(0))
+    return model.stored_flag(flag)
 
 
-def _is_dropout(node: Node) -> bool:
-    """Whether a node makes the mask of `tf.nn.dropout`."""
-    return node.op in ("Floor", "GreaterEqual") and bool(_DROPOUT.search(node.name))
+def _switch(model: Model) -> None:
+    if not _may_train(model):
+        _warn_of_randomness(model)
+        return
+    used = live_nodes(model)[model].keys()
+    flags, before = _pin_flags(model)
+    for subgraph, live in live_nodes(model).items():
+        for each in dropout.find(model.graph, subgraph, live):
+            each.remove(subgraph)
+    found = {}
+    for subgraph, live in live_nodes(model).items():
+        statistics = batch_norm.Statistics(model.graph, subgraph, live)
+        found[subgraph] = statistics.batch_norms()
+        statistics.use_moving_averages()
+
+    remaining, stuck = live_nodes(model), []
+    for subgraph, live in remaining.items():
+        statistics = batch_norm.Statistics(model.graph, subgraph, live)
+        stuck += [_name(subgraph, n.name) for n in found[subgraph] if statistics.is_used(n)]
+    if stuck:
+        model.warnings.append(
+            f"the batch norm at {text.quoted(stuck, 10)} still uses each batch's own statistics, "
+            "as the graph has no plain moving averages of them. Feed batches like those of training"
+        )
+    _warn_of_randomness(model)
+
+    # Drop the inputs and the writes that only training used, such as those of dropout's seed.
+    model.drop_inputs(used - remaining[model].keys())
+    variable = Origins(model.nodes, PASSES_ON)
+    for node in upstream(model.nodes, [ref.node for ref in model.outputs]).values():
+        if node.op in batch_norm.WRITES and variable(node.input(0)).node not in remaining[model]:
+            batch_norm.turn_off(model, node)
+
+    if before.dropouts:
+        model.changes.append(f"removed {text.count(len(before.dropouts), 'dropout')}")
+    model.changes += [f"{name} = {value.item()}" for name, value in flags.items()]
+    if (count := len(before.batch_norms) - len(stuck)) > 0:
+        use = "uses its" if count == 1 else "use their"
+        model.changes.append(f"{text.count(count, 'batch norm')} {use} moving statistics")
 
 
-def _uses_the_batch(node: Node) -> bool:
-    if node.op.startswith("FusedBatchNorm"):
-        # Layer norm uses the same op, and always with its input's own statistics.
-        is_training = "is_training" not in node.attrs or node.attr("is_training").b
-        return is_training and not re.search("layer_?norm", node.name, re.I)
-    return node.op == "Mean" and bool(_MOMENTS.search(node.name))
+def _warn_of_randomness(model: Model) -> None:
+    live = live_nodes(model).items()
+    drawn = [_name(s, n) for s, nodes in live for n in nodes if RANDOM.fullmatch(nodes[n].op)]
+    if drawn:
+        model.warnings.append(
+            f"the outputs still depend on the random numbers of {text.quoted(drawn, 3)}. That is "
+            "right for a model that samples. If it is noise or augmentation, name the tensor "
+            "after it as an input"
+        )
 
 
-def _is_true(node: Node) -> bool:
-    return node.op == "Const" and list(node.attr("value").tensor.bool_val) == [True]
+def _pin_flags(model: Model) -> tuple[dict[str, Array], _Training]:
+    """Returns the flags' values for predictions, and the most training that any value turns on."""
+    fold_conds(model)
+    flags, most = {}, _training(model)
+    for node in _candidates(model)[:MAX_FLAGS]:
+        dtype = dtypes.by_number(node.attr("dtype").type)
+        shape = model.graph.ops.shape(node, 0) or ()
+        zero, one = (np.full([1] * len(shape), number, dtype.numpy) for number in (0, 1))
+        with_zero, with_one = (_try(model, node.name, value) for value in (zero, one))
+        if with_one.every() < with_zero.every():
+            flags[node.name] = one
+        elif with_zero.every() < with_one.every() or (
+            dtype.kind != "float" and _TRAINING_NAME.search(node.name)
+        ):
+            flags[node.name] = zero
+        most = _Training(
+            *(max(each, key=len) for each in zip(most, with_zero, with_one, strict=True))
+        )
+    for name, value in flags.items():
+        pin(model, name, value)
+    if flags:
+        fold_conds(model)
+    return flags, most
+
+
+def _try(model: Model, flag: str, value: Array) -> _Training:
+    trial = model.copy()
+    pin(trial, flag, value)
+    fold_conds(trial)
+    return _training(trial)
+
+
+def _training(model: Model) -> _Training:
+    found = _Training(set(), set())
+    for subgraph, live in live_nodes(model).items():
+        for each in dropout.find(model.graph, subgraph, live):
+            if not each.is_off:
+                found.dropouts.add(_name(subgraph, each.node.name))
+        statistics = batch_norm.Statistics(model.graph, subgraph, live)
+        found.batch_norms.update(_name(subgraph, each.name) for each in statistics.batch_norms())
+    return found
+
+
+def _name(subgraph: Subgraph, node: str) -> str:
+    return f"{subgraph.proto.signature.name}/{node}" if isinstance(subgraph, Function) else node
+
+
+def _candidates(model: Model) -> list[Node]:
+    """The single numbers that decide a cond or a rate of dropout, or that go into a function."""
+    nodes, live = model.nodes, live_nodes(model)[model]
+    deciding = [each.threshold for each in dropout.find(model.graph, model, live)]
+    for node in live.values():
+        if node.op in SWITCHES or node.op in SELECTS:
+            deciding.append(node.input(int(node.op in SWITCHES)))
+        elif node.op in CALLERS:
+            deciding += node.inputs
+    sources = {ref.node for ref in walk(deciding, lambda ref: operands(nodes[ref.node], ref.port))}
+
+    def is_single_number(node: Node) -> bool:
+        dtype = node.attr("dtype").type
+        if node.op in VARIABLES:
+            return dtype == BOOL and model.variables.of(node).shape in (None, ())
+        is_number = dtypes.by_number(dtype).kind in ("bool", "int", "float")
+        is_single = model.graph.ops.shape(node, 0) in (None, (), (1,))
+        return node.op in PLACEHOLDERS and is_number and is_single
+
+    return [node for name, node in live.items() if name in sources and is_single_number(node)]

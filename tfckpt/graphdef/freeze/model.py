@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from tfckpt.graphdef.freeze.values import Value, Weights
 from tfckpt.graphdef.functions import Function, function_names
 from tfckpt.graphdef.inline import Budget
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PLACEHOLDERS, VARIABLES, Namer, Node, Nodes, Subgraph, walk
+from tfckpt.graphdef.nodes import PLACEHOLDERS, VARIABLES, Namer, Node, Nodes, Ref, Subgraph, walk
 from tfckpt.graphdef.ops import BOOL
 from tfckpt.graphdef.summary.signatures import TensorInfo
 from tfckpt.graphdef.summary.variables import Variables
@@ -24,6 +25,10 @@ class Request(NamedTuple):
     outputs: Sequence[str] = ()
     inputs: Sequence[str] = ()
     signature: str | None = None
+    inference: bool = False
+    values: Sequence[tuple[str, object]] = ()
+    input_shapes: Sequence[tuple[str, object]] = ()
+    is_saved_model: bool = False
 
 
 class Model(Subgraph):
@@ -45,10 +50,15 @@ class Model(Subgraph):
         self.functions: dict[str, Function] = {}  # as nodes too, until they are written
         self.values: dict[str, Value] = {}  # of the Consts whose values the writer streams in
         self.warnings: list[str] = []
+        self.changes: list[str] = []  # for the command to print, such as "removed 2 dropouts"
 
         # What one pass finds out for a later one, or for the user.
         self.input_infos: dict[str, TensorInfo] = {}  # of each placeholder, in the file's order
         self.output_infos: list[TensorInfo] = []
+        self.input_keys: dict[str, list[str]] = {}  # the signature's, by the names in the infos
+        self.output_keys: dict[str, list[str]] = {}
+        self.leaves: dict[str, TensorInfo] = {}  # the node that gives each output, by its key
+        self.training_inputs: dict[str, bool | float] = {}  # and their values for predictions
         self.assets: Nodes = {}  # for each node that gives an asset's path, a Const of that path
         self.set_on_load: Nodes = {}  # the node that gives a variable its value in the init op
         self.unbound: list[Node] = []  # the variables that have become Consts with no value yet
@@ -62,11 +72,25 @@ class Model(Subgraph):
         """The checkpoint's value of a variable that holds one bool. None for any other."""
         if variable.op not in VARIABLES:
             return None
+        if Ref(variable.name) in self.pinned:
+            return bool(self.pinned[Ref(variable.name)])
         _, dtype, shape, stored, _ = self.variables.of(variable)
         if dtype != BOOL or shape != () or not stored or stored.key not in self.weights.arrays:
             return None
         value = self.weights.value(variable, stored, dtype, shape)
         return bool(load_array(value.key, value.array, None, ReadOptions()))
+
+    def copy(self) -> Model:
+        """A model to try a change on. Only its nodes, functions, inputs and outputs are its own."""
+        other = copy.copy(self)
+        other.nodes, other.new_name = dict(self.nodes), Namer(self.nodes)
+        other.functions = {name: function.copy(name) for name, function in self.functions.items()}
+        other.budget = Budget(self.graph)
+        return other
+
+    def drop_inputs(self, names: Container[str]) -> None:
+        """Let these inputs go, unless an output needs them."""
+        self.inputs = [name for name in self.inputs if name not in names]
 
     def remaining_inputs(self) -> list[TensorInfo]:
         placeholders = {name for name, node in self.nodes.items() if node.op in PLACEHOLDERS}

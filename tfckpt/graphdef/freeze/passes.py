@@ -10,7 +10,10 @@ from tfckpt.graphdef.freeze.bind import apply_edits, bind_values
 from tfckpt.graphdef.freeze.calls import inline_calls
 from tfckpt.graphdef.freeze.clean import drop_unused
 from tfckpt.graphdef.freeze.cut import choose_inputs_and_outputs
+from tfckpt.graphdef.freeze.inference import switch_to_inference
+from tfckpt.graphdef.freeze.inputs import keep_shapes, pin_values, set_shapes
 from tfckpt.graphdef.freeze.model import Model, Request
+from tfckpt.graphdef.freeze.outputs import name_outputs
 from tfckpt.graphdef.freeze.rewrite import make_constants
 from tfckpt.graphdef.freeze.tables import keep_tables
 from tfckpt.graphdef.freeze.values import Weights
@@ -21,10 +24,15 @@ PASSES: list[Callable[[Model], None]] = [
     choose_inputs_and_outputs,  # and put a placeholder in the place of each input
     inline_calls,  # from here on, functions are only branches and loop bodies
     apply_edits,  # to the constants of a graph that is frozen already
+    pin_values,  # turn inputs into Consts, and keep only the branches that are then taken
+    switch_to_inference,  # remove dropout and batch statistics, or warn of them
+    keep_shapes,
+    set_shapes,
     keep_tables,  # add the node that fills them
     make_constants,  # variables become Consts, and the ops on them become ops on values
     drop_unused,  # from here on, every node is written
     bind_values,  # find the value of each remaining variable in the checkpoint
+    name_outputs,  # give each a node that nothing else uses
     warn_of_outside_needs,
 ]
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import NamedTuple
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef import constants
@@ -24,7 +23,7 @@ from tfckpt.graphdef.freeze.handles import (
     cannot_freeze,
 )
 from tfckpt.graphdef.freeze.model import Model
-from tfckpt.graphdef.functions import CALLS, Function
+from tfckpt.graphdef.functions import CALLERS, Function, callees, with_callees
 from tfckpt.graphdef.nodes import (
     MERGES,
     VARIABLES,
@@ -40,26 +39,10 @@ from tfckpt.graphdef.nodes import (
 )
 from tfckpt.graphdef.ops import BOOL, INT32, Ops
 from tfckpt.graphdef.summary.restores import shared_name
-from tfckpt.messages.graph import AttrValue, NameAttrList
+from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 
 MAX_CHOICES = 200  # of variables that one handle may stand for, after Merges
-
-
-class _Caller(NamedTuple):
-    functions: tuple[str, ...]  # the names of attributes, like the next two
-    argument_types: str
-    result_types: str
-    first_argument: int  # among the node's inputs
-
-
-_CALLERS = {
-    "If": _Caller(("else_branch", "then_branch"), "Tin", "Tout", 1),
-    "Case": _Caller(("branches",), "Tin", "Tout", 1),
-    "While": _Caller(("cond", "body"), "T", "T", 0),
-}
-_CALLERS |= {f"Stateless{op}": caller for op, caller in _CALLERS.items()}
-_CALLERS |= dict.fromkeys(CALLS, _Caller(("f",), "Tin", "Tout", 0))
 
 
 # The ops that pass on their first input, and from how many outputs.
@@ -151,7 +134,7 @@ class _Retyper:
 
     def _call(self, rewritten: Rewritten, node: Node) -> Node | None:
         """The rewritten node, if it passes handles to functions."""
-        caller = _CALLERS.get(node.op)
+        caller = CALLERS.get(node.op)
         passed = {
             position: handle
             for position, ref in enumerate(node.inputs[caller.first_argument :] if caller else ())
@@ -171,19 +154,10 @@ class _Retyper:
                 rewritten.reads += [
                     Access(name, node, node.name) for name in sorted(handle.variables)
                 ]
-        copies = []
-        for attr in caller.functions:
-            value, functions = node.attr(attr), []
-            for function in value.list.func or [value.func]:
-                if function.name not in self._model.functions:
-                    raise cannot_freeze(node, next(iter(passed.values())))
-                name, copy = self._function(function.name, passed, node)
-                copies.append(copy)
-                functions.append(NameAttrList(name=name, attr=function.attr))
-            as_list = AttrValue(list=AttrValue.ListValue(func=functions))
-            node = node.with_attrs(
-                **{attr: as_list if value.list.func else AttrValue(func=functions[0])}
-            )
+        if not all(name in self._model.functions for name in callees(node)):
+            raise cannot_freeze(node, next(iter(passed.values())))
+        names, copies = zip(*(self._function(n, passed, node) for n in callees(node)), strict=True)
+        node = with_callees(node, names)
         for position, copy in enumerate(copies):
             branch = (node.input(0), position) if node.op.endswith("If") else None
             rewritten.calls.append(Call(node, copy, branch))

@@ -88,6 +88,8 @@ def _add_initializer(model: Model, needed: Nodes, fillers: dict[str, list[str]])
         name = model.new_name(name)
     nodes[name] = Node(name, "NoOp", controls=tuple(steps))
     model.initializer = name
+    if model.request.is_saved_model:  # whose loader runs it
+        return
     model.warnings.append(
         f"run the node '{name}' once before the outputs: it is the initializer of the table "
         f"{text.quoted(fillers)}"

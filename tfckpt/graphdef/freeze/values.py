@@ -68,7 +68,7 @@ class Weights(NamedTuple):
                 )
             if stored.box != tuple((0, size) for size in array.shape):
                 array = RegionArray(array, stored.box)
-        if shape is None or _fits(array.shape, shape):
+        if shape is None or fits(array.shape, shape):
             return Value(stored.key, array, array.shape)
         known = tuple(size for size in shape if size is not None)
         if stored.reshaped and known == shape and math.prod(known) == math.prod(array.shape):
@@ -76,6 +76,6 @@ class Weights(NamedTuple):
         raise misfit(f"of shape {list(array.shape)}", shape_text(shape))
 
 
-def _fits(shape: Shape, wanted: tuple[int | None, ...]) -> bool:
+def fits(shape: tuple[int | None, ...], wanted: tuple[int | None, ...]) -> bool:
     sizes = zip(shape, wanted, strict=False)
     return len(shape) == len(wanted) and all(other in (None, size) for size, other in sizes)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from tfckpt.graphdef import constants
-from tfckpt.graphdef.freeze import inference
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.freeze.startup import FROM_FILE
 from tfckpt.graphdef.functions import is_compiled
@@ -19,7 +18,6 @@ _SPECIAL_HARDWARE = re.compile(r"\w*TPU\w*|CrossReplicaSum|AllToAll|(Cudnn|Nccl|
 def warn_of_outside_needs(model: Model) -> None:
     graph, nodes, assets, warnings = model.graph, model.nodes, model.assets, model.warnings
     every = [node for subgraph in model.subgraphs() for node in subgraph.nodes.values()]
-    warnings += inference.warnings(nodes, every[len(nodes) :])
     if queues := [node.name for node in every if QUEUES.fullmatch(node.op)]:
         read = {ref for node in nodes.values() for ref in node.inputs if ref.node in queues}
         tensors = [graph.ops.tensor_name(nodes[name], port) for name, port in sorted(read)]
@@ -54,6 +52,8 @@ def warn_of_outside_needs(model: Model) -> None:
         if node.op in FROM_FILE and (path := origin.node(node.input(1))).op == "Const":
             files.setdefault(path.name, path)
     for name, node in files.items():
+        if name in assets and model.request.is_saved_model:  # the file is copied
+            continue
         paths = constants.strings(node, graph.source)[0] if "value" in node.attrs else []
         warnings.append(
             f"the frozen graph needs the asset file {text.quoted(paths) or 'that it was made with'}"

@@ -47,7 +47,7 @@ def lay_out(model: Model, job: Job) -> list[Part]:
     # First a lower bound, which takes no memory to work out.
     weights = sum(value.array.nbytes for value in model.values.values())
     left_in_file = sum(t.content_range.size for node in in_functions for t in _tensors(node))
-    _require_fit(weights + left_in_file, graph.label)
+    require_fit(weights + left_in_file, graph.label)
 
     parts = []
     for node in model.nodes.values():
@@ -82,7 +82,7 @@ def lay_out(model: Model, job: Job) -> list[Part]:
         data = library.SerializeToString(deterministic=True)
         parts.append(Part(field_start(2, len(data)) + data))
     parts.append(Part(end.SerializeToString(deterministic=True)))
-    _require_fit(size(parts), graph.label)
+    require_fit(size(parts), graph.label)
     return parts
 
 
@@ -126,7 +126,7 @@ def _fetch_content(proto: NodeDef, source: Source) -> None:
             tensor.ClearField("content_range")
 
 
-def _require_fit(nbytes: int, label: str) -> None:
+def require_fit(nbytes: int, label: str) -> None:
     if nbytes > MAX_SIZE:
         raise InvalidError(
             f"the frozen graph would take {text.size(nbytes)} or more, and protobuf can't read a "

@@ -1,0 +1,86 @@
+"""Put a new SavedModel's files in place, so that a reader finds a whole model or none."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+
+from tfckpt.errors import InvalidError, os_errors
+from tfckpt.formats import filenames
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.staging import TEMPORARY, Output
+from tfckpt.util import signals, text
+
+GRAPH, ASSETS = filenames.SAVED_MODEL[0], "assets"
+
+Files = dict[tuple[str, str], Output]  # by their subfolder, or "", and their name; the graph last
+
+_AT_THE_TOP = (*filenames.SAVED_MODEL, "fingerprint.pb", "keras_metadata.pb")
+
+
+def existing_files(folder: Folder) -> list[tuple[str, str]]:
+    """The files of the SavedModel in a folder. Raises if the folder holds anything else."""
+    files = [file for file in _files(folder) if not file[1].startswith(TEMPORARY)]
+    others = [
+        f"{subfolder}/{name}".lstrip("/")
+        for subfolder, name in files
+        if not (subfolder == ASSETS or (subfolder or name) in _AT_THE_TOP)
+        and (subfolder, filenames.prefix_of(name)) != (filenames.VARIABLES,) * 2
+    ]
+    if others or (files and not any(map(folder.has_file, filenames.SAVED_MODEL))):
+        held = text.quoted(others or [name for _, name in files], 3)
+        raise InvalidError(
+            f"this folder holds {held}, and only a folder with nothing but a SavedModel is "
+            "replaced. Choose a new folder.",
+            folder.label(),
+        )
+    return files
+
+
+def _files(folder: Folder) -> Iterator[tuple[str, str]]:
+    for name, is_folder in (folder.listing() or {}).items():
+        if is_folder and name in (ASSETS, filenames.VARIABLES):
+            inside = (folder.child(name).listing() or {}).items()
+            yield from ((f"{name}/{n}", "") if deeper else (name, n) for n, deeper in inside)
+        else:
+            yield "", name
+
+
+def publish(folder: Folder, files: Files) -> None:
+    old = existing_files(folder)
+    if not folder.has_real_folders:
+        _install(folder, files, old)
+        return
+    with signals.postponed():
+        if folder.stat(""):
+            _install(folder, files, old)
+            return
+        # A new folder gets its files under a hidden name, and its real name in one step.
+        hidden = folder.parent().child(f"{TEMPORARY}{os.urandom(4).hex()}")
+        try:
+            _install(hidden, files, [])
+            with os_errors(folder.label(), "put it in place"):
+                os.rename(hidden.identity(), folder.identity())
+        finally:
+            shutil.rmtree(hidden.identity(), ignore_errors=True)
+
+
+def _install(folder: Folder, files: Files, old: list[tuple[str, str]]) -> None:
+    """The old model stays whole until the new graph replaces its graph, which is one step."""
+
+    def inside(subfolder: str) -> Folder:
+        return folder.child(subfolder) if subfolder else folder
+
+    for (subfolder, name), staged in files.items():
+        if old and folder.installs_by_rename:
+            staged.sync()
+        with inside(subfolder).workspace():
+            inside(subfolder).install(staged.path, name)
+    for subfolder, name in old:
+        if (subfolder, name) not in files:
+            inside(subfolder).remove(name)
+    for subfolder in (ASSETS, filenames.VARIABLES) if folder.has_real_folders else ():
+        with contextlib.suppress(OSError):  # it is absent, or not empty
+            os.rmdir(folder.path(subfolder))
