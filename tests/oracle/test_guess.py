@@ -82,6 +82,12 @@ def assignment_on_the_way(x):
     return net, squared_error(net, feed(3))
 
 
+def annealed_by_a_step(x):
+    """A step counter is listed as trainable unless its author says otherwise."""
+    net = dense(x, "a")
+    return net, squared_error(net, feed(3)) * tf.cast(v1.Variable(0), tf.float32)
+
+
 def tensorboard(x):
     hidden = dense(x, "a")
     net = dense(hidden, "b")
@@ -115,12 +121,24 @@ def trained(model, path):
         unrolled_rnn,
         q_learning,
         assignment_on_the_way,
+        annealed_by_a_step,
         tensorboard,
     ],
 )
 def test_the_prediction_is_the_first_guess(model, tmp_path):
     graph, net, _ = trained(model, tmp_path)
     assert graph.outputs[0].name == net.op.name
+
+
+def test_a_named_branch_before_the_last_layer_is_offered(tmp_path):
+    def face_recognition(x):
+        features = dense(x, "a")
+        net = tf.nn.l2_normalize(features, 1, name="embeddings")
+        return net, squared_error(dense(features, "b"), feed(3))
+
+    assert "embeddings" in [
+        tensor.name for tensor in trained(face_recognition, tmp_path)[0].outputs
+    ]
 
 
 def test_the_forward_pass_has_the_model_and_its_loss(tmp_path):

@@ -52,7 +52,7 @@ def outputs(graph: GraphFile) -> list[Ref]:
     if not variables:  # Freezing has cut the graph at its outputs.
         constants = sorted(constant_weights(graph.meta.graph_def.node))
         return _ranked(_Flow(graph, constants, set()), leaves)
-    trainable = members(graph, "trainable_variables") or roles.updates(graph).trained
+    trainable = roles.updates(graph).trained or members(graph, "trainable_variables")
     weights = [name for name in variables if name in trainable] or variables
     flow = _Flow(graph, weights, forward.machinery(graph))
     return (_ranked(flow, _candidates(flow)) or _ranked(flow, leaves))[:MAX_OUTPUTS]
@@ -117,7 +117,7 @@ def _candidates(flow: _Flow) -> dict[str, float]:
     taken = {name for name in head if name in generated or not loss.isdisjoint(flow.users[name])}
     ends = {name for name in head if not flow.users[name]}
 
-    points = {n: -2.0 for n in body & flow.data if flow.bits[n] and _is_named(n)}
+    points = {n: -2.0 for n in flow.data - after if flow.bits[n] and _is_named(n)}
     points |= {name: 0.0 for name in head if name in ends or _is_named(name)}
     meant = _predictions(flow, head, taken)
     for name in meant:
