@@ -64,6 +64,14 @@ def test_a_key_shows_where_it_differs(cli):
     ]
 
 
+def test_a_training_flag_is_marked(cli):
+    assert cli("graph", GRAPHS / "batch_norm", "--json").json["training_inputs"] == {
+        "training": False
+    }
+    marked = [row for row in rows(cli("graph", GRAPHS / "batch_norm").out) if "feed" in row]
+    assert marked == [["training", "bool", "[]", "training", "flag:", "feed", "False"]]
+
+
 def test_equal_signatures_show_once(cli, tmp_path):
     graph = GraphDef(node=[graphs.placeholder("pixels"), graphs.node("y", "Neg", "pixels")])
     meta = MetaGraphDef(graph_def=graph)

@@ -151,6 +151,16 @@ def test_the_forward_pass_has_the_model_and_its_loss(tmp_path):
         assert (node.dtype, node.shape) == (op.outputs[0].dtype.name, tuple(op.outputs[0].shape))
 
 
+def test_an_input_that_sets_dropout_is_marked(cli, tmp_path):
+    def with_dropout(x):
+        keep = v1.placeholder(tf.float32, [], "keep")
+        net = dense(v1.nn.dropout(dense(x, "a"), keep_prob=keep), "b")
+        return net, squared_error(net, feed(3))
+
+    assert "dropout: feed 1.0" in trained(with_dropout, tmp_path)[0]._repr_html_()
+    assert cli("graph", tmp_path, "--json").json["training_inputs"] == {"keep": 1.0}
+
+
 def test_parameters_are_counted_as_keras_counts_them(cli, tmp_path):
     layers = tf.keras.layers
     model = tf.keras.Sequential(

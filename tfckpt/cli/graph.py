@@ -93,4 +93,5 @@ def _record(graph: Graph, nodes: list[NodeInfo]) -> dict[str, object]:
         },
         "variables": [variable._asdict() for variable in graph.variables],
         "nodes": [node._asdict() for node in nodes],
+        "training_inputs": graph._training_inputs,  # noqa: SLF001
     }

@@ -15,6 +15,8 @@ from tfckpt.display.graph import Table as Table
 from tfckpt.edit.roles import by_object_keys, classify
 from tfckpt.errors import CorruptCheckpointError, warn
 from tfckpt.graphdef.constants import weights as constant_weights
+from tfckpt.graphdef.freeze import inference
+from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import PartialShape, Ref, shape_text, walk
 from tfckpt.graphdef.summary import forward, guess, roles, signatures
@@ -27,7 +29,7 @@ from tfckpt.ops.find_graph import graph_and_weights
 from tfckpt.util import text
 
 OPTIMIZER_STATE = "optimizer state"
-_COLUMNS = ("tensor", "dtype", "shape", "key")
+_COLUMNS = ("tensor", "dtype", "shape", "key", "note")
 _MAX_RANK = 32  # The product of a forged shape could be too long to print.
 
 
@@ -55,6 +57,7 @@ class Graph:
     checkpoint: str | None  # its path; None for a lone graph, which then lacks nothing
     nodes: list[NodeInfo] = dataclasses.field(default_factory=list)  # the forward pass, in order
     _parameters: dict[str, int] = dataclasses.field(default_factory=dict)  # by their first user
+    _training_inputs: dict[str, bool | float] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Graph {text.printable(f'{self.path}: {facts(self)}')}>"
@@ -102,6 +105,7 @@ def read_graph(
         checkpoint=None if keys is None else weights.label,
         nodes=nodes,
         _parameters=parameters,
+        _training_inputs=_training_inputs(graph, weights, outputs),
     )
 
 
@@ -165,6 +169,15 @@ def _forward_pass(
     return forward.listing(graph, [_node(tensor.name) for tensor in outputs], sizes)
 
 
+def _training_inputs(
+    graph: GraphFile, weights: Weights, outputs: list[TensorInfo]
+) -> dict[str, bool | float]:
+    try:
+        return inference.training_inputs(graph, weights, [Ref.parse(t.name) for t in outputs])
+    except Exception:  # These are only notes, and a graph that can't be frozen has a summary too.
+        return {}
+
+
 def _node(tensor: str) -> str:
     return Ref.parse(tensor).node
 
@@ -186,11 +199,17 @@ def tensor_row(tensor: TensorInfo | VariableInfo | NodeInfo) -> tuple[str, ...]:
     return tensor.name, tensor.dtype or "unknown", shape_text(tensor.shape)
 
 
+def training_note(value: bool | float) -> str:
+    """For an input that only matters in training: what it is, and its value for predictions."""
+    return f"{'dropout' if isinstance(value, float) else 'training flag'}: feed {value}"
+
+
 def interface(graph: Graph) -> list[Table]:
     """What goes in and out: each signature once, the serving one first, or else the guess."""
+    notes = {name: training_note(value) for name, value in graph._training_inputs.items()}  # noqa: SLF001
 
     def row(tensor: TensorInfo, key: str = "") -> tuple[str, ...]:
-        return *tensor_row(tensor), "" if key == tensor.name else key
+        return *tensor_row(tensor), "" if key == tensor.name else key, notes.get(tensor.name, "")
 
     if not graph.signatures:
         guessed = "likely outputs (a guess, best first)" if graph.outputs else "no outputs"
