@@ -168,6 +168,17 @@ def test_offsets_and_sizes_of_every_width(tmp_path):
         checkpoint["05"]
 
 
+def test_a_checksum_of_zero_is_left_out_as_protobuf_does(tmp_path):
+    data = bytes.fromhex("45a3e71f")
+    assert forge.checksum(data) == bytes(4)
+    tensors = {f"w{n}": np.frombuffer(data, "u1") for n in range(100)}
+    tfckpt.save(tmp_path / "bulk", tensors)
+    with threshold(PLAIN):
+        tfckpt.save(tmp_path / "plain", tensors)
+    assert (tmp_path / "bulk.index").read_bytes() == (tmp_path / "plain.index").read_bytes()
+    assert tfckpt.verify(tmp_path / "bulk").ok
+
+
 @pytest.mark.parametrize(("count", "modules"), [(900, 0), (1100, 3)])
 def test_bulk_is_imported_only_for_many_tensors(tmp_path, count, modules):
     script = f"""

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import tfckpt
+from tests.helpers.samples import HOLDS
 from tests.helpers.support import digest
 from tests.helpers.written import CASES, described, path_of, written
-from tfckpt.formats.v1 import FIELDS
-from tfckpt.lazy import dtypes
 
 
 @pytest.mark.parametrize("layout", ["whole", "partitioned"])
@@ -15,8 +14,8 @@ def test_the_fixtures_have_every_dtype(layout):
     def found(format):
         return {t["dtype"] for t in CASES[f"2.21/{format}-{layout}"]["tensors"].values()}
 
-    assert found("v1") == set(FIELDS)
-    assert found("v2") == set(dtypes.BY_NAME) - {"resource", "variant"}
+    assert found("v1") == set(HOLDS["v1"])
+    assert found("v2") == set(HOLDS["v2"])
 
 
 @written()

@@ -75,9 +75,9 @@ def table_of_blocks(blocks, compress=False):
 
 
 def table(items, per_block=1000, compress=False):
-    runs = [items[i : i + per_block] for i in range(0, len(items), per_block)]
+    groups = [items[i : i + per_block] for i in range(0, len(items), per_block)]
     pack = snappy.compress if compress else bytes
-    return table_of_blocks([(r[-1][0], pack(block(r)), int(compress)) for r in runs], compress)
+    return table_of_blocks([(r[-1][0], pack(block(r)), int(compress)) for r in groups], compress)
 
 
 def shape(dims):
@@ -163,8 +163,8 @@ def bundle(prefix, tensors, boxes=None, shards=1, order="<", edits=None, **layou
     return write_bundle(prefix, table(_edited(items, edits), **layout), data)
 
 
-def v1_values(array, runs=1):
-    """A TensorProto with the values packed in that many runs, or for 0 unpacked."""
+def v1_values(array, fields=1):
+    """A TensorProto with the values packed in that many fields, or for 0 unpacked."""
     number = V1_FIELDS.get(DTYPES[array.dtype.name], 7)
     if array.dtype == object:
         return b"".join(field(number, item) for item in array.flat)
@@ -175,10 +175,10 @@ def v1_values(array, runs=1):
     else:
         integers = array.view(np.uint16) if array.dtype.kind == "f" else array
         values, wire_type = [varint(int(n)) for n in integers.flat], 0
-    if not runs:
+    if not fields:
         return b"".join(varint(number << 3 | wire_type) + value for value in values)
-    step = len(values) // runs + 1
-    return b"".join(field(number, b"".join(values[i * step :][:step])) for i in range(runs))
+    step = len(values) // fields + 1
+    return b"".join(field(number, b"".join(values[i * step :][:step])) for i in range(fields))
 
 
 def v1_listing(name, dtype, dims, boxes):
@@ -190,13 +190,13 @@ def v1_slice(name, box, values):
     return field(2, field(1, name.encode()) + field(2, extents(box)) + field(3, values))
 
 
-def v1_items(tensors, boxes=None, runs=1, listed=b"", versions=b"\x08\x01"):
+def v1_items(tensors, boxes=None, fields=1, listed=b"", versions=b"\x08\x01"):
     items = {}
     for name, array in tensors.items():
         own = (boxes or {}).get(name, [(WHOLE,) * array.ndim])
         listed += v1_listing(name, DTYPES[array.dtype.name], array.shape, own)
         for box in own:
-            items[slice_key(name, box)] = v1_slice(name, box, v1_values(cut(array, box), runs))
+            items[slice_key(name, box)] = v1_slice(name, box, v1_values(cut(array, box), fields))
     return items | {b"": field(1, listed + (field(2, versions) if versions else b""))}
 
 

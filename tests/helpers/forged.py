@@ -39,7 +39,7 @@ V2_LAYOUTS = {
 }
 V1_LAYOUTS = {
     "snappy": {"compress": True, "per_block": 3},
-    "unpacked": {"runs": 0},
-    "several runs": {"runs": 3},
+    "unpacked": {"fields": 0},
+    "several fields": {"fields": 3},
     "no version": {"versions": None},
 }

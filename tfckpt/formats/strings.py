@@ -25,15 +25,15 @@ def cut(data: Bytes, starts: Array, lengths: Array) -> Array:
     out = np.empty(len(lengths), object)
     for first in range(0, len(lengths), STRINGS_AT_ONCE):
         batch = slice(first, first + STRINGS_AT_ONCE)
-        sizes, places, target = lengths[batch].astype(np.int64), starts[batch], out[batch]
+        sizes, offsets, target = lengths[batch].astype(np.int64), starts[batch], out[batch]
         order = np.argsort(sizes.astype(np.uint16) if sizes.max() < 2**16 else sizes, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
             size = int(sizes[group[0]])
             if 0 < size < 1024 and len(group) > 8:
                 items = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
-                target[group] = items[places[group]].astype(object)
+                target[group] = items[offsets[group]].astype(object)
             else:
-                for i, start in zip(group.tolist(), places[group].tolist(), strict=True):
+                for i, start in zip(group.tolist(), offsets[group].tolist(), strict=True):
                     target[i] = bytes(data[start : start + size])
     return out
 

@@ -207,7 +207,7 @@ class RangeArray(LazyArray):
 
 
 class FlatArray(RangeArray):
-    """An array whose elements can be found by their place in C order."""
+    """An array whose elements can be found by their position in C order."""
 
     __slots__ = ()
 
@@ -295,16 +295,16 @@ class RegionArray(DerivedArray):
         return self.inputs[0].read(within, context)
 
 
-def byte_swapped(array: LazyArray, layout: np.dtype[np.generic] | None = None) -> LazyArray:
-    """The values of an array whose bytes are big-endian, or in the given mixed layout."""
-    if layout is None and array.dtype.itemsize == 1:
+def byte_swapped(array: LazyArray, stored: np.dtype[np.generic] | None = None) -> LazyArray:
+    """The values of an array whose bytes are big-endian, or in the dtype `stored` if given."""
+    if stored is None and array.dtype.itemsize == 1:
         return array
-    return ElementwiseArray(array.dtype, array, functools.partial(_swap, layout))
+    return ElementwiseArray(array.dtype, array, functools.partial(_swap, stored))
 
 
-def _swap(layout: np.dtype[np.generic] | None, values: Array) -> Array:
-    if layout is not None:
-        return values.view(layout).astype(values.dtype)
+def _swap(stored: np.dtype[np.generic] | None, values: Array) -> Array:
+    if stored is not None:
+        return values.view(stored).astype(values.dtype)
     if values.dtype.kind == "c":
         return values.byteswap()
     return values.view(f"u{values.itemsize}").byteswap().view(values.dtype)  # keeps NaNs' bits

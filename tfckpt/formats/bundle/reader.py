@@ -47,7 +47,7 @@ def read(folder: Folder, prefix: str, opened: OpenOptions) -> LazyArrays:
 class _Reader:
     def __init__(self, index: Index, shards: Shards, opened: OpenOptions) -> None:
         self._index, self._opened = index, opened
-        self._shard = functools.cache(shards.shard)
+        self._shard = functools.cache(shards.shard)  # one object for each data file
         self._shard_count = index.header.num_shards
         self._label = index.file.label
         self._big_endian = index.header.endianness == BIG_ENDIAN
@@ -63,17 +63,7 @@ class _Reader:
         # Into the order of the data. An empty tensor has the same offset as the tensor after it.
         with_data.sort(key=lambda item: (item[1].shard_id, item[1].offset, item[1].size))
         arrays = {name: self.array(entry) for name, entry in with_data}
-
-        previous, end = "", (0, 0)  # the last valid entry, and the shard and offset of its end
-        for name, entry in with_data:
-            if arrays[name].error:
-                continue
-            # Shared bytes would let a small file claim any amount of memory.
-            if (entry.shard_id, entry.offset) < end:
-                dtype, shape = arrays[previous].dtype, arrays[previous].shape
-                arrays[previous] = self._unreadable(dtype, shape, "its data overlaps another's")
-            previous, end = name, (entry.shard_id, entry.offset + entry.size)
-            self._shard(entry.shard_id).expected_size = entry.offset + entry.size
+        self._check_neighbours(with_data, arrays)
         return arrays, partitioned
 
     def array(self, entry: BundleEntryProto) -> LazyArray:
@@ -108,6 +98,21 @@ class _Reader:
             raise Malformed(f"{size:,} bytes at {offset:,} don't fit its shape and dtype")
         return ByteRange(self._shard(shard), offset, size, unmask(entry.crc32c), self._opened)
 
+    def _check_neighbours(
+        self, in_order: list[tuple[str, BundleEntryProto]], arrays: dict[str, LazyArray]
+    ) -> None:
+        """Refuse an array whose data reaches into the next, and note where each shard ends."""
+        previous, end = "", (0, 0)  # the last valid entry, and the shard and offset of its end
+        for name, entry in in_order:
+            if arrays[name].error:
+                continue
+            # Shared bytes would let a small file claim any amount of memory.
+            if (entry.shard_id, entry.offset) < end:
+                dtype, shape = arrays[previous].dtype, arrays[previous].shape
+                arrays[previous] = self._unreadable(dtype, shape, "its data overlaps another's")
+            previous, end = name, (entry.shard_id, entry.offset + entry.size)
+            self._shard(entry.shard_id).expected_size = entry.offset + entry.size
+
     def join_slices(self, arrays: LazyArrays, partitioned: EntriesByKey) -> LazyArrays:
         """Put each partitioned tensor in the place of its first slice, and hide the slices."""
         if not partitioned:
@@ -124,7 +129,7 @@ class _Reader:
                 joined[owner] = wholes[owner]
             else:
                 joined[name] = array
-        return joined | wholes  # a tensor none of whose slices exist is listed too
+        return joined | wholes  # adds the tensors whose slices are all missing
 
     def _partitioned_array(
         self, key: bytes, entry: BundleEntryProto, arrays: LazyArrays

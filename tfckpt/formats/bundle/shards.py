@@ -20,7 +20,7 @@ class Shards:
         self._in_use: set[int] = set()
 
     def shard(self, number: int) -> Shard:
-        """A new object for that data file. The file then counts as one that the index needs."""
+        """A data file that an entry points at. If it is missing, errors will list it."""
         self._in_use.add(number)
         return Shard(self, number)
 

@@ -46,7 +46,7 @@ def decode(data: bytes) -> Header:
         dtype = npy.descr_to_dtype(fields["descr"])
         shape = tuple(fields["shape"])
         header = Header(dtype, shape, bool(fields["fortran_order"]))
-    except Exception:  # both parsers raise whatever they run into
+    except Exception:  # both parsers raise errors of many classes
         raise Malformed("its header is unreadable") from None
     if any(type(n) is not int for n in shape) or dtypes.shape_problem(shape) or dtype.subdtype:
         raise Malformed("its shape is impossible")

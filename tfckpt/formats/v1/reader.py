@@ -105,12 +105,12 @@ def _meta(blocks: Blocks) -> SavedTensorSliceMeta:
     """A file's list of tensors, which is the value of the empty key."""
     file = blocks.file
     with diagnosing(file), ReadContext(ReadOptions()) as context:
-        contents, places = _block(blocks, b"").open(context)
-        if min(places, default=b"") >= b"\1":  # V1 has only the empty key and slice keys
+        contents, spans = _block(blocks, b"").open(context)
+        if min(spans, default=b"") >= b"\1":  # V1 has only the empty key and slice keys
             raise ForeignTable("its keys are not those of V1")
-        if b"" not in places:
+        if b"" not in spans:
             raise Malformed("it is no checkpoint")
-        value = contents[places[b""]]
+        value = contents[spans[b""]]
         if value.startswith(b"\x08"):  # the tag of a bundle header's number of shards
             raise InvalidError(
                 "this is a V2 index under another name. Name it PREFIX.index, beside its "
@@ -158,8 +158,8 @@ class _Slice(LazyArray):
 
     def _values(self, context: ReadContext) -> LazyArray:
         def locate() -> LazyArray:
-            contents, places = _block(self._blocks, self._key).open(context)
-            if (where := places.get(self._key)) is None:
+            contents, spans = _block(self._blocks, self._key).open(context)
+            if (where := spans.get(self._key)) is None:
                 raise Malformed("a listed slice is not in the file")
             message = Window(contents, where.start, where.stop - where.start)
             return values.locate(message, self.dtype, self.shape, self._blocks.opened)

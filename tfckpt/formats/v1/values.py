@@ -26,12 +26,12 @@ def locate(message: Source, dtype: DType, shape: Shape, opened: OpenOptions) -> 
     """An array for the values in a SavedTensorSlices. Raises Malformed."""
     field, count = FIELDS[dtype.name], math.prod(shape)
     data: Sliceable = message[:] if message.size < _SMALL else message
-    place: tuple[int, int] | None = (0, message.size)
+    span: tuple[int, int] | None = (0, message.size)
     for number in DATA_FIELD, TENSOR_FIELD, field.number:
-        place = place and _only_field(data, number, *place)
-    if place is None or dtype is STRING:
+        span = span and _only_field(data, number, *span)
+    if span is None or dtype is STRING:
         return MemoryArray(_parsed(message, dtype, count).reshape(shape))
-    start, size = place[0], place[1] - place[0]
+    start, size = span[0], span[1] - span[0]
     values = ByteRange(message, start, size, None, opened)  # its block has been verified
     if not field.raw:
         return _Varints(dtype, shape, values)
