@@ -17,10 +17,12 @@ import tfckpt
 from tests.helpers import forge
 from tests.helpers.samples import FORMATS, reads
 from tests.helpers.support import fingerprints, flip
+from tfckpt.checkpoint import contents_of
 from tfckpt.errors import Malformed
 from tfckpt.formats.sstable import block, bulk
 from tfckpt.formats.sstable.builder import TableBuilder
 from tfckpt.formats.sstable.reader import Table
+from tfckpt.lazy.array import ArrayTable
 
 PLAIN, BULK = math.inf, 0
 
@@ -49,13 +51,13 @@ def random_tensors(rng, count):
 
 def respelled(rng, entry):
     """An entry as another writer might have written it, or a faulty one."""
-    number = rng.choice([0, 1, 7, 21, 128, 2**31, 2**56, 2**63 - 1, -1])
+    number = rng.choice([0, 1, 2, 3, 7, 21, 128, 2**31, 2**56, 2**63 - 1, -1])
     return rng.choice(
         [
             entry[2:] + entry[:2],  # the dtype comes last
             entry + forge.field(9, 300),  # an unknown field
             forge.field(4, number) + entry,  # a field twice, of which the last counts
-            entry + forge.field(rng.choice([1, 3, 4, 5]), number),
+            *(entry + forge.field(field, number) for field in (1, 3, 4, 5)),
             entry + forge.field(2, forge.shape([number])),
             entry[: rng.randrange(len(entry))],
         ]
@@ -88,17 +90,19 @@ OPTIONS = [
 ]
 
 
-@settings(max_examples=80)
+@pytest.mark.filterwarnings("ignore:left out what only")  # a changed dtype may be variant
+@settings(max_examples=300)
 @given(st.integers(0, 2**32))
 def test_bulk_and_plain_agree(tmp_path_factory, seed):
     rng, folder = random.Random(seed), tmp_path_factory.mktemp("bulk")
-    tensors = random_tensors(rng, rng.choice([0, 1, 70, 200, 300]))
+    tensors = random_tensors(rng, rng.choice([0, 1, 70, 200, *[8] * 12]))
     boxes = {}
     if rng.random() < 0.2:
         tensors["sliced"], boxes = np.arange(4.0), {"sliced": [[(0, 1)], [(1, 3)]]}
     items, data = forge.bundle_parts(tensors, boxes, shards=rng.choice([1, 1, 1, 3]))
     keys = sorted(items)
-    for key in rng.sample(keys[1:], min(len(tensors), rng.choice([0, 0, 1, 2]))):
+    changed = rng.sample(keys[1:], min(len(tensors), rng.choice([0, 1, 1, 2])))
+    for key in changed:
         items[key] = respelled(rng, items[key])
     pairs = [(key, items[key]) for key in keys]
     index = table(pairs) if rng.random() < 0.7 else forge.table(pairs, per_block=50)
@@ -107,6 +111,8 @@ def test_bulk_and_plain_agree(tmp_path_factory, seed):
     with threshold(PLAIN):
         expected = outcome(path, folder / "plain", options)
     assert outcome(path, folder / "bulk", options) == expected
+    if tensors and not boxes and not changed:  # bulk did the work, and didn't hand it back
+        assert isinstance(contents_of(tfckpt.open(path)).arrays, ArrayTable)
 
 
 def table(pairs):

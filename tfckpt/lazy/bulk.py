@@ -179,15 +179,12 @@ def load_copies(
     arrays: LazyArrays, job: Job, load_ungrouped: Callable[[LazyArrays], dict[str, Array]]
 ) -> dict[str, Array]:
     """Each array as a NumPy array that owns its memory."""
-    parts = split(arrays)
-    between = (part.items() for part in parts if not isinstance(part, Group))
-    ungrouped = load_ungrouped(dict(itertools.chain.from_iterable(between)))
     loaded: dict[str, Array] = {}
-    for part in parts:
+    for part in split(arrays):
         if isinstance(part, Group):
             loaded.update(zip(part.names, _copies(part, job), strict=True))
         else:
-            loaded.update((name, ungrouped[name]) for name in part)
+            loaded.update(load_ungrouped(part))
     return loaded
 
 
