@@ -24,6 +24,14 @@ def test_large_integers_of_two_types(tmp_path):
     assert change(np.int64(-1), np.uint64(2**64 - 1), tmp_path).max_abs == 2.0**64
 
 
+@pytest.mark.parametrize("integer", [-1, -3, 1, 65535, -65537, 2**53, -(2**53), 2**63 - 1024])
+@pytest.mark.parametrize("direction", [-math.inf, math.inf])
+def test_an_integer_differs_from_the_next_float(integer, direction):
+    neighbour = math.nextafter(integer, direction)
+    found = distance.between(np.int64([integer] * 2), np.float64([integer, neighbour]), 0, 0)
+    assert (found.differing, found.max_abs) == (1, abs(Fraction(neighbour) - integer))
+
+
 def test_floats_further_apart_than_the_largest_float(tmp_path):
     found = change([1e308, 0], [-1e308, 0], tmp_path)
     assert (found.max_rel, found.relative_norm) == (2, 2)

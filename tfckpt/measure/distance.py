@@ -107,10 +107,12 @@ def _in_float64(a: Array, b: Array, rtol: float, atol: float) -> Distance:
 
 
 def _split(values: Array) -> tuple[Array, Array | float]:
-    """Two floats that add up to each value. One alone would merge large integers that are near."""
+    """The nearest float to each value, and the rest. Floats alone would merge large integers."""
     if values.dtype.kind in "iu" and values.itemsize == 8:
-        low = values & values.dtype.type(0xFFFF)
-        return stats.widen(values - low), stats.widen(low)
+        low_bits = values & values.dtype.type(0xFFFF)
+        high, low = stats.widen(values - low_bits), stats.widen(low_bits)  # both are exact
+        nearest = high + low
+        return nearest, low - (nearest - high)
     return stats.widen(values), 0.0
 
 
