@@ -148,3 +148,37 @@ def test_a_variables_own_name_leads_to_its_key(tmp_path):
                 look_up(name)
         with pytest.raises(KeyError, match=f"keys are 'b{V}', 'c{V}'"):
             look_up("twin")
+
+
+def test_records_with_roles_and_statistics(tmp_path):
+    values = {"layer/w": [0, 2, np.nan], "layer/b": [np.inf]}
+    tensors = objects(values, slots={("layer/b", "opt", "m"): [1]}, names={"layer/w": "dense/w"})
+    path = tfckpt.save(tmp_path / "c", tensors)
+    records = tfckpt.open(path).records(roles=True, stats=True, threads=2, progress=False)
+    assert list(records[0])[4:] == [
+        "role",
+        "variable_name",
+        "min",
+        "max",
+        "mean",
+        "std",
+        "zeros",
+        "nan",
+        "inf",
+    ]
+    assert [list(record.values())[4:] for record in records] == [
+        ["model", "dense/w", 0, 2, 1, 1, 1, 1, 0],
+        ["model", "layer/b", None, None, None, None, 0, 0, 1],
+        ["optimizer", "layer/b/.OPTIMIZER_SLOT/opt/m", 1, 1, 1, 0, 0, 0, 0],
+        ["object graph", *[None] * 8],
+    ]
+    assert list(tfckpt.open(path).records()[0]) == ["name", "dtype", "shape", "nbytes"]
+
+
+def test_records_say_when_roles_are_a_guess_and_give_no_figures_of_damage(tmp_path):
+    ckpt = tfckpt.open(tfckpt.save(tmp_path / "c", objects({"w": 1})))
+    (tmp_path / "c.data-00000-of-00001").write_bytes(b"")
+    with pytest.warns(tfckpt.CheckpointWarning, match="roles are guessed"):
+        assert ckpt.records(roles=True)[0]["role"] == "model"
+    with pytest.raises(tfckpt.CheckpointError, match="'w/"):
+        ckpt.records(stats=True)

@@ -135,7 +135,7 @@ def test_public_names_have_a_docstring_and_an_example(name):
 def test_signatures_shown_are_the_real_ones(name):
     [shown] = re.findall(r"^```text\n(.*?)^```$", api_entries()[name], re.M | re.S)
     called = f"tfckpt.{name}".replace("tfckpt.Checkpoint.", "ckpt.")
-    called = called.replace("tfckpt.Saver.", "saver.")
+    called = called.replace("tfckpt.Saver.", "saver.").replace("tfckpt.Diff.", "diff.")
     assert " ".join(shown.split()) == called + plain_signature(PUBLIC[name])
 
 

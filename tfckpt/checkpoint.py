@@ -13,7 +13,7 @@ from tfckpt.edit.ema import use_averages
 from tfckpt.edit.merge import merge
 from tfckpt.edit.roles import Origin, Roles, classify
 from tfckpt.edit.transpose import transpose
-from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.errors import CheckpointError, InvalidError, warn
 from tfckpt.formats.base import WithMetadata
 from tfckpt.lazy.array import LazyArray, LazyArrays, specs, total_bytes
 from tfckpt.lazy.context import OpenOptions
@@ -27,6 +27,8 @@ from tfckpt.storage.folder import Folder
 from tfckpt.tensor import Tensor, array_of, read
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
+
+Record = dict[str, Any]  # one tensor of a listing
 
 
 class Contents(NamedTuple):
@@ -117,12 +119,34 @@ class Checkpoint(Mapping[str, Array]):
         """The same names with lazy tensors: shapes, dtypes and slices without reading it all."""
         return _Tensors(self._contents)
 
-    def records(self) -> list[dict[str, Any]]:
-        """The listing: a dict of name, dtype, shape and nbytes per tensor, as pandas takes it."""
-        return [
-            {"name": name, "dtype": array.dtype.name, "shape": array.shape, "nbytes": array.nbytes}
-            for name, array in zip(self._arrays, specs(self._arrays), strict=True)
-        ]
+    @storage.closes_files_on_error
+    def records(
+        self,
+        *,
+        roles: bool = False,
+        stats: bool = False,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> list[Record]:
+        """The listing: a dict of name, dtype, shape and nbytes per tensor, as pandas takes it.
+
+        `roles` adds role and variable_name. `stats` reads all numbers, in bounded memory, and adds
+        min, max, mean, std, zeros, nan and inf. A value is None where a tensor has none.
+        """
+        records = list_tensors(self._arrays)
+        if roles:
+            contents = contents_of(self)
+            found = contents.roles()
+            if found.unread:
+                warn(found.caveat)
+            add_roles(records, found, contents.variable_names())
+        if stats:
+            from tfckpt.measure.stats import FIGURES, measure
+
+            measured = measure(contents_of(self).arrays, threads, progress)
+            for record in records:
+                record |= measured[record["name"]] or dict.fromkeys(FIGURES)
+        return records
 
     def close(self) -> None:
         """Let go of the files. Arrays stay valid, and a `Tensor` reopens its files on use."""
@@ -236,7 +260,10 @@ class Checkpoint(Mapping[str, Array]):
         from tfckpt.display import html
 
         contents = self._contents
-        return html.checkpoint(self._arrays, contents.label, self.format, contents.variable_names())
+        nbytes, parameters = contents.roles().totals(self._arrays)
+        return html.checkpoint(
+            self._arrays, contents.label, self.format, contents.variable_names(), nbytes, parameters
+        )
 
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
@@ -318,6 +345,19 @@ def as_lazy_arrays(tensors: Mapping[str, Any]) -> tuple[LazyArrays, dict[str, st
         except InvalidError as error:
             problems[str(name)] = error.args[0]
     return arrays, problems
+
+
+def list_tensors(arrays: LazyArrays) -> list[Record]:
+    return [
+        {"name": name, "dtype": array.dtype.name, "shape": array.shape, "nbytes": array.nbytes}
+        for name, array in zip(arrays, specs(arrays), strict=True)
+    ]
+
+
+def add_roles(records: list[Record], roles: Roles, variable_names: Mapping[str, str]) -> None:
+    for record in records:
+        record["role"] = roles.of(record["name"])
+        record["variable_name"] = variable_names.get(record["name"])
 
 
 def refuse(

@@ -24,7 +24,19 @@ def test_a_line_for_each_difference(cli):
         "dtype t float64 -> float16, largest difference 0 (relative 0), |a-b|/|b| 0",
         "values w 1 of 2 differ, largest difference inf (relative inf), |a-b|/|b| inf",
         "1 added, 1 removed, 3 changed, 1 renamed",
+        "worst: w: 1 of 2 differ, largest difference inf (relative inf), |a-b|/|b| inf",
     ]
+
+
+def test_a_half_precision_copy_against_a_tolerance(cli):
+    tfckpt.save("full", {"a": [1 + 2**-13], "b": [1 + 2**-12], "c": [1.0]})
+    tfckpt.save("half", tfckpt.open("full").cast("float16"))
+    result = cli("diff", "full", "half", "--atol", "1e-3")
+    assert ("3 changed" in result.out, "--ignore-dtype" in result.err) == (True, True)
+    assert cli("diff", "full", "half", "--atol", "1e-3", "--ignore-dtype") == (0, "same\n", "")
+    status, out, _ = cli("diff", "full", "half", "--ignore-dtype")
+    assert (status, out.splitlines()[-2]) == (1, "2 changed")
+    assert out.splitlines()[-1].startswith("worst: b: 1 of 1 differ, largest difference 0.000244")
 
 
 def test_how_far_a_tensor_moved(cli):
@@ -62,7 +74,7 @@ def test_exit_status(cli, words, status):
 
 
 @pytest.mark.parametrize(
-    ("flags", "last_line"),
+    ("flags", "verdict"),
     [
         ("--include w", "1 changed"),
         ("--include gone", "1 removed"),
@@ -70,8 +82,8 @@ def test_exit_status(cli, words, status):
         ("--exclude ? --exclude *e", "1 renamed"),
     ],
 )
-def test_a_glob_need_match_only_one_side(cli, flags, last_line):
-    assert cli("diff", "a", "b.npz", *flags.split()).out.splitlines()[-1] == last_line
+def test_a_glob_need_match_only_one_side(cli, flags, verdict):
+    assert verdict in cli("diff", "a", "b.npz", *flags.split()).out.splitlines()
 
 
 @pytest.mark.parametrize("flags", ["--include nope", "--exclude nope", "--exclude *"])

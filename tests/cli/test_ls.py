@@ -3,6 +3,8 @@ import os
 import numpy as np
 import pytest
 
+import tfckpt
+from tests.helpers import trees
 from tests.helpers.support import FIXTURES, corpus
 
 KERNEL = "enc/dense/kernel"
@@ -76,6 +78,39 @@ def test_variable_names(cli, objects):
     assert row in words(cli("ls", objects).out)
     assert words(cli("ls", objects, "dense/*").out)[1:3] == [row, ""]
     assert "dense/kernel" in cli("ls", objects, "--tree", "--stats").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "labels"),
+    [
+        ("", [trees.GRAPH, "dense/bias", "dense/kernel", "opt/m"]),
+        ("--tree", [trees.GRAPH, "dense/", "bias", "kernel", "opt/m"]),
+        ("*e*", ["dense/bias", "dense/kernel"]),
+        ("l/b/*", ["dense/bias"]),
+        ("--strip-optimizer --exclude _*", ["dense/bias", "dense/kernel"]),
+    ],
+)
+def test_listing_by_variable_names(cli, tmp_path, flags, labels):
+    own = {"l/a": "dense/kernel", "l/b": "dense/bias"}
+    ties = {"opt/_variables/0": "opt/m", "opt/iterations": "opt/m"}
+    tensors = trees.objects({"l/a": 1, "l/b": 2, "opt/m": 3}, names=own, ties=ties)
+    path = tfckpt.save(tmp_path / "c", tensors)
+    heading, *rows = words(cli("ls", path, "--variable-names", *flags.split()).out.split("\n\n")[0])
+    assert (heading, [row.split()[0] for row in rows]) == ("name dtype shape size", labels)
+
+
+def test_json_keeps_the_keys_with_variable_names(cli, objects):
+    assert set(names(cli("ls", objects, "--variable-names", "--json"))) == set(tfckpt.open(objects))
+
+
+def test_metric_counters_are_not_the_models_parameters(cli, tmp_path):
+    counters = {"keras_api/metrics/0/custom": [0, 0], "loss/total": 0, "loss/count": 0}
+    counters |= {"recall/true_positives": [0] * 3, "recall/false_negatives": [0] * 3}
+    weights = {"norm/mean": [0, 0], "norm/count": 0, "keras_api/metrics/0/encoder/kernel": 0}
+    path = tfckpt.save(tmp_path / "c", trees.objects(counters | weights))
+    listing = cli("ls", path, "--json", "--strip-optimizer").json
+    assert (listing["parameters"], listing["parameters_by_role"]["metrics"]) == (4, 10)
+    assert listing["roles"]["model"] == 4 * 14  # they keep their role, and are not stripped
 
 
 def test_an_index_is_enough_except_for_stats(cli, objects):

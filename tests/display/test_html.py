@@ -2,6 +2,7 @@ import base64
 import re
 import struct
 import zlib
+from collections import Counter
 from html.parser import HTMLParser
 
 import ml_dtypes
@@ -86,11 +87,18 @@ def test_the_tree_names_the_resolved_path_and_unfolds_whole_levels():
     assert unfolded == ["classifier/", "encoder/"]
 
 
+def test_the_split_by_role():
+    page = Page(tfckpt.open(ROOT / "examples" / "sample"))
+    assert page.after("optimizer", 2) == ["26.5 kB", "50.0%"]
+    assert page.after("moving averages", 2) == ["13.2 kB", "25.0%"]
+    assert page.words[-1].startswith("13,227 parameters (optimizer 6,614, model 3,307")
+
+
 @pytest.mark.parametrize("pattern", ["t{0}", "s{0}/w", "a{1}/b{2}/w{0}"])
 def test_the_tree_of_100_000_tensors_is_small(pattern):
     piece = MemoryArray(np.zeros(2, "f4"))
     pieces = {pattern.format(i, i % 50, i // 50 % 50): piece for i in range(100_000)}
-    page = Page(html.checkpoint(pieces, "m", "v2"))
+    page = Page(html.checkpoint(pieces, "m", "v2", {}, Counter(), Counter()))
     assert len(page.source) < 400_000
     hidden = sum(int(n.replace(",", "")) for n in re.findall(r">([\d,]+) more", page.source))
     assert page.words.count("float32") + hidden == 100_000
@@ -108,7 +116,9 @@ def test_names_paths_and_strings_stay_text(saved, name):
     tensors = {f"{name}/a": np.nan, f"{name}/b": 1, name: np.array([name.encode()], object)}
     ckpt = saved(tensors)
     views = [ckpt, ckpt.tensors[name], tfckpt.verify(ckpt, finite=True)]
-    views += [tfckpt.diff(ckpt, saved({"z": 1}, "other")), html.checkpoint({}, name, "v2")]
+    views += [tfckpt.diff(ckpt, saved({"z": 1}, "other"))]
+    views += [html.checkpoint({}, name, "v2", {}, Counter(), Counter())]
+    views += [tfckpt.diff(ckpt.rename({name: "old"}), ckpt | {f"{name}/b": 2})]
     for page in map(Page, views):
         assert name in page.text
         assert not any(word.count("$") > 1 for word in page.words)  # or it would be typeset
@@ -204,12 +214,10 @@ def test_diff_and_report_are_tables(saved):
     a = saved({"gone": 1, "old": 2, "w": np.nan}, "a")
     b = saved({"new": 2, "w": 1.0, **{f"more{i}": 9 for i in range(1000)}}, "b")
     page = Page(tfckpt.diff(a, b.select("new", "w")))
-    assert [page.after(kind) for kind in ("removed", "renamed", "values")] == [
-        ["gone"],
-        ["old"],
-        ["w"],
-    ]
-    assert Page(tfckpt.diff(a, b)).text.endswith("and 803 more")
+    assert page.after("|a-b|/|b|", 6) == ["w", "values", "1", "inf", "inf", "inf"]
+    assert page.words[-5:] == ["gone", "removed", "old", "renamed", "to new"]
+    assert Page(tfckpt.diff(a, b)).text.endswith("and 803 more: see records()")
+    assert Page(tfckpt.diff(a, b)).source.split("<details")[0].count(">added<") == 18
     assert "nan" in Page(tfckpt.verify(a, finite=True)).after("w")[0].lower()
     for fine, verdict in (tfckpt.diff(a, a), "same"), (tfckpt.verify(a), "ok, 3 tensors"):
         assert verdict in Page(fine).text and "<table" not in Page(fine).source

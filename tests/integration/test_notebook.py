@@ -1,4 +1,4 @@
-"""The example notebook, in a real kernel. Needs nbclient, ipykernel, ipywidgets and pandas."""
+"""The tour, in a real kernel. Needs nbclient, ipykernel, ipywidgets, pandas and Matplotlib."""
 
 import nbformat
 import pytest
@@ -36,10 +36,13 @@ def test_the_tour_is_committed_without_outputs():
         ('open("sample")', "text/html", "model.ckpt-300"),
         ('open("sample")', "text/plain", "27 tensors"),
         ("ckpt.tensors[", "text/html", "<img"),
-        ("records()", "text/html", "<td>encoder/dense/kernel</td>"),
+        ("records(roles=True", "text/html", "<td>moving averages</td>"),
         ("tfckpt.history", "text/html", "<th>modified</th>"),
         ('open("saved_model")', "text/html", ">hidden/kernel<"),
-        ("tfckpt.diff", "text/html", "7 changed"),
+        ("tfckpt.diff", "text/html", "6 changed"),
+        ("sizes = ", "text/plain", "with 1 Axes"),
+        ("moved.records()", "text/plain", "with 1 Axes"),
+        ("norms = ", "text/plain", "with 1 Axes"),
         ("tfckpt.verify", "text/html", "ok, 7 tensors"),
         ("tfckpt.compat", "text/plain", "300"),
     ],
@@ -48,6 +51,15 @@ def test_what_the_cells_show(client, source, kind, expected):
     cell = next(c for c in client.nb.cells if c.cell_type == "code" and source in c.source)
     assert not [output for output in cell.outputs if output.output_type == "stream"]
     assert expected in cell.outputs[-1].data[kind]
+
+
+def test_the_plotted_norms_are_those_of_the_arrays(client):
+    code = """
+import numpy as np
+kernel = tfckpt.open("sample", step=200)["classifier/kernel"]
+bool(np.isclose(norms.loc[200, "classifier/kernel"], np.linalg.norm(kernel)))
+"""
+    assert run(client, code)[-1].data["text/plain"] == "True"
 
 
 @pytest.mark.parametrize("mapping", ["ckpt", "ckpt.tensors"])

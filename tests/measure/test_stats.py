@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tfckpt.lazy.stream import job
 from tfckpt.measure import stats
 
 NOISE = np.random.default_rng(0).standard_normal(300)
 
 
 def measure(tmp_path, values, threads=2):
-    pieces = tfckpt.open(tfckpt.save(tmp_path / "c", {"w": values, "text": b"x"}))._arrays
-    with job("", pieces, threads, False) as measuring:
-        [found] = stats.measure(pieces, measuring).values()
-    return found.record()
+    [record] = tfckpt.open(tfckpt.save(tmp_path / "c", {"w": values})).records(
+        stats=True, threads=threads
+    )
+    return {key: record[key] for key in stats.FIGURES}
 
 
 CASES = {

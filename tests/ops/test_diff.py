@@ -77,6 +77,56 @@ def test_values(diff, a, b, tolerance, gap):
     assert (change and (change.kind, change.max_abs, change.max_rel)) == (gap and ("values", *gap))
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "max_abs"),
+    [
+        (np.int64([-1, 2**53, -(2**63)]), np.float64([-1, 2**53, -(2**63)]), None),
+        (np.int64([2**53 + 1]), np.float64([2**53]), 1),
+        (np.uint64([2**64 - 1]), np.float32([2**64]), 1),
+        (np.int64([2**53 + 1]), np.complex128([2**53]), 1),
+        (np.int8([-1]), np.uint8([255]), 256),  # the same bytes
+        (np.int32([1]), np.int32([1]).view("f4"), 1),
+        (np.array([1.5, NAN, -INF], ml_dtypes.bfloat16), np.float16([1.5, NAN, -INF]), None),
+        (np.array([256], ml_dtypes.bfloat16), np.int32([257]), 1),
+        (np.float16([1]), np.float32([1 + 2**-20]), 2**-20),
+        ([True, False], [1.0, -0.0], None),
+        ([True], [2], 1),
+        (np.complex64([2]), [2], None),
+        ([2 + 3j], [2.0], 3),
+        (np.zeros(0, "f2"), np.zeros(0, "i1"), None),
+    ],
+)
+def test_ignore_dtype(diff, a, b, max_abs):
+    for pair in ({"w": a}, {"w": b}), ({"w": b}, {"w": a}):
+        assert diff(*pair).changed["w"].kind == "dtype"
+        change = diff(*pair, ignore_dtype=True).changed.get("w")
+        assert (change and (change.kind, change.max_abs)) == (max_abs and ("values", max_abs))
+
+
+def test_strings_never_equal_numbers(diff):
+    change = diff({"w": b"1"}, {"w": 1}, ignore_dtype=True, atol=INF).changed["w"]
+    assert (change.kind, change.detail, change.max_abs) == ("dtype", "string -> int64", None)
+
+
+def test_records_have_the_largest_change_first(diff):
+    a = {"a": [9.0, 0], "b": [4.0, 4], "c": NAN, "d": 1, "gone": 2, "old": 3, "shape": [1]}
+    b = {"a": [8.0, 0], "b": [3.0, 4], "c": 1.0, "d": 1.0, "come": 4, "new": 3, "shape": 1}
+    records = diff(a, b).records()
+    keys = "name", "kind", "new_name", "differing", "size", "max_abs", "max_rel", "relative_norm"
+    assert all(record.keys() == {*keys, "detail"} for record in records)
+    assert [tuple(record[key] for key in keys) for record in records] == [
+        ("c", "values", None, 1, 1, INF, INF, INF),
+        ("b", "values", None, 1, 2, 1, 1 / 3, pytest.approx(0.2)),
+        ("a", "values", None, 1, 2, 1, 0.125, pytest.approx(0.125)),
+        ("d", "dtype", None, 0, 1, 0, 0, 0),
+        ("gone", "removed", *[None] * 6),
+        ("come", "added", *[None] * 6),
+        ("old", "renamed", "new", *[None] * 5),
+        ("shape", "shape", *[None] * 6),
+    ]
+    assert diff(a, a).records() == []
+
+
 @pytest.mark.parametrize("format", ["v1", "npz"])
 def test_strings_across_formats(diff, format):
     strings = np.array([[b"", b"a\0"], [b"\xff", b"long" * 99]], object)

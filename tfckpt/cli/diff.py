@@ -8,7 +8,7 @@ from tfckpt.cli import common, hints, selection
 from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.objectgraph.keys import GRAPH
-from tfckpt.ops.diff import diff, rows, verdict
+from tfckpt.ops.diff import Diff, diff, differences, verdict
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,15 +33,30 @@ def run(args: argparse.Namespace) -> int:
         # The object graph describes the whole checkpoint, with the parts that were left out.
         sides = [_only(side, set(side) - {GRAPH}) for side in sides]
 
-    found = diff(*sides, rtol=args.rtol, atol=args.atol, **common.bulk_options(args))
+    found = diff(
+        *sides,
+        rtol=args.rtol,
+        atol=args.atol,
+        ignore_dtype=args.ignore_dtype,
+        **common.bulk_options(args),
+    )
+    if any(change.kind == "dtype" and change.size for change in found.changed.values()):
+        advice.append("add --ignore-dtype to compare numbers by value alone")
     if args.json:
         say_json({"same": found.same} | dataclasses.asdict(found))
     else:
-        say_all(terminal.table(list(rows(found)), "<<<"))
-        say(verdict(found))
+        _print(found)
     for hint in dict.fromkeys(advice):
         note(f"hint: {hint}")
     return EXIT_OK if found.same else EXIT_CHECK_FAILED
+
+
+def _print(found: Diff) -> None:
+    rows = [(change.kind, name, change.detail) for name, change in differences(found)]
+    say_all(terminal.table(rows, "<<<"))
+    say(verdict(found))
+    if rows and (worst := found.records()[0])["relative_norm"]:
+        say(f"worst: {worst['name']}: {worst['detail']}")
 
 
 def _only(checkpoint: Checkpoint, keys: set[str]) -> Checkpoint:

@@ -96,6 +96,7 @@ COMMANDS = {
             _value(
                 "--sort", "size puts the largest first", choices=("name", "size"), default="name"
             ),
+            _switch("--variable-names", "list by names like dense/kernel, not object paths"),
             _switch("--tree", "group the names by scope"),
             _value("--depth", "show the tree's top N levels", type=types.positive, metavar="N"),
             _switch("--stats", "read the data for min, max, mean and more"),
@@ -145,7 +146,7 @@ COMMANDS = {
         "compare two checkpoints",
         [
             "run/model-100 run/model-200",
-            "a b.npz --atol 1e-6",
+            "model.ckpt half.npz --ignore-dtype --atol 1e-3",
             "run/ saved_model/ --variable-names --strip-optimizer",
         ],
         [
@@ -153,6 +154,7 @@ COMMANDS = {
             _path("b", "the checkpoint to compare it with"),
             *_SELECTION,
             _switch("--variable-names", "pair tensors by names like dense/kernel"),
+            _switch("--ignore-dtype", "compare numbers by value, whatever their dtypes"),
             _value("--rtol", "tolerance, relative to b", type=float, default=0),
             _value("--atol", "absolute tolerance", type=float, default=0),
             _THREADS,

@@ -1,61 +1,48 @@
 """`tfckpt ls`."""
 
 import argparse
-import collections
-import math
-from typing import Any
+from collections import Counter
 
-from tfckpt.checkpoint import Contents, contents_of
+from tfckpt.checkpoint import Contents, Record, add_roles, contents_of, list_tensors
 from tfckpt.cli import common, selection
 from tfckpt.cli.output import EXIT_OK, note, say, say_all, say_json
 from tfckpt.display import terminal, tree
 from tfckpt.edit.roles import Roles
-from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.array import LazyArrays
+from tfckpt.measure import stats
 from tfckpt.util import text
-
-Record = dict[str, Any]  # one tensor, as --json prints it
-
-_STATS = ("min", "max", "mean", "std", "zeros", "nan", "inf")
 
 
 def run(args: argparse.Namespace) -> int:
     contents = contents_of(common.open_input(args))
     roles, variable_names = contents.roles(), contents.variable_names()
     arrays = _selected(args, contents, roles, variable_names)
-    records: dict[str, Record] = {
-        name: {
-            "name": name,
-            "dtype": array.dtype.name,
-            "shape": list(array.shape),
-            "nbytes": array.nbytes,
-            "role": roles.of(name),
-            "variable_name": variable_names.get(name),
-        }
-        for name, array in _in_order(arrays, args.sort)
-    }
+    records = list_tensors(arrays)
+    add_roles(records, roles, variable_names)
     if args.stats:
-        _add_stats(args, arrays, records)
+        measured = stats.measure(arrays, args.threads, args.progress)
+        for record in records:
+            record["stats"] = measured[record["name"]]
 
-    nbytes, parameters = collections.Counter[str](), collections.Counter[str]()
-    for name, record in records.items():
-        nbytes[record["role"]] += record["nbytes"]
-        # Strings, variants and a frozen graph's shapes and axes are not parameters.
-        if arrays[name].dtype.itemsize and name not in roles.constants:
-            parameters[record["role"]] += math.prod(record["shape"])
+    def shown_name(record: Record) -> str:
+        name: str = (args.variable_names and record["variable_name"]) or record["name"]
+        return name
+
+    records.sort(key=shown_name)
+    if args.sort == "size":
+        records.sort(key=lambda record: -record["nbytes"])
+    nbytes, parameters = roles.totals(arrays)
 
     if args.json:
-        listing = {
-            "path": contents.label,
-            "format": contents.format,
-            "tensors": [*records.values()],
-        }
+        listing = {"path": contents.label, "format": contents.format, "tensors": records}
         counts = {"parameters": parameters["model"], "parameters_by_role": parameters}
         say_json(listing | {"nbytes": nbytes.total(), "roles": nbytes} | counts)
     else:
-        _print_table(args, arrays, records, variable_names)
+        rows = {shown_name(record): record for record in records}
+        _print_table(args, arrays, rows, {} if args.variable_names else variable_names)
         _print_totals(contents, len(arrays), nbytes, parameters)
     if roles.unread:
-        note(f"the roles are guessed from names, as the graph can't be read: {roles.unread}")
+        note(roles.caveat)
     return EXIT_OK
 
 
@@ -65,30 +52,18 @@ def _selected(
     every, include = contents.arrays, args.globs + args.include
     if not (include or args.exclude or args.strip_optimizer):
         return every
+    # A glob is tried first on the names that are listed, and then on the tensors' other names.
+    listed = {key: variable_names.get(key, key) if args.variable_names else key for key in every}
+    others = {listed[key]: key for key in every} if args.variable_names else variable_names
     [wanted] = selection.select(
-        [selection.Candidates(every, variable_names, contents.label)],
+        [selection.Candidates(dict.fromkeys(listed.values()), others, contents.label)],
         include,
         args.exclude,
-        stripped=roles.optimizer if args.strip_optimizer else (),
+        stripped={listed[key] for key in roles.optimizer} if args.strip_optimizer else (),
     )
     if args.strip_optimizer and not roles.optimizer:
         note(f"hint: {selection.NOTHING_STRIPPED}")
-    return {name: array for name, array in every.items() if name in wanted}
-
-
-def _in_order(arrays: LazyArrays, sort: str) -> list[tuple[str, LazyArray]]:
-    by_name = [(name, arrays[name]) for name in sorted(arrays)]
-    return sorted(by_name, key=lambda item: -item[1].nbytes) if sort == "size" else by_name
-
-
-def _add_stats(args: argparse.Namespace, arrays: LazyArrays, records: dict[str, Record]) -> None:
-    from tfckpt.lazy.stream import job
-    from tfckpt.measure import stats
-
-    with job("measuring", arrays, args.threads, args.progress) as measuring:
-        measured = stats.measure(arrays, measuring)
-    for name, record in records.items():
-        record["stats"] = measured[name].record() if name in measured else None
+    return {name: array for name, array in every.items() if listed[name] in wanted}
 
 
 def _print_table(
@@ -97,39 +72,37 @@ def _print_table(
     records: dict[str, Record],
     variable_names: dict[str, str],
 ) -> None:
-    stats = _STATS if args.stats else ()
+    """`records` are by the names to show. `variable_names`, if any, get a column."""
+    figures = stats.FIGURES if args.stats else ()
 
     def cells(label: str, record: Record) -> list[str]:
-        row = [label, record["dtype"], str(record["shape"]), text.size(record["nbytes"])]
-        row += [terminal.number((record["stats"] or {}).get(name)) for name in stats]
+        row = [label, record["dtype"], str(list(record["shape"])), text.size(record["nbytes"])]
+        row += [terminal.number((record["stats"] or {}).get(name)) for name in figures]
         remark = "not a weight" if record["role"] == "other constants" else ""
-        return [*row, record["variable_name"] or remark]
+        return [*row, variable_names.get(record["name"], remark)]
 
     def scope_cells(label: str, scope: tree.Scope) -> list[str]:
         row = [label, "", text.count(len(scope.members), "tensor"), text.size(scope.nbytes)]
-        return row + [""] * len(stats) + [tree.variable_name(scope, variable_names)]
+        return row + [""] * len(figures) + [tree.variable_name(scope, variable_names)]
 
     if args.tree or args.depth:
+        top = tree.root({name: arrays[record["name"]] for name, record in records.items()})
         rows = [
             cells(label, records[scope.name]) if scope.array else scope_cells(label, scope)
-            for label, scope in terminal.outline(tree.root(arrays), args.depth, args.sort == "size")
+            for label, scope in terminal.outline(top, args.depth, args.sort == "size")
         ]
     else:
         rows = [cells(name, record) for name, record in records.items()]
-    heading = ["name", "dtype", "shape", "size", *stats, "variable" if variable_names else ""]
-    say_all(terminal.table([heading, *rows], "<<<>" + ">" * len(stats) + "<"))
+    heading = ["name", "dtype", "shape", "size", *figures, "variable" if variable_names else ""]
+    say_all(terminal.table([heading, *rows], "<<<>" + ">" * len(figures) + "<"))
 
 
 def _print_totals(
-    contents: Contents,
-    tensors: int,
-    nbytes: collections.Counter[str],
-    parameters: collections.Counter[str],
+    contents: Contents, tensors: int, nbytes: Counter[str], parameters: Counter[str]
 ) -> None:
     total = nbytes.total()
     origin = f"{contents.format}, {contents.label}"
     say("", f"{text.count(tensors, 'tensor')}, {text.size(total)} ({origin})")
     shares = [(f"  {r}", text.size(n), f"{n / (total or 1):.0%}") for r, n in nbytes.most_common()]
     say_all(terminal.table(shares, "<>>"))
-    by_role = ", ".join(f"{role} {count:,}" for role, count in parameters.most_common())
-    say(text.count(parameters.total(), "parameter") + (f" ({by_role})" if by_role else ""))
+    say(terminal.parameters(parameters))

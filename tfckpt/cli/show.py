@@ -21,7 +21,7 @@ from tfckpt.lazy.context import ReadOptions, Verify
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.memory import MemoryArray
-from tfckpt.lazy.stream import job, threads_for
+from tfckpt.lazy.stream import threads_for
 from tfckpt.measure import stats
 from tfckpt.util import text
 
@@ -53,8 +53,7 @@ def run(args: argparse.Namespace) -> int:
         array = MemoryArray(load_array(name, array, None, options))
     if stats.has_stats(array):
         progress = args.progress and count > _AT_ONCE
-        with job("measuring", {name: array}, args.threads, progress) as measuring:
-            figures = stats.measure({name: array}, measuring)[name].record()
+        figures = stats.measure({name: array}, args.threads, progress)[name]
     summary = None
     if count > _SUMMARISE_ABOVE and not (args.json or args.full):
         whole_excerpt = array if isinstance(array, excerpt.Excerpt) else excerpt.indexed(array, ())

@@ -2,7 +2,9 @@
 
 import html
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tfckpt.display import heatmap, sampling, terminal, tree
 from tfckpt.display.tree import Scope
@@ -19,6 +21,8 @@ _MAX_ROWS, _MAX_CHILDREN = 800, 100  # of a whole tree, and of one scope
 _OPEN_ROWS = 20  # a tree starts unfolded as far as fits in this many rows
 _MAX_TABLE_ROWS, _MAX_STRINGS, _BINS = 200, 10, 48
 _VALUE = ".ATTRIBUTES/VARIABLE_VALUE"  # ends nearly every TF2 key, and would fill the column
+_DIFF_COLUMNS = '<span class="n">{}</span><span class="z">{}</span>'
+_DIFF_FIGURES = '<span class="q">{}</span>' * 4
 
 
 def _escape(value: object, limit: int = 300) -> str:
@@ -58,10 +62,54 @@ def history(entries: Sequence[terminal.HistoryRow]) -> str:
     return table(title, terminal.HISTORY_COLUMNS, terminal.history(entries[-_MAX_TABLE_ROWS:]))
 
 
+def diff(title: str, records: Sequence[Mapping[str, Any]]) -> str:
+    """A table of `Diff.records()`. All but the first rows are folded away."""
+
+    def row(record: Mapping[str, Any]) -> str:
+        cells = _DIFF_COLUMNS.format(_escape(_without_value(record["name"]), 160), record["kind"])
+        if record["relative_norm"] is None:
+            return f'<div class="r">{cells}<span class="e">{_escape(record["detail"])}</span></div>'
+        figures = (f"{record[key]:.3g}" for key in ("max_abs", "max_rel", "relative_norm"))
+        cells += _DIFF_FIGURES.format(f"{record['differing']:,}", *figures)
+        return f'<div class="r">{cells}</div>'
+
+    if not records:
+        return _page(title, "", "")
+    head = _DIFF_COLUMNS.format("tensor", "change")
+    if records[0]["relative_norm"] is not None:
+        head += _DIFF_FIGURES.format("differing", "max abs", "max rel", "|a-b|/|b|")
+    rows = [row(record) for record in records[:_MAX_TABLE_ROWS]]
+    if len(records) > len(rows):
+        rows.append(f'<div class="d">and {len(records) - len(rows):,} more: see records()</div>')
+    body = f'<div class="r d y">{head}</div>{"".join(rows[:_OPEN_ROWS])}'
+    if folded := "".join(rows[_OPEN_ROWS:]):
+        more = f'<span class="n d">{len(records) - _OPEN_ROWS:,} more</span>'
+        body += f'<details class="m"><summary class="r">{more}</summary>{folded}</details>'
+    return _page(title, "", body)
+
+
+def _without_value(key: str) -> str:
+    return key.removesuffix(_VALUE) + "\N{HORIZONTAL ELLIPSIS}" if key.endswith(_VALUE) else key
+
+
+def _share(nbytes: int, total: int) -> str:
+    share = nbytes / (total or 1)
+    return (
+        f'<span class="z">{text.size(nbytes)}</span>'
+        f'<span class="b"><i style="width:{share:.1%}"></i></span>'
+        f'<span class="p d">{share:.1%}</span>'
+    )
+
+
 def checkpoint(
-    arrays: LazyArrays, label: str, format: str, variable_names: Mapping[str, str] | None = None
+    arrays: LazyArrays,
+    label: str,
+    format: str,
+    variable_names: Mapping[str, str],
+    nbytes: Counter[str],
+    parameters: Counter[str],
 ) -> str:
-    """A tree of scopes that fold. `variable_names`, by key, get a column of their own."""
+    """A tree of scopes that fold, and below it the bytes and the parameters of each role."""
     top = tree.root(arrays)
     total = top.nbytes
     # Go level by level, so that the upper levels get the rows and a level unfolds as a whole.
@@ -78,21 +126,16 @@ def checkpoint(
         level = [child for scope in level for child in shown.get(id(scope), []) if not child.array]
 
     def row(tag: str, scope: Scope) -> str:
-        share = 100 * scope.nbytes / (total or 1)
         shape = list(scope.array.shape) if scope.array else text.count(len(scope.members), "tensor")
         dtype = scope.array.dtype.name if scope.array else ""
         label, variable = scope.label, ""
         if variable_names:
-            if label.endswith(_VALUE):
-                label = label.removesuffix(_VALUE) + "\N{HORIZONTAL ELLIPSIS}"
-            name = tree.variable_name(scope, variable_names)
+            label, name = _without_value(label), tree.variable_name(scope, variable_names)
             variable = f'<span class="v">{_escape(name, 160)}</span>'
         return (
             f'<{tag} class="r"><span class="n">{_escape(label, 160)}</span>{variable}'
             f'<span class="s d">{shape}</span><span class="t d">{_escape(dtype)}</span>'
-            f'<span class="z">{text.size(scope.nbytes)}</span>'
-            f'<span class="b"><i style="width:{share:.1f}%"></i></span>'
-            f'<span class="p d">{share:.1f}%</span></{tag}>'
+            f"{_share(scope.nbytes, total)}</{tag}>"
         )
 
     def inside(scope: Scope) -> str:
@@ -112,6 +155,11 @@ def checkpoint(
     body = inside(top)
     if variable_names:
         body = f'<div class="o">{body}</div><div class="d">&hellip; stands for {_VALUE}</div>'
+    roles = "".join(
+        f'<div class="r"><span class="n">{role}</span>{_share(size, total)}</div>'
+        for role, size in nbytes.most_common()
+    )
+    body += f'<div class="w">{roles}<div class="d">{terminal.parameters(parameters)}</div></div>'
     return _page(label, " &middot; ".join((format, *totals)), body)
 
 
@@ -182,7 +230,8 @@ def _heat_map(array: LazyArray, sample: sampling.Sample, options: ReadOptions) -
 #
 #     all views   h heading, d dimmed, n name
 #     the tree    r row, v variable name, s shape, t dtype, z size, b bar, p percentage,
-#                 o object-based, where the variable names take the bar's place
+#                 o object-based, where the variable names take the bar's place, w the roles
+#     a diff      y column headings, q figure, e explanation in the figures' place, m more rows
 #     a tensor    f panels, c chart, g histogram, x axis, k colour key
 _STYLE = """<style>
 .tfckpt{font:13px/1.6 system-ui,sans-serif;max-width:62em}
@@ -200,12 +249,17 @@ _STYLE = """<style>
 .tfckpt summary.r .n:before{content:"\\25B8"}
 .tfckpt details[open]>summary.r .n:before{content:"\\25BE"}
 .tfckpt details>:not(summary){margin-left:1.2em}
-.tfckpt .v{width:14em}.tfckpt .o .b{display:none}.tfckpt .o .s{width:8.5em}
+.tfckpt .v{width:15.5em}.tfckpt .o .b{display:none}.tfckpt .o .s{width:7.5em}
 .tfckpt .s{width:10em}.tfckpt .t{width:6.5em}
 .tfckpt .z,.tfckpt .p{width:4.5em;text-align:right;white-space:nowrap}
 .tfckpt .b{width:6em;height:.6em;background:#8883}
 .tfckpt .b i,.tfckpt .g i{display:block;background:#3b82f6}
 .tfckpt .b i{height:100%}
+.tfckpt .w{border-top:1px solid #8886;margin-top:4px}
+.tfckpt .w .n,.tfckpt .y .n{font-family:inherit}
+.tfckpt details.m>div{margin-left:0}
+.tfckpt .q{min-width:5.5em;text-align:right;white-space:nowrap}
+.tfckpt .e{width:25em;overflow-wrap:anywhere}
 .tfckpt .f{display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start;padding-top:4px}
 .tfckpt .g{display:flex;align-items:flex-end;gap:1px;height:150px;border-bottom:1px solid #888}
 .tfckpt .g i{flex:1}

@@ -1,6 +1,7 @@
 """The views for a terminal, as lines of plain text."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tfckpt.display.tree import Scope
@@ -28,6 +29,11 @@ def distinct(values: Sequence[float]) -> list[str]:
         if len(set(labels)) >= len(set(values)):
             break
     return labels
+
+
+def parameters(by_role: Counter[str]) -> str:
+    split = ", ".join(f"{role} {count:,}" for role, count in by_role.most_common())
+    return text.count(by_role.total(), "parameter") + (f" ({split})" if split else "")
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:

@@ -12,8 +12,9 @@ from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import BLOCK, Box, blocks
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.stream import Job, map_chunks
+from tfckpt.lazy.stream import job, map_chunks
 
+FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")  # the keys of `Stats.record`
 _ROW = 1024  # elements
 
 
@@ -136,8 +137,12 @@ def _of_chunk(array: LazyArray, box: Box | None, context: ReadContext) -> Stats:
     return of_array(array.read(box, context))
 
 
-def measure(arrays: LazyArrays, job: Job) -> dict[str, Stats]:
-    """The statistics of those arrays that have any."""
+def measure(
+    arrays: LazyArrays, threads: int | None, progress: bool | None
+) -> dict[str, dict[str, float | None] | None]:
+    """The `FIGURES` of each array, or None for one that holds no numbers."""
     numeric = {name: array for name, array in arrays.items() if has_stats(array)}
-    results = zip(numeric, map_chunks(numeric.items(), _of_chunk, job), strict=True)
-    return {name: functools.reduce(Stats.merge, chunks, Stats()) for name, chunks in results}
+    with job("measuring", numeric, threads, progress) as measuring:
+        results = zip(numeric, map_chunks(numeric.items(), _of_chunk, measuring), strict=True)
+        merged = {name: functools.reduce(Stats.merge, chunks, Stats()) for name, chunks in results}
+    return {name: merged[name].record() if name in merged else None for name in arrays}

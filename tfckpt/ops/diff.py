@@ -7,7 +7,7 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator
+from typing import Any
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
@@ -29,7 +29,8 @@ class Change:
 
     `max_abs` and `max_rel` (relative to the second checkpoint) are for the worst element, and
     `relative_norm` is the Euclidean norm of a - b over that of b. They are None unless numbers were
-    compared, and infinite where a NaN or an infinity faces something else.
+    compared, and infinite where a NaN or an infinity faces something else. `differing` of the
+    `size` elements are beyond the tolerance.
     """
 
     kind: str
@@ -37,6 +38,8 @@ class Change:
     max_abs: float | None = None
     max_rel: float | None = None
     relative_norm: float | None = None
+    differing: int | None = None
+    size: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -53,13 +56,25 @@ class Diff:
         """Whether nothing differs."""
         return not (self.added or self.removed or self.changed or self.renamed)
 
+    def records(self) -> list[dict[str, Any]]:
+        """A dict for each difference, as pandas takes it, with the largest `relative_norm` first.
+
+        The keys are name, new_name and the fields of a change. Here `kind` may also be "removed",
+        "added" or "renamed". Differences without figures come last.
+        """
+        records = [
+            {"name": name, "new_name": self.renamed.get(name), **vars(change)}
+            for name, change in differences(self)
+        ]
+        return sorted(records, key=_largest_first)
+
     def __repr__(self) -> str:
         return f"<Diff: {verdict(self)}>"
 
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.table(verdict(self), ("change", "tensor", "detail"), list(rows(self)))
+        return html.diff(verdict(self), self.records())
 
 
 def verdict(diff: Diff) -> str:
@@ -67,11 +82,19 @@ def verdict(diff: Diff) -> str:
     return ", ".join(counts) or "same"
 
 
-def rows(diff: Diff) -> Iterator[tuple[str, str, str]]:
-    yield from (("removed", name, "") for name in diff.removed)
-    yield from (("added", name, "") for name in diff.added)
-    yield from (("renamed", old, f"to {new}") for old, new in diff.renamed.items())
-    yield from ((change.kind, name, change.detail) for name, change in diff.changed.items())
+def differences(diff: Diff) -> list[tuple[str, Change]]:
+    """Every difference as a change, with its tensor's name."""
+    return [
+        *((name, Change("removed", "")) for name in diff.removed),
+        *((name, Change("added", "")) for name in diff.added),
+        *((old, Change("renamed", f"to {new}")) for old, new in diff.renamed.items()),
+        *diff.changed.items(),
+    ]
+
+
+def _largest_first(record: dict[str, Any]) -> float:
+    norm: float | None = record["relative_norm"]
+    return math.inf if norm is None else -norm
 
 
 @storage.closes_files
@@ -81,6 +104,7 @@ def diff(
     *,
     rtol: float = 0,
     atol: float = 0,
+    ignore_dtype: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
     storage_options: storage.Options = None,
@@ -88,7 +112,8 @@ def diff(
     """Compare two checkpoints of any formats, in bounded memory.
 
     Values are equal if `|a - b| <= atol + rtol * |b|`, and NaN equals NaN. A removed and an added
-    tensor with exactly the same contents count as renamed.
+    tensor with exactly the same contents count as renamed. With `ignore_dtype`, numbers of
+    different dtypes are a change only if their values differ.
     """
     if not (rtol >= 0 and atol >= 0):
         raise InvalidError("rtol and atol must be 0 or more.")
@@ -112,7 +137,8 @@ def diff(
     with job("comparing", pairs, threads, progress) as comparing:
         results = map_chunks(pairs.items(), functools.partial(_compare, rtol, atol), comparing)
         for name, gaps in zip(pairs, results, strict=True):
-            if change := _change(old[name], new[name], functools.reduce(Distance.merge, gaps)):
+            gap = functools.reduce(Distance.merge, gaps)
+            if change := _change(old[name], new[name], gap, ignore_dtype):
                 changed[name] = change
         renamed = _pair_by_content(removed, added, comparing.quiet())
     return Diff(
@@ -134,15 +160,16 @@ class _Pair(DerivedArray):
         return self.inputs[0].read(box, context)
 
 
-def _change(old: LazyArray, new: LazyArray, gap: Distance) -> Change | None:
+def _change(old: LazyArray, new: LazyArray, gap: Distance, ignore_dtype: bool) -> Change | None:
     if not stats.has_stats(old):
         return Change("values", "its contents differ") if gap.differing else None
     largest = f"largest difference {gap.max_abs:.3g} (relative {gap.max_rel:.3g})"
     largest += f", |a-b|/|b| {gap.relative_norm:.3g}"
-    figures = gap.max_abs, gap.max_rel, gap.relative_norm
-    if old.dtype is not new.dtype:
+    size = math.prod(old.shape)
+    figures = gap.max_abs, gap.max_rel, gap.relative_norm, gap.differing, size
+    if old.dtype is not new.dtype and not ignore_dtype:
         return Change("dtype", f"{old.dtype.name} -> {new.dtype.name}, {largest}", *figures)
-    detail = f"{gap.differing:,} of {math.prod(old.shape):,} differ, {largest}"
+    detail = f"{gap.differing:,} of {size:,} differ, {largest}"
     return Change("values", detail, *figures) if gap.differing else None
 
 

@@ -1,11 +1,14 @@
 """`Roles`, and what names tell of them: TF1 names a slot or an average after its variable."""
 
 import copy
+import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError
+from tfckpt.lazy.array import LazyArrays, specs
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.keys import GRAPH
@@ -20,6 +23,7 @@ class Roles(NamedTuple):
     constants: Set[str] = frozenset()  # a frozen graph's shapes, axes and the like
     ambiguous: Set[str] = frozenset()  # the averages whose name fits several variables
     unread: CheckpointError | None = None  # why the graph was not used: the rest is a guess
+    metrics: Set[str] = frozenset()  # Keras's counters: a part of the model, but not its parameters
 
     def of(self, name: str) -> str:
         if name in self.optimizer:
@@ -29,6 +33,22 @@ class Roles(NamedTuple):
         if name in self.constants:
             return "other constants"
         return "object graph" if name == GRAPH else "model"
+
+    def totals(self, arrays: LazyArrays) -> tuple[Counter[str], Counter[str]]:
+        """The bytes and the parameters of these arrays, by role. Metrics are counted apart."""
+        nbytes, parameters = Counter[str](), Counter[str]()
+        for name, array in zip(arrays, specs(arrays), strict=True):
+            role = self.of(name)
+            nbytes[role] += array.nbytes
+            # Strings, variants and a frozen graph's shapes and axes are not parameters.
+            if array.dtype.itemsize and name not in self.constants:
+                parameters["metrics" if name in self.metrics else role] += math.prod(array.shape)
+        return nbytes, parameters
+
+    @property
+    def caveat(self) -> str:
+        """What to tell the user if `unread` is set."""
+        return f"the roles are guessed from names, as the graph can't be read: {self.unread}"
 
     def certain(self) -> "Roles":
         """These roles, for an edit that must not act on a guess."""

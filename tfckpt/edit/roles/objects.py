@@ -15,6 +15,7 @@ _USUAL_STATE = re.compile(
     r"(?:^|/)optimizer/(?:_variables/\d+|_?iterations|iter|_?learning_rate|decay|beta_[12])\Z"
 )
 _SETTINGS = {"learning_rate", "momentum", "beta_1", "rho"}
+_CONFUSION_COUNTS = {"true_positives", "true_negatives", "false_positives", "false_negatives"}
 
 
 def classify(arrays: LazyArrays) -> Roles:
@@ -44,6 +45,7 @@ def classify(arrays: LazyArrays) -> Roles:
         {names[node] for node in state - model if node in names} - candidates.keys(),
         {name: found[0] if len(found) == 1 else None for name, found in candidates.items()},
         ambiguous={name for name, found in candidates.items() if len(found) > 1},
+        metrics={names[node] for node in _metric_counters(graph) if node in names},
     )
 
 
@@ -62,6 +64,17 @@ def _is_optimizer(node: Node) -> bool:
         or {"beta1_power", "beta2_power"} <= children  # TF1's Adam
         or {"current_loss_scale", "good_steps"} <= children  # mixed precision's loss scale
     )
+
+
+def _metric_counters(graph: Graph) -> Iterator[Node]:
+    """A SavedModel lists its metrics. Elsewhere, only the names of their variables tell them."""
+    for node in graph.nodes:
+        if keras_api := node.children.get("keras_api"):
+            for metric in _listed(keras_api, "metrics").values():
+                yield from metric.children.values()
+        variables = {name: child for name, child in node.children.items() if child.is_variable}
+        if variables.keys() == {"total", "count"} or variables.keys() <= _CONFUSION_COUNTS:
+            yield from variables.values()
 
 
 def _listed(node: Node, name: str) -> dict[str, Node]:
