@@ -9,7 +9,14 @@ import pytest
 
 import tfckpt
 from tests.helpers.support import FIXTURES
-from tfckpt.messages.graph import AttrValue, GraphDef, MetaGraphDef, NameAttrList, NodeDef
+from tfckpt.messages.graph import (
+    AttrValue,
+    GraphDef,
+    MetaGraphDef,
+    NameAttrList,
+    NodeDef,
+    SavedModel,
+)
 
 GRAPHS = FIXTURES / "graphs"
 EXPECTED = json.loads((GRAPHS / "expected.json").read_text(encoding="utf-8"))
@@ -36,10 +43,16 @@ def freeze(path, output, **options):
     """The frozen graph, and the warnings as one string."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        written = tfckpt.freeze(path, output, **options)
-    return GraphDef.FromString(Path(written).read_bytes()), "\n".join(
-        str(w.message) for w in caught
-    )
+        written = Path(tfckpt.freeze(path, output, **options))
+    if written.is_dir():
+        graph = read_saved_model(written).graph_def
+    else:
+        graph = GraphDef.FromString(written.read_bytes())
+    return graph, "\n".join(str(w.message) for w in caught)
+
+
+def read_saved_model(folder):
+    return SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
 
 
 def freeze_fixture(name, output):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.functions import ARGUMENT, CALLERS, Function, callees
-from tfckpt.graphdef.nodes import Node, Nodes, Ref, Subgraph, walk
+from tfckpt.graphdef.nodes import SWITCHES, Node, Nodes, Ref, Subgraph, walk
 
 _Tensor = tuple[Subgraph, Ref]
 
@@ -40,6 +40,10 @@ def live_nodes(model: Model) -> dict[Subgraph, Nodes]:
         else:
             inputs = [node.input(port)] if node.op == "IdentityN" else node.inputs
             yield from ((subgraph, ref) for ref in inputs)
+        # In a TF1 cond, a constant depends on the predicate only through a control edge.
+        for pivot in map(subgraph.nodes.__getitem__, node.controls):
+            if pivot.op == "Identity" and subgraph.nodes[pivot.input(0).node].op in SWITCHES:
+                yield subgraph, Ref(pivot.name)
 
     names: dict[Subgraph, set[str]] = {subgraph: set() for subgraph in (model, *callers)}
     outputs: list[_Tensor] = [(model, ref) for ref in model.outputs]

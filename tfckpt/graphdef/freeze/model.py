@@ -103,8 +103,11 @@ class Model(Subgraph):
 
     def subgraphs(self) -> list[Subgraph]:
         """The main graph, and each function that it calls at any depth."""
-        names = walk(self.called_by(self.nodes), lambda n: self.called_by(self.functions[n].nodes))
-        return [self, *(self.functions[name] for name in sorted(names))]
+        return [self, *self.reached_from(self.nodes)]
+
+    def reached_from(self, nodes: Nodes) -> list[Function]:
+        names = walk(self.called_by(nodes), lambda n: self.called_by(self.functions[n].nodes))
+        return [self.functions[name] for name in sorted(names)]
 
     def called_by(self, nodes: Nodes) -> Iterator[str]:
         """The names in `functions` that these nodes refer to."""

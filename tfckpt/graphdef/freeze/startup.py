@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tfckpt import storage
 from tfckpt.errors import Malformed
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
     PASSES_ON,
@@ -24,7 +25,6 @@ from tfckpt.graphdef.nodes import (
     Origins,
     Ref,
     consumers,
-    from_proto,
     inconsistent,
     reachable,
     upstream,
@@ -99,12 +99,13 @@ def assets(graph: GraphFile) -> Nodes:
     return nodes
 
 
-def writes(graph: GraphFile, nodes: Nodes, init: Iterable[str]) -> dict[str, list[Node]]:
+def writes(model: Model, init: Iterable[str]) -> dict[str, list[Node]]:
     """The nodes with which the init op changes each variable, by its shared name."""
+    graph, nodes = model.graph, model.nodes
     origin, found = Origins(nodes, PASSES_ON), collections.defaultdict(list)
     for node in upstream(nodes, init).values():
-        functions = (graph.library.protos[name] for name in graph.library.reached([node]))
-        ops = {node.op, *(inner.op for function in functions for inner in function.node_def)}
+        functions = model.reached_from({node.name: node})
+        ops = {node.op, *(inner.op for function in functions for inner in function.nodes.values())}
         if any(map(_WRITES.fullmatch, ops)):
             for position, source in enumerate(map(origin.node, node.inputs)):
                 is_changed = source.op == "VarHandleOp" or graph.ops.changes_input(node, position)
@@ -113,12 +114,11 @@ def writes(graph: GraphFile, nodes: Nodes, init: Iterable[str]) -> dict[str, lis
     return found
 
 
-def resources(graph: GraphFile, needed: Nodes) -> list[Node]:
+def resources(model: Model, needed: Nodes) -> list[Node]:
     """The tables that these nodes use, and whatever else a model keeps outside its variables."""
-    functions = [graph.library.protos[name] for name in graph.library.reached(needed.values())]
-    inner = (from_proto(proto) for function in functions for proto in function.node_def)
+    inner = (node for function in model.reached_from(needed) for node in function.nodes.values())
     shared = [node for node in inner if node.attr("shared_name").s]
-    return [node for node in (*needed.values(), *shared) if _is_resource(graph, node)]
+    return [node for node in (*needed.values(), *shared) if _is_resource(model.graph, node)]
 
 
 def _is_resource(graph: GraphFile, node: Node) -> bool:

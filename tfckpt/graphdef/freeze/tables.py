@@ -17,7 +17,7 @@ def keep_tables(model: Model) -> None:
     """Of all that loading the model runs, keep only the part that fills those tables."""
     init = startup.init_ops(model.graph, model.nodes)
     origin = Origins(model.nodes)
-    for name, writes in startup.writes(model.graph, model.nodes, init).items():
+    for name, writes in startup.writes(model, init).items():
         is_plain = len(writes) == 1 and writes[0].op in ASSIGNS
         model.set_on_load[name] = origin.node(writes[0].input(1)) if is_plain else writes[-1]
         if is_plain and writes[0].op == "AssignVariableOp":  # TF2 sets an asset's path so
@@ -31,7 +31,7 @@ def keep_tables(model: Model) -> None:
 def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str]]:
     """For each table that the outputs need and that has contents, the nodes that fill it."""
     graph, nodes = model.graph, model.nodes
-    if not (todo := startup.resources(graph, needed)):
+    if not (todo := startup.resources(model, needed)):
         return {}
     initializers = startup.initializers(graph, nodes, init)
     fillers: dict[str, list[str]] = {}
@@ -56,7 +56,7 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
                 _refuse_lost_inserts(model, table, needed)
         fillers |= found
         # Filling a table can take another table.
-        more = startup.resources(graph, upstream(nodes, itertools.chain(*found.values())))
+        more = startup.resources(model, upstream(nodes, itertools.chain(*found.values())))
         todo = [node for node in more if shared_name(node) not in seen]
 
     if empty := [table for table, steps in fillers.items() if not steps]:

@@ -42,7 +42,7 @@ class Weights(NamedTuple):
             ]
             raise MissingTensorError(
                 f"the checkpoint lacks what the outputs need: {text.some(listed, 10)}. "
-                f"{_SAME_MODEL} `tfckpt graph` lists the graph's keys.",
+                f"{_SAME_MODEL} `tfckpt graph --json` lists the graph's keys.",
                 self.label,
             )
 

@@ -1,0 +1,224 @@
+"""A graph frozen for inference computes what the same model does when built with training=False."""
+
+import random
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+from tests.fixtures.training import models
+from tests.fixtures.training.models import FLAGS, IMAGES, STYLES
+from tests.helpers import graphs
+from tests.helpers.sessions import run
+
+v1 = tf.compat.v1
+NEVER_TRAIN = {"layer_norm", "instance_norm"}
+FED_RATES = {"fed_keep_prob", "dropout_below_one", "keep_prob_in_a_loop"}
+
+
+@pytest.fixture(params=["Switch", "If"])
+def resource(request):
+    """TF1's control flow with ref variables, or TF2's with resource variables."""
+    (v1.disable_control_flow_v2 if request.param == "Switch" else v1.enable_control_flow_v2)()
+    yield request.param == "If"
+    v1.enable_control_flow_v2()
+
+
+def predicts(folder, expected, feed="x", output="y"):
+    graph, warned = graphs.freeze(folder, folder / "frozen.pb", outputs=output, inference=True)
+    assert warned == ""
+    assert [node.name for node in graph.node if node.op.startswith("Placeholder")] == [feed]
+    [got] = run(folder / "frozen.pb", [output], {f"{feed}:0": IMAGES}, optimize=False)
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("flag", ["always", "placeholder"])
+@pytest.mark.parametrize("style", STYLES)
+def test_each_style(style, flag, resource, tmp_path):
+    predicts(tmp_path, models.write(str(tmp_path), [style], flag, resource))
+    if style != "batch_norm_in_a_loop":  # which reads what it wrote, and so needs inference=True
+        _, warned = graphs.freeze(tmp_path, tmp_path / "plain.pb", outputs="y")
+        is_stuck_in_training = flag == "always" and style not in NEVER_TRAIN | FED_RATES
+        assert ("--inference" in warned) == is_stuck_in_training
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_mixes(seed, resource, tmp_path):
+    chance = random.Random(seed)
+    styles, flag = chance.choices(list(STYLES), k=4), chance.choice(list(FLAGS))
+    resource = resource or chance.random() < 0.5
+    predicts(tmp_path, models.write(str(tmp_path), styles, flag, resource, optimizer=seed % 2))
+
+
+@pytest.mark.parametrize("flag", ["default", "variable"])
+def test_a_flag_that_is_on_unless_it_is_fed_gets_the_warning(flag, resource, tmp_path):
+    models.write(str(tmp_path), ["dropout"], flag, resource)
+    _, warned = graphs.freeze(tmp_path, tmp_path / "frozen.pb", outputs="y")
+    assert "'flag' is True, as in training. For predictions, pass --inference" in warned
+
+
+def keras_model(library):
+    layers = library.layers
+    library.utils.set_random_seed(0)
+    model = library.Sequential(
+        [
+            layers.Input(IMAGES.shape[1:]),
+            layers.Conv2D(4, 1),
+            layers.BatchNormalization(name="a"),
+            layers.SpatialDropout2D(0.3),
+            layers.Reshape([4, 16]),
+            layers.LayerNormalization(name="b"),
+            layers.GRU(3, dropout=0.2, recurrent_dropout=0.2),
+            layers.BatchNormalization(name="c"),
+            layers.Dropout(0.5, name="d"),
+            layers.Dense(2),
+        ]
+    )
+    numbers = np.random.default_rng(0)
+    model.set_weights([numbers.uniform(0.1, 0.5, w.shape) for w in model.get_weights()])
+    return model
+
+
+def save_module(folder, model, function, *specs):
+    module = tf.Module()
+    module.weights = [getattr(variable, "_value", variable) for variable in model.variables]
+    specs = [tf.TensorSpec(IMAGES.shape, name="x"), *specs]
+    tf.saved_model.save(module, folder, tf.function(function, input_signature=specs))
+
+
+@pytest.mark.parametrize("library", [tf_keras, keras], ids=["keras2", "keras3"])
+def test_keras_in_a_function(library, tmp_path):
+    model = keras_model(library)
+    save_module(tmp_path, model, lambda x: model(x, training=True))
+    assert "--inference" in graphs.freeze(tmp_path, tmp_path / "plain.pb")[1]
+    predicts(tmp_path, model(IMAGES), "serving_default_x", "StatefulPartitionedCall")
+
+
+@pytest.mark.parametrize("library", [tf_keras, keras], ids=["keras2", "keras3"])
+def test_a_flag_in_a_signature(library, tmp_path):
+    model = keras_model(library)
+
+    def serve(x, mode):
+        if library is tf_keras:
+            return model(x, training=mode)
+        return tf.cond(mode, lambda: model(x, training=True), lambda: model(x, training=False))
+
+    save_module(tmp_path, model, serve, tf.TensorSpec([], tf.bool, "mode"))
+    predicts(tmp_path, model(IMAGES), "serving_default_x", "StatefulPartitionedCall")
+
+
+def frozen_from(folder, layer, **options):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 4, 4, 3], "x")
+        tf.identity(layer(x * v1.get_variable("w", [3])), "y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(folder / "model"))
+    return graphs.freeze(folder, folder / "frozen.pb", outputs="y", **options)
+
+
+def with_a_sum_for_an_average(x):
+    measured = tf.nn.moments(x, [0, 1, 2])
+    for variable, value in zip(models.averages(), measured, strict=True):
+        v1.assign(variable, variable + value * 5)
+    return models.normalized(x, *measured)
+
+
+def with_only_the_variance_kept(x):
+    (mean, variance), kept = tf.nn.moments(x, [0, 1, 2]), models.averages()[1]
+    v1.assign_sub(kept, (kept - variance) * 0.1)
+    return models.normalized(x, mean, variance)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: models.normalized(x, *tf.nn.moments(x, [0, 1, 2])),
+        lambda x: (x - tf.reduce_mean(x, 0)) / tf.math.reduce_std(x, 0),
+        lambda x: v1.nn.fused_batch_norm(x, tf.ones(3), tf.zeros(3))[0],
+        lambda x: tf_keras.layers.BatchNormalization(renorm=True)(x, training=True),
+        with_a_sum_for_an_average,
+        with_only_the_variance_kept,
+    ],
+)
+def test_batch_norm_without_plain_averages_is_named(layer, tmp_path):
+    _, warned = frozen_from(tmp_path, layer, inference=True)
+    assert "still uses each batch's own statistics" in warned
+
+
+def unscaled_dropout(x):
+    keep = v1.placeholder_with_default(0.5, [])
+    return x / tf.reduce_max(x) * tf.floor(keep + tf.random.uniform(tf.shape(x)))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: x + tf.random.normal(tf.shape(x)),
+        lambda x: x * 3 * tf.cast(tf.random.uniform(tf.shape(x)) >= 0.5, "float32"),
+        lambda x: x * 2 * tf.cast(tf.random.uniform(tf.shape(x), 0, 2) >= 0.5, "float32"),
+        unscaled_dropout,
+    ],
+)
+def test_other_randomness_stays_and_is_named(layer, tmp_path):
+    (tmp_path / "plain").mkdir()
+    plain, unwarned = frozen_from(tmp_path / "plain", layer)
+    graph, warned = frozen_from(tmp_path, layer, inference=True)
+    assert [(n.op, n.input) for n in graph.node] == [(n.op, n.input) for n in plain.node]
+    assert unwarned == "" and "still depend on the random numbers" in warned
+
+
+def averaged_loss(x):
+    loss, smooth = tf.reduce_mean(tf.reduce_sum(x, [1, 2, 3]), 0), v1.get_variable("smooth", [])
+    v1.assign_sub(smooth, (smooth - loss) * 0.1)
+    return loss
+
+
+def weight_norm(x):
+    w = v1.get_variable("v", [5, 3])
+    return x * tf.reduce_sum(models.normalized(w, *tf.nn.moments(w, [0])), 0)
+
+
+def another_choice(x):
+    return tf.cond(v1.placeholder(tf.bool, [], "use_relu"), lambda: tf.nn.relu(x), lambda: x * 2)
+
+
+@pytest.mark.parametrize("layer", [averaged_loss, weight_norm, another_choice])
+def test_what_only_looks_like_training_stays(layer, resource, tmp_path):
+    (tmp_path / "plain").mkdir()
+    plain, unwarned = frozen_from(tmp_path / "plain", layer)
+    graph, warned = frozen_from(tmp_path, layer, inference=True)
+    assert [node.name for node in graph.node] == [node.name for node in plain.node]
+    assert unwarned == warned == ""
+
+
+def test_a_choice_between_two_networks_is_no_training_flag(resource, tmp_path):
+    def layer(x):
+        big = v1.placeholder(tf.bool, [], "big")
+        twice = lambda: tf.nn.dropout(tf.nn.dropout(x, 0.5) + 1, 0.5)  # noqa: E731
+        return tf.cond(big, twice, lambda: tf.nn.dropout(x, 0.5))
+
+    frozen_from(tmp_path, layer, inference=True)
+    big, small = (run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES, "big:0": b}) for b in (1, 0))
+    np.testing.assert_allclose(big[0], small[0] + 1, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["add", "negate"])
+@pytest.mark.parametrize("index", [0, 1, 7])
+def test_pinned_values_fold_conds_cases_and_loops(mode, index, resource, tmp_path):
+    def layer(x):
+        how, which = v1.placeholder(tf.string, [], "mode"), v1.placeholder(tf.int32, [], "index")
+
+        def body(i, h):
+            h = tf.cond(tf.equal(how, "add"), lambda: h + 1, lambda: -h)
+            return i + 1, tf.cond(i < 1, lambda: h * 3, lambda: h)  # this one must stay
+
+        h = tf.while_loop(lambda i, h: i < 3, body, [0, x])[1]
+        return tf.switch_case(which, [lambda: h * 2, lambda: tf.tanh(h), lambda: h - 1])
+
+    graph, _ = frozen_from(tmp_path, layer, values={"mode": mode, "index": index})
+    assert "Equal" not in {node.op for node in graphs.all_nodes(graph)} or not resource
+    graphs.freeze(tmp_path, tmp_path / "plain.pb", outputs="y")
+    expected = run(tmp_path / "plain.pb", ["y"], {"x:0": IMAGES, "mode:0": mode, "index:0": index})
+    np.testing.assert_allclose(run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES}), expected)
