@@ -11,7 +11,7 @@ from tfckpt.errors import InvalidError
 from tfckpt.graphdef.freeze.model import Model, Request
 from tfckpt.ops import freeze
 from tfckpt.ops.find_graph import graph_and_weights, named_graph
-from tfckpt.ops.read_graph import Table, tensor_row
+from tfckpt.ops.read_graph import Table, tensor_row, training_note
 from tfckpt.util import text
 
 
@@ -73,13 +73,9 @@ def _say_text(frozen: Model, path: str, nbytes: int) -> None:
         say("; ".join(frozen.changes) or "found no dropout, batch norm or flag to switch")
     if frozen.initializer and not frozen.request.is_saved_model:
         say_table(Table("run once, first", (), [(frozen.initializer,)]))
-    marks = {name: _mark(value) for name, value in frozen.training_inputs.items()}
+    marks = {name: training_note(value) for name, value in frozen.training_inputs.items()}
     inputs = [(*tensor_row(t), marks.get(t.name, "")) for t in frozen.remaining_inputs()]
     say_table(Table("inputs" if inputs else "no inputs", (), inputs))
     say_table(
         Table("outputs", (), [*map(tensor_row, frozen.leaves.values() or frozen.output_infos)])
     )
-
-
-def _mark(value: bool | float) -> str:
-    return f"{'dropout' if isinstance(value, float) else 'training flag'}: feed {value}"
