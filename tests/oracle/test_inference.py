@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+import tfckpt
 from tests.fixtures.training import models
 from tests.fixtures.training.models import FLAGS, IMAGES, STYLES
 from tests.helpers import graphs
@@ -92,7 +93,11 @@ def save_module(folder, model, function, *specs):
 def test_keras_in_a_function(library, tmp_path):
     model = keras_model(library)
     save_module(tmp_path, model, lambda x: model(x, training=True))
-    assert "--inference" in graphs.freeze(tmp_path, tmp_path / "plain.pb")[1]
+    if library is keras:  # its dropout reads the seed that it has just written
+        with pytest.raises(tfckpt.CheckpointError, match="--inference"):
+            graphs.freeze(tmp_path, tmp_path / "plain.pb")
+    else:
+        assert "--inference" in graphs.freeze(tmp_path, tmp_path / "plain.pb")[1]
     predicts(tmp_path, model(IMAGES), "serving_default_x", "StatefulPartitionedCall")
 
 

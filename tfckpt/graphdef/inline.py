@@ -74,7 +74,7 @@ def inline(graph: GraphFile, subgraph: Subgraph, budget: Budget) -> None:
             continue
         function = library.function(name)
         budget.spend(function, call, call.name)
-        added = expand(graph, subgraph, call, function, branches)
+        added = expand(graph, subgraph, call, function, call.name, branches)
         branches = branches or has_branches(added)
         todo += added.values()
 
@@ -91,11 +91,11 @@ def _stays_a_call(graph: GraphFile, caller: Subgraph, call: Node, name: str) -> 
 
 
 def expand(
-    graph: GraphFile, subgraph: Subgraph, call: Node, function: Function, branches: bool
+    graph: GraphFile, subgraph: Subgraph, call: Node, function: Function, scope: str, branches: bool
 ) -> Nodes:
     """Put a function's nodes in the place of one call, and return the nodes that are new.
 
-    `branches` says whether the subgraph has TF1's conds or loops.
+    Their names start with `scope`. `branches` says whether the subgraph has TF1's conds or loops.
     """
     if len(call.inputs) != len(function.arguments):
         raise inconsistent(
@@ -104,7 +104,7 @@ def expand(
         )
     passed = dict(zip(function.arguments, call.inputs, strict=True))
     inner = [node for node in function.nodes.values() if node.op != ARGUMENT]
-    names = {node.name: subgraph.new_name(f"{call.name}/{node.name}") for node in inner}
+    names = {node.name: subgraph.new_name(f"{scope}/{node.name}") for node in inner}
     names |= {argument: ref.node for argument, ref in passed.items()}
 
     def moved(ref: Ref) -> Ref:
@@ -116,14 +116,14 @@ def expand(
     # them. The same edges keep the whole body in the call's branch and loop.
     awaited = [ref for ref in call.inputs if branches or subgraph.nodes[ref.node].sources]
     if waits_for := dict.fromkeys([*call.controls, *(anchor(subgraph, ref) for ref in awaited)]):
-        gate = (subgraph.new_name(f"{call.name}/start"),)
+        gate = (subgraph.new_name(f"{scope}/start"),)
         added[gate[0]] = Node(gate[0], "NoOp", controls=tuple(waits_for))
     for node in inner:
         controls = tuple([names[name] for name in node.controls])
         if gate and all(name in passed for name in node.sources):
             controls += gate
         if node.op in ENTERS:  # Each copy of a loop needs its own frame.
-            frame = f"{call.name}/".encode() + node.attr("frame_name").s
+            frame = f"{scope}/".encode() + node.attr("frame_name").s
             node = node.with_attrs(frame_name=AttrValue(s=frame))
         inputs = tuple([moved(ref) for ref in node.inputs])
         added[names[node.name]] = Node(names[node.name], node.op, inputs, controls, node.attrs)

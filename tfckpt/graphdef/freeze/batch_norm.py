@@ -40,6 +40,7 @@ from tfckpt.messages.graph import AttrValue
 WRITES = frozenset(
     f"Assign{how}{kind}" for how in ("", "Add", "Sub") for kind in ("", "VariableOp")
 )
+FUSED = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 _REDUCTIONS = ("Mean", "Sum")
 _ROOTS = ("Rsqrt", "Sqrt", "Pow")
 _SQUARES = ("SquaredDifference", "Square", "Pow", "Mul")
@@ -79,8 +80,7 @@ def may_be_part(node: Node) -> bool:
 
 def _is_training(node: Node) -> bool:
     """Whether it is a fused batch norm that takes its input's statistics, which is the default."""
-    is_fused = node.op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-    return is_fused and ("is_training" not in node.attrs or node.attr("is_training").b)
+    return node.op in FUSED and ("is_training" not in node.attrs or node.attr("is_training").b)
 
 
 class Statistics:

@@ -130,6 +130,12 @@ def find(graph: GraphFile, name: str) -> Ref:
 
 
 def _no_such_node(graph: GraphFile, name: str) -> CheckpointError:
+    call = graph.nodes.get(name.partition("/")[0])
+    if call and graph.library.callee(call):
+        return InvalidError(
+            f"'{text.shorten(name)}' is inside the function that {call} calls. Freeze the whole "
+            "model first, and then name this node when you freeze that file again."
+        )
     by_key = {
         key: info.name
         for signature in graph.meta.signature_def.values()

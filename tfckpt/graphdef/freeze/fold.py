@@ -77,13 +77,18 @@ class _Folder:
                     name = names[index if 0 <= index < len(names) else -1]
                     function = self._model.functions.get(name)
                     if function and not function.undefined:
-                        taken.append((node, function))
+                        # The index keeps the dropouts of two branches from having one name.
+                        taken.append((node, function, f"{node.name}/branch_{index}"))
         branches = has_branches(subgraph.nodes)
-        for node, function in taken:
-            self._model.budget.spend(function, node, node.name)
+        for (
+            node,
+            function,
+            scope,
+        ) in taken:  # a scope for each branch, so that they don't look alike
+            self._model.budget.spend(function, node, scope)
             controls = (*node.controls, anchor(subgraph, node.input(0)))
             call = node._replace(inputs=node.inputs[1:], controls=controls)
-            expand(self._graph, subgraph, call, function, branches)
+            expand(self._graph, subgraph, call, function, scope, branches)
         return bool(taken)
 
     def _arguments(self, node: Node, names: list[str], scalar: Scalars) -> dict[int, Scalar]:

@@ -183,6 +183,7 @@ def _read_after_write(read: Access, write: Access) -> CheckpointError:
     when = "in a loop" if read.node is write.node else f"after {write.node} has written it"
     return InvalidError(
         f"{read.node} reads the variable '{text.shorten(read.variable)}' {when}, so the outputs "
-        "depend on an update that a frozen graph can't make. Choose outputs that don't, or export "
-        "the model with that state as an input and an output."
+        "depend on an update that a frozen graph can't make. If only training makes it, pass "
+        "--inference (inference=True in Python). Otherwise choose other outputs, or export the "
+        "model with that state as an input and an output."
     )

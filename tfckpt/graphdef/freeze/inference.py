@@ -30,6 +30,7 @@ from tfckpt.graphdef.nodes import (
     SWITCHES,
     VARIABLES,
     Node,
+    Nodes,
     Origins,
     Ref,
     Subgraph,
@@ -137,12 +138,8 @@ def _switch(model: Model) -> None:
         )
     _warn_of_randomness(model)
 
-    # Drop the inputs and the writes that only training used, such as those of dropout's seed.
     model.drop_inputs(used - remaining[model].keys())
-    variable = Origins(model.nodes, PASSES_ON)
-    for node in upstream(model.nodes, [ref.node for ref in model.outputs]).values():
-        if node.op in batch_norm.WRITES and variable(node.input(0)).node not in remaining[model]:
-            batch_norm.turn_off(model, node)
+    _turn_off_updates(model, remaining[model])
 
     if before.dropouts:
         model.changes.append(f"removed {text.count(len(before.dropouts), 'dropout')}")
@@ -150,6 +147,18 @@ def _switch(model: Model) -> None:
     if (count := len(before.batch_norms) - len(stuck)) > 0:
         use = "uses its" if count == 1 else "use their"
         model.changes.append(f"{text.count(count, 'batch norm')} {use} moving statistics")
+
+
+def _turn_off_updates(model: Model, live: Nodes) -> None:
+    """Only training needs to write a moving average, or what nothing reads, like dropout's seed."""
+    variable = Origins(model.nodes, PASSES_ON | {"ReadVariableOp"})
+    fused = (node for node in live.values() if node.op in batch_norm.FUSED)
+    averages = {variable(ref).node for node in fused for ref in node.inputs[3:]}
+    for node in upstream(model.nodes, [ref.node for ref in model.outputs]).values():
+        if node.op in batch_norm.WRITES:
+            written = variable(node.input(0)).node
+            if written in averages or written not in live:
+                batch_norm.turn_off(model, node)
 
 
 def _warn_of_randomness(model: Model) -> None:
