@@ -19,7 +19,7 @@ from tfckpt.lazy.array import LazyArray, LazyArrays, specs, total_bytes
 from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import as_lazy_array
-from tfckpt.locate import training_graph
+from tfckpt.locate import graph_file
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolve import resolve
 from tfckpt.objectgraph.keys import GRAPH
@@ -45,7 +45,7 @@ class Contents(NamedTuple):
     @classmethod
     def at(cls, location: Location, arrays: LazyArrays) -> Contents:
         where = location.folder, location.name, location.format.name
-        origin = Origin.of(arrays, functools.partial(training_graph.find, *where))
+        origin = Origin.of(arrays, functools.partial(graph_file.of_format, *where))
         return cls(
             arrays,
             location.path,

@@ -10,7 +10,6 @@ from tfckpt.util.text import decode_name, printable
 EXIT_OK = 0
 EXIT_CHECK_FAILED = 1  # the command found damage, a difference or a NaN
 EXIT_ERROR = 2  # the command could not do its job
-FINE = EXIT_OK  # the name that freeze.py and graph.py import
 
 
 def note(message: str) -> None:

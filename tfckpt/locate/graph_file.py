@@ -1,6 +1,6 @@
 """Find the graph that goes with a checkpoint. Nothing is parsed here."""
 
-from tfckpt.formats import filenames
+from tfckpt.formats import V1, V2, filenames
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 
@@ -15,6 +15,11 @@ def find(folder: Folder, name: str) -> Source | None:
         or _first(folder, [name + filenames.META, prefix + filenames.META])
         or _first(folder, [*_of_series(folder, prefix), TRAINING_GRAPH])
     )
+
+
+def of_format(folder: Folder, name: str, format: str) -> Source | None:
+    """Like `find`, but a converted file has no graph, whatever lies beside it."""
+    return find(folder, name) if format in (V1.name, V2.name) else None
 
 
 def of_saved_model(

@@ -13,7 +13,7 @@ from tfckpt.checkpoint import Checkpoint
 from tfckpt.display import graph as view
 from tfckpt.display.graph import Table as Table
 from tfckpt.edit.roles import by_object_keys, classify
-from tfckpt.errors import CorruptCheckpointError, warn
+from tfckpt.errors import CheckpointError, CorruptCheckpointError, warn
 from tfckpt.graphdef.constants import weights as constant_weights
 from tfckpt.graphdef.freeze import inference
 from tfckpt.graphdef.freeze.values import Weights
@@ -174,7 +174,7 @@ def _training_inputs(
 ) -> dict[str, bool | float]:
     try:
         return inference.training_inputs(graph, weights, [Ref.parse(t.name) for t in outputs])
-    except Exception:  # These are only notes, and a graph that can't be frozen has a summary too.
+    except CheckpointError:  # A graph that can't be frozen has a summary too.
         return {}
 
 

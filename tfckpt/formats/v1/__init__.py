@@ -36,4 +36,3 @@ FIELDS = {
 }
 
 DATA_FIELD, TENSOR_FIELD = 2, 3  # SavedTensorSlices.data and SavedSlice.data
-LENGTH_DELIMITED = 2  # the wire type

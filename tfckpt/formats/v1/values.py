@@ -1,18 +1,19 @@
 """The values of one slice, found inside its message without parsing them."""
 
 import bisect
+import itertools
 import math
 
 import numpy as np
 
 from tfckpt.errors import Malformed
 from tfckpt.formats import strings
-from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
+from tfckpt.formats.v1 import DATA_FIELD, FIELDS, TENSOR_FIELD
 from tfckpt.lazy.array import FlatArray, LazyArray, StoredArray
 from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.lazy.memory import MemoryArray
-from tfckpt.messages import SavedTensorSlices, varint
+from tfckpt.messages import SavedTensorSlices, varint, wire
 from tfckpt.messages.parsing import parse
 from tfckpt.messages.varint import Sliceable
 from tfckpt.storage.source import Source, Window
@@ -40,19 +41,13 @@ def locate(message: Source, dtype: DType, shape: Shape, opened: OpenOptions) -> 
 
 
 def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[int, int] | None:
-    """Where a field's bytes are. None unless it occurs once, among a few such fields."""
-    found = []
-    for _ in range(_MAX_FIELDS):
-        if start >= stop:
-            break
-        tag, start = varint.decode(data, start)
-        if tag & 7 != LENGTH_DELIMITED:
-            return None
-        size, start = varint.decode(data, start)
-        if tag >> 3 == number:
-            found.append((start, start + size))
-        start += size
-    return found[0] if start == stop and len(found) == 1 else None
+    """Where a field's bytes are. None unless it occurs once, packed, among a few fields."""
+    every = wire.fields(lambda first, last: bytes(data[first:last]), start, stop)
+    fields = list(itertools.islice(every, _MAX_FIELDS))
+    found = [field for field in fields if field.number == number]
+    if len(found) == 1 and found[0].is_delimited and fields[-1].stop == stop:
+        return found[0].start, found[0].stop
+    return None
 
 
 def _parsed(message: Source, dtype: DType, count: int) -> Array:

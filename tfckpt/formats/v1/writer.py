@@ -13,7 +13,7 @@ from tfckpt.formats import filenames, protos, strings
 from tfckpt.formats.base import Target, Written, one_file, sharded_v1_refusal, split_into_shards
 from tfckpt.formats.protos import MAX_SLICES, WHOLE_AXIS, encode_slice, slice_key
 from tfckpt.formats.sstable.builder import TableBuilder
-from tfckpt.formats.v1 import DATA_FIELD, FIELDS, LENGTH_DELIMITED, TENSOR_FIELD
+from tfckpt.formats.v1 import DATA_FIELD, FIELDS, TENSOR_FIELD
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, RegionArray
 from tfckpt.lazy.boxes import Box, Extents, blocks
@@ -21,6 +21,7 @@ from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.stream import Job, map_chunks
 from tfckpt.messages import SavedSlice, SavedTensorSlices, varint
+from tfckpt.messages.wire import field_start
 from tfckpt.storage.source import CHUNK
 from tfckpt.storage.staging import Output
 from tfckpt.util import text
@@ -149,8 +150,7 @@ def _head(each: _Slice, size: int) -> bytes:
     """All of a slice's message that comes before its values."""
 
     def opening(number: int, inside: bytes) -> bytes:
-        tag = number << 3 | LENGTH_DELIMITED
-        return varint.encode(tag) + varint.encode(len(inside) + size) + inside
+        return field_start(number, len(inside) + size) + inside
 
     packed = size and each.array.dtype is not STRING
     values = opening(FIELDS[each.array.dtype.name].number, b"") if packed else b""
@@ -174,7 +174,7 @@ def _encode(array: LazyArray, box: Box | None, context: ReadContext) -> Iterable
 
 
 def _encode_strings(each: _Slice, job: Job) -> Iterator[Bytes]:
-    tag = bytes([FIELDS["string"].number << 3 | LENGTH_DELIMITED])
+    tag = field_start(FIELDS["string"].number, 0)[:1]
     with job.reading(each.name) as context:
         reader = strings.ChunkReader(each.array.contents(context))
         buffer = bytearray()
