@@ -12,8 +12,17 @@ class Dense(tf.Module):
             self.w = tf.Variable(tf.random.normal([inputs, units]), name="kernel")
             self.b = tf.Variable(tf.zeros([units]), name="bias")
 
+    def __call__(self, x):
+        return x @ self.w + self.b
+
+
+@tf.function(input_signature=[tf.TensorSpec([None, 4], tf.float32, "features")])
+def serve(features):
+    hidden, logits = model.layers
+    return {"logits": logits(tf.nn.relu(hidden(features)))}
+
 
 tf.random.set_seed(0)
 model = tf.Module()
 model.layers = [Dense(4, 8, "hidden"), Dense(8, 2, "logits")]
-tf.saved_model.save(model, str(Path(__file__).parent / "saved_model"))
+tf.saved_model.save(model, str(Path(__file__).parent / "saved_model"), signatures=serve)

@@ -42,6 +42,7 @@ with atheris.instrument_imports(include=["tfckpt"] if "--child" in sys.argv else
                 "tfckpt.storage.archive",
                 "tfckpt.storage.tars",
                 "tfckpt.graphdef",
+                "tfckpt.messages",
                 "tfckpt.ops.freeze",
                 "tfckpt.ops.read_graph",
             )
@@ -334,6 +335,7 @@ def frozen(data, folder):
 def frozen_seeds(folder):
     fixtures = graphs.ROOT / "tests/fixtures/frozen"
     yield from (file.read_bytes() for file in sorted(fixtures.rglob("*.pb")))
+    yield from (file.read_bytes()[:4096] for file in graphs.sound_graphs().values())
     for node in re.split(rb"(?m)^(?=node)", (fixtures / "frozen.pbtxt").read_bytes()):
         yield re.sub(rb"\s+", b" ", node)
 
@@ -367,7 +369,12 @@ def freeze(data, folder):
     path = _edited_model(data, folder)
     with refusal():
         output = tfckpt.freeze(
-            path, folder / "out.pb", outputs=_outputs(graphs.chosen(data)), threads=1
+            path,
+            folder / "out",
+            outputs=_outputs(graphs.chosen(data)),
+            inference=len(data) % 2 == 1,
+            format="graphdef" if len(data) % 3 else "saved_model",
+            threads=1,
         )
         tfckpt.open(output).records()
 

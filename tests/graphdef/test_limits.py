@@ -151,3 +151,34 @@ def test_weights_and_large_constants_are_streamed(tmp_path):
     assert [
         each.attr["value"].tensor.tensor_content == values.tobytes() for each in frozen.node
     ] == [True] * 2
+
+
+def peak_memory(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_text_file_of_many_graphs_takes_memory_in_proportion(tmp_path):
+    def peak(count):
+        path = tmp_path / "saved_model.pbtxt"
+        path.write_bytes(b"meta_graphs { graph_def {} }\n" * count)
+        return peak_memory(lambda: tfckpt.read_graph(path))
+
+    peak(1)  # imports
+    assert peak(2000) < 6 * peak(500)
+
+
+def test_a_choice_between_very_many_variables_is_refused(freeze):
+    names = [f"v{i}" for i in range(300)]
+    nodes = [node("p", "Placeholder", dtype=10), *(graphs.variable(name, []) for name in names)]
+    last = names[0]
+    for name in names[1:]:
+        nodes += [node(f"{each}/switch", "RefSwitch", each, "p", T=1) for each in (last, name)]
+        nodes.append(node(f"{name}/merge", "RefMerge", f"{last}/switch", f"{name}/switch:1", T=1))
+        last = nodes[-1].name
+    with pytest.raises(CheckpointError, match="200"):
+        freeze(GraphDef(node=nodes), dict.fromkeys(names, np.float32(1)), last)

@@ -1,13 +1,14 @@
 """Telling graph files apart and parsing them, whole or damaged."""
 
 import contextlib
+import itertools
 import random
 
 import pytest
 from google.protobuf import text_format
 
 import tfckpt
-from tests.helpers import graphs
+from tests.helpers import forge, graphs
 from tests.helpers.graphs import GRAPHS, const, node, placeholder
 from tfckpt import CheckpointError, CorruptCheckpointError
 from tfckpt.graphdef.load import load
@@ -174,3 +175,34 @@ def test_damaged_graphs_raise_only_our_errors(name, tmp_path, rounds=25):
             tfckpt.freeze(GRAPHS / name, tmp_path / "frozen.pb", graph=path, outputs=outputs)
             done += 1
     assert 0 < done < rounds
+
+
+@pytest.mark.parametrize("version", [b"", b"\x08\x01"])
+def test_a_saved_model_with_its_fields_in_any_order(version):
+    parts = [
+        MetaGraphDef(meta_info_def={"tags": ["serve"]}),
+        MetaGraphDef(graph_def=GraphDef(node=[placeholder()])),
+        MetaGraphDef(object_graph_def={"nodes": [{}]}),
+        MetaGraphDef(signature_def={"default": {"method_name": "predict"}}),
+    ]
+    for order in itertools.permutations(parts):
+        meta = b"".join(part.SerializeToString() for part in order)
+        for data, kind in (meta, MetaGraphDef), (forge.field(2, meta) + version, SavedModel):
+            assert (loaded(data).kind, list(loaded(data).nodes)) == (kind, ["x"])
+
+
+def test_a_function_in_the_format_of_tensorflow_0_is_not_called_damaged(tmp_path):
+    (tmp_path / "graph.pbtxt").write_text(
+        """
+        node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        node { name: "y" op: "twice" input: "x" }
+        library { function {
+          signature { name: "twice" input_arg { name: "a" } output_arg { name: "b" } }
+          node { ret: "b" op: "Add" arg: "a" arg: "a" }
+        } }
+        """,
+        encoding="utf-8",
+    )
+    with pytest.raises(CheckpointError, match=r"0\.12") as caught:
+        tfckpt.freeze(tmp_path / "graph.pbtxt", tmp_path / "frozen.pb", outputs="y")
+    assert not isinstance(caught.value, CorruptCheckpointError)

@@ -31,10 +31,10 @@ def shared_cases():
     return pytest.mark.parametrize("case", cases or [absent])
 
 
-def read_shared_cases():
-    root = os.environ.get("TFCKPT_GRAPHS")
+def read_shared_cases(variable="TFCKPT_GRAPHS"):
+    root = os.environ.get(variable)
     files = sorted(Path(root).rglob("case.json")) if root else []
-    assert files or not root, f"TFCKPT_GRAPHS={root} holds no cases"
+    assert files or not root, f"{variable}={root} holds no cases"
     cases = [json.loads(f.read_text(encoding="utf-8")) | {"folder": f.parent} for f in files]
     return [case for case in cases if case["kind"] == "freeze"]
 

@@ -20,7 +20,7 @@ from tests.helpers.graphs import (
 )
 from tests.helpers.support import ROOT, flip
 from tfckpt import CheckpointError, CheckpointWarning, CorruptCheckpointError
-from tfckpt.messages.graph import AttrValue, GraphDef
+from tfckpt.messages.graph import AttrValue, GraphDef, SavedModel
 
 STATE = re.compile(r"\w*Variable\w*|Var\w+Op|Resource\w+|Assign\w*|Ref[A-Z]\w+|Restore\w*|\w*Call")
 WARNINGS = {
@@ -212,10 +212,22 @@ def test_an_import_that_loading_never_runs_does_not_overwrite_a_restored_table(o
 # Outputs and inputs
 
 
-def test_a_tf2_model_without_a_signature(out):
-    assert tfckpt.read_graph(ROOT / "examples" / "saved_model").outputs == []
+def test_a_tf2_model_without_a_signature(out, tmp_path):
+    folder = shutil.copytree(ROOT / "examples" / "saved_model", tmp_path / "export")
+    meta = graphs.read_saved_model(folder)
+    del meta.signature_def["serving_default"]
+    graphs.written(folder / "saved_model.pb", SavedModel(meta_graphs=[meta]))
     with pytest.raises(CheckpointError, match="saved with no signature"):
-        freeze(ROOT / "examples" / "saved_model", out)
+        freeze(folder, out)
+
+
+def test_a_node_inside_a_function_is_named_in_a_second_step(out):
+    folder = ROOT / "examples" / "saved_model"
+    [inner] = [node.name for node in tfckpt.read_graph(folder).nodes if node.op == "Relu"]
+    with pytest.raises(CheckpointError, match="Freeze the whole model first"):
+        freeze(folder, out, outputs=inner)
+    graph, _ = freeze(tfckpt.freeze(folder, out), out, outputs=inner)
+    assert [node.op for node in graph.node].count("MatMul") == 1
 
 
 def test_without_outputs_the_error_lists_likely_ones(out):
@@ -359,3 +371,21 @@ def test_a_frozen_graph_can_be_cut_again_in_place(out):
         "",
     )
     assert "has no variables" in freeze(GRAPHS / "training", out, outputs="MatMul", graph=out)[1]
+
+
+def test_an_edited_frozen_graph_freezes_with_its_edits(out, tmp_path):
+    frozen = tfckpt.open(tfckpt.freeze(ROOT / "examples" / "sample", out, outputs="probabilities"))
+    bias, edited = np.arange(10, dtype="f4"), tmp_path / "edited.pb"
+    _, warned = freeze(frozen | {"classifier/bias": bias}, edited, outputs="probabilities")
+    assert warned == "" and tfckpt.open(edited)["classifier/bias"].tolist() == bias.tolist()
+    assert tfckpt.diff(frozen, edited).changed.keys() == {"classifier/bias"}
+    with pytest.raises(CheckpointError, match="float16"):
+        freeze(frozen.cast("float16"), edited, outputs="probabilities")
+
+
+def test_a_tables_contents_have_no_static_shape(out):
+    """TF 1.15 refuses to import keys and values whose static shapes differ."""
+    nodes = by_name(graphs.freeze_fixture("mutable_tables", out)[0])
+    imports = [node for node in nodes.values() if node.op == "LookupTableImportV2"]
+    given = [nodes[name] for node in imports for name in node.input[1:3]]
+    assert given and any(node.attr["shape"].shape.unknown_rank for node in given)
