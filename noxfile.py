@@ -14,6 +14,7 @@ nox.options.sessions = ["lint", "types", "tests"]
 
 ROOT = Path(__file__).parent
 TENSORFLOW = "tensorflow-cpu==2.21.0"
+KERAS_2 = "tf_keras==2.21.0"
 
 
 @nox.session
@@ -71,7 +72,8 @@ def proto(session):
 @nox.session
 def tensorflow(session):
     """Compare with a live TensorFlow, and run tests with it imported before and after tfckpt."""
-    session.install("-e", ".[test]", TENSORFLOW)
+    session.install("-e", ".[test]", TENSORFLOW, KERAS_2)
+    session.run("python", "proto/list_ops.py", "--check")
     session.run("pytest", "tests/oracle", *session.posargs)
     messages = "tfckpt.messages tfckpt.messages.graph"
     tests = "tests/formats/test_fixtures.py", "tests/formats/test_frozen.py"
@@ -84,6 +86,23 @@ def onnx(session):
     """Frozen graphs go through tf2onnx, and give TensorFlow's outputs in ONNX Runtime."""
     session.install("-e", ".[test]", TENSORFLOW, "tf2onnx", "onnxruntime")
     session.run("pytest", "tests/onnx", *session.posargs)
+
+
+@nox.session
+def openvino(session):
+    """Frozen graphs give TensorFlow's outputs in OpenVINO, in an environment without TensorFlow."""
+    session.install("-e", ".", "pytest", "hypothesis", "packaging")
+    session.install("--no-deps", "openvino==2026.5.1")  # which leaves out its telemetry
+    env = {"TFCKPT_TENSORFLOW": str(separate_tensorflow(session))}
+    session.run("pytest", "tests/openvino", *session.posargs, env=env)
+
+
+def separate_tensorflow(session):
+    """The Python of another environment, with TensorFlow and Keras 2."""
+    python = Path(session.create_tmp()).resolve() / "tensorflow" / "bin" / "python"
+    session.run("uv", "venv", "-q", "--clear", python.parents[1], external=True)
+    session.run("uv", "pip", "install", "-q", "-p", python, TENSORFLOW, KERAS_2, external=True)
+    return python
 
 
 @nox.session
