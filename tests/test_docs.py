@@ -145,4 +145,5 @@ def test_attributes_are_documented(name):
     attributes = {key: m for key, m in own_members(cls).items() if not inspect.isfunction(m)}
     assert [key for key, member in attributes.items() if not member.__doc__] == []
     fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    fields = [name for name in fields if not name.startswith("_")]
     assert [key for key in [*attributes, *fields] if f"`{key}`" not in entry] == []

@@ -1,12 +1,13 @@
 """Read and write TensorFlow checkpoints without TensorFlow.
 
-What is in `__all__` is public, as are `tfckpt.compat` and the command. The rest may change.
+What is in `__all__` is public, as are `tfckpt.keras`, `tfckpt.torch`, `tfckpt.compat` and the
+command. The rest may change.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 
 # Each name is imported on first use, so that the command starts quickly and catches Ctrl-C early.
 _NAMES = {

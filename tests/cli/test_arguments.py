@@ -83,7 +83,7 @@ def test_bash_completes(cli, tmp_path, typed, offered):
 
 @pytest.mark.parametrize("command", grammar.COMMANDS)
 def test_every_flag_is_in_the_manual(command):
-    manual = (ROOT / "docs" / "command.md").read_text(encoding="utf-8")
+    manual = "".join((ROOT / "docs" / f"{p}.md").read_text("utf-8") for p in ("command", "graphs"))
     arguments = [each for section in grammar.sections(command).values() for each in section]
     flags = {name for each in arguments for name in each.names if name.startswith("-")}
     assert flags <= set(re.findall(r"--?[a-z][a-z-]*", manual))
