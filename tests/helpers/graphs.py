@@ -105,7 +105,7 @@ def call(name, function, argument, dtype=FLOAT):
 
 
 def add_function(graph, name, nodes, result, dtype=FLOAT):
-    """A function from the argument `a` to one float."""
+    """A function from the argument `a` to one float. In it, a tensor is `node:output_name:0`."""
     signature = {"name": name, "input_arg": [{"name": "a", "type": dtype}]}
     signature["output_arg"] = [{"name": "result", "type": FLOAT}]
     graph.library.function.add(signature=signature, node_def=nodes, ret={"result": result})

@@ -69,7 +69,7 @@ def _say_json(frozen: Model, path: str, nbytes: int) -> None:
 
 def _say_text(frozen: Model, path: str, nbytes: int) -> None:
     say(f"wrote {path} ({text.count(len(frozen.nodes), 'node')}, {text.size(nbytes)})")
-    if frozen.request.inference:
+    if frozen.changes or frozen.request.inference:
         say("; ".join(frozen.changes) or "found no dropout, batch norm or flag to switch")
     if frozen.initializer and not frozen.request.is_saved_model:
         say_table(Table("run once, first", (), [(frozen.initializer,)]))

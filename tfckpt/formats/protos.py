@@ -80,6 +80,7 @@ _KEY_START = re.compile(rb"\x00(?:[^\x00\xff]|\x00\xff|\xff\x00)*\x00\x01")
 
 
 def decode_slice(proto: TensorSliceProto, shape: Shape) -> tuple[Extents, Box]:
+    """A slice as it is stored, by starts and lengths, and as a box, by starts and stops."""
     if len(proto.extent) != len(shape):
         raise Malformed("a slice has another rank than the tensor")
     extents = tuple(

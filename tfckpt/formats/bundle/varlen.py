@@ -4,11 +4,13 @@
 
 No CRC covers the varints themselves. For the CRCs, each length counts as a u32, or as a u64 from
 2^32 on. The entry's CRC covers the lengths in that form, then the stored CRC, then the strings.
+The lengths and the stored CRC are in the header's byte order.
 
     variant  for each element: varint size | serialized message | u32 masked CRC so far
 
-One CRC runs through all elements, and ends as the entry's CRC. It covers each size as a u64, each
-message, and each stored CRC. We copy the messages without parsing them.
+One CRC runs through all elements, and the entry has its last value, masked. It covers each size as
+a u64, each message, and each stored CRC. We take those as little-endian, and copy the messages
+without parsing them.
 """
 
 import collections
