@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.constants import weights
+from tfckpt.graphdef.families import VARIABLES
 from tfckpt.graphdef.load import GraphFile, load
-from tfckpt.graphdef.nodes import VARIABLES
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray
 from tfckpt.lazy.boxes import Box

@@ -7,18 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef.nodes import (
-    ENTERS,
-    EXITS,
-    MERGES,
-    SWITCHES,
-    Node,
-    Nodes,
-    Origins,
-    Ref,
-    Subgraph,
-    in_order,
-)
+from tfckpt.graphdef.families import ENTERS, EXITS, MERGES, SWITCHES
+from tfckpt.graphdef.nodes import Node, Nodes, Origins, Ref, Subgraph, in_order
 
 Guard = tuple[Ref, int]  # a predicate, and the value that it has
 Guards = frozenset[Guard]

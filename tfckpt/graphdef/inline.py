@@ -8,10 +8,11 @@ calls that would lose their meaning.
 from __future__ import annotations
 
 from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.graphdef.families import ENTERS
 from tfckpt.graphdef.flow import anchor, has_branches
 from tfckpt.graphdef.functions import ARGUMENT, Function, is_compiled
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import ENTERS, Node, Nodes, Ref, Subgraph, inconsistent
+from tfckpt.graphdef.nodes import Node, Nodes, Ref, Subgraph, inconsistent
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 

@@ -4,36 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import graphlib
-import re
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError
+from tfckpt.graphdef.families import BACK_EDGES, MERGES
 from tfckpt.messages.graph import AttrValue, NodeDef, TensorShapeProto
 from tfckpt.util import text
 
 T = TypeVar("T")
 Attrs = Mapping[str, AttrValue]
 PartialShape = tuple[int | None, ...] | None  # None is an unknown size, or an unknown rank
-
-VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable"})
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
-SWITCHES = frozenset({"Switch", "RefSwitch"})
-MERGES = frozenset({"Merge", "RefMerge"})
-ENTERS = frozenset({"Enter", "RefEnter"})
-SELECTS = frozenset({"Select", "SelectV2"})
-EXITS = frozenset({"Exit", "RefExit"})
-BACK_EDGES = frozenset({"NextIteration", "RefNextIteration"})
-PASSES_ON = SWITCHES | ENTERS | {"Identity", "RefIdentity"}  # a variable's handle, unchanged
-RANDOM = re.compile(
-    r"(Stateless|Stateful)?(Random(?!Get|ShuffleQueue|Dataset)\w+|\w*TruncatedNormal\w*|Multinomial)"
-)
-SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
-# The ops through which an input pipeline hands its batches to the model.
-QUEUES = re.compile(
-    r"QueueDequeue\w*|IteratorGetNext(Sync)?|MultiDeviceIteratorGetNextFromShard|BarrierTakeMany"
-    r"|(Ordered)?(Map)?(Unstage|Peek)\w*|StagePeek|InfeedDequeue\w*|ReaderRead\w*"
-)
 
 _UNSET = AttrValue()
 
@@ -227,7 +208,10 @@ class Subgraph:
         return Ref(name)
 
     def replace_uses(self, new: Mapping[Ref, Ref]) -> None:
-        """Wherever a key of `new` is an input or an output, put its value. This takes one sweep."""
+        """Wherever a key of `new` is an input or an output, put its value.
+
+        A value is not looked up in `new` again, and control edges stay as they are.
+        """
         for name, node in self.nodes.items():
             if any(ref in new for ref in node.inputs):
                 inputs = tuple([new.get(ref, ref) for ref in node.inputs])

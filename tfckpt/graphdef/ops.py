@@ -6,16 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfckpt.graphdef.nodes import (
-    RANDOM,
-    Attrs,
-    Node,
-    Nodes,
-    PartialShape,
-    Ref,
-    inconsistent,
-    shape_of,
-)
+from tfckpt.graphdef.families import RANDOM
+from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, Ref, inconsistent, shape_of
 from tfckpt.messages.graph import AttrValue, MetaGraphDef, OpDef, OpList
 from tfckpt.messages.pool import packaged
 

@@ -9,9 +9,9 @@ from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.errors import CorruptCheckpointError, InvalidError, NotFoundError
 from tfckpt.formats import sniff
 from tfckpt.graphdef import load
+from tfckpt.graphdef.families import VARIABLES
 from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import VARIABLES
 from tfckpt.graphdef.summary.restores import RESTORES
 from tfckpt.locate import graph_file
 from tfckpt.messages import recognition

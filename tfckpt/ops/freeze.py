@@ -12,11 +12,11 @@ from tfckpt.checkpoint import Checkpoint
 from tfckpt.errors import InvalidError, NotFoundError, warn
 from tfckpt.formats import filenames
 from tfckpt.formats.base import Written
+from tfckpt.graphdef.families import VARIABLES
 from tfckpt.graphdef.freeze import passes, saved_model, write
 from tfckpt.graphdef.freeze.model import Model, Request
 from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import VARIABLES
 from tfckpt.lazy.stream import job
 from tfckpt.locate.location import sample
 from tfckpt.ops import commit, saved_model_folder

@@ -14,11 +14,7 @@ import numpy as np
 
 from tfckpt.checkpoint import Contents, refuse
 from tfckpt.edit import roles
-from tfckpt.errors import (
-    CorruptCheckpointError,
-    MissingTensorError,
-    with_tensor_name,
-)
+from tfckpt.errors import CorruptCheckpointError, MissingTensorError, with_tensor_name
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.context import ReadContext, ReadOptions

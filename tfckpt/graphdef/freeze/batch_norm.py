@@ -14,16 +14,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfckpt.graphdef import constants
-from tfckpt.graphdef.flow import ControlFlow, has_branches
-from tfckpt.graphdef.functions import ARGUMENT
-from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import (
+from tfckpt.graphdef.families import (
     BACK_EDGES,
     PASSES_ON,
     PLACEHOLDERS,
     SHAPES,
     SWITCHES,
     VARIABLES,
+)
+from tfckpt.graphdef.flow import ControlFlow, has_branches
+from tfckpt.graphdef.functions import ARGUMENT
+from tfckpt.graphdef.load import GraphFile
+from tfckpt.graphdef.nodes import (
     Node,
     Nodes,
     Origins,

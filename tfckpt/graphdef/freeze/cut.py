@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.graphdef.families import PLACEHOLDERS
 from tfckpt.graphdef.flow import ControlFlow, has_branches
 from tfckpt.graphdef.freeze import startup
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PLACEHOLDERS, Namer, Node, Nodes, Ref, shape_proto, upstream
+from tfckpt.graphdef.nodes import Namer, Node, Nodes, Ref, shape_proto, upstream
 from tfckpt.graphdef.ops import RESOURCE
 from tfckpt.graphdef.summary import guess, signatures
 from tfckpt.graphdef.summary.signatures import Signature, TensorInfo

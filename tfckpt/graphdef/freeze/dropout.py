@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfckpt.graphdef.families import PASSES_ON, SELECTS
 from tfckpt.graphdef.freeze.scalars import Scalars
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PASSES_ON, SELECTS, Node, Nodes, Origins, Ref, Subgraph
+from tfckpt.graphdef.nodes import Node, Nodes, Origins, Ref, Subgraph
 
 UNIFORM = frozenset({"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"})
 _ADDS = ("Add", "AddV2")

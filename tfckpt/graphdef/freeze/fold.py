@@ -6,26 +6,13 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import BACK_EDGES, ENTERS, MERGES, SELECTS, SWITCHES, VARIABLES
 from tfckpt.graphdef.flow import anchor, has_branches
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.freeze.scalars import Scalar, Scalars
 from tfckpt.graphdef.functions import CALLERS, Function, callees, with_callees
 from tfckpt.graphdef.inline import expand
-from tfckpt.graphdef.nodes import (
-    BACK_EDGES,
-    ENTERS,
-    MERGES,
-    SELECTS,
-    SWITCHES,
-    VARIABLES,
-    Namer,
-    Node,
-    Origins,
-    Ref,
-    Subgraph,
-    in_order,
-    require_sources,
-)
+from tfckpt.graphdef.nodes import Namer, Node, Origins, Ref, Subgraph, in_order, require_sources
 from tfckpt.graphdef.ops import INT32
 from tfckpt.lazy.dtypes import Array
 from tfckpt.messages.graph import AttrValue

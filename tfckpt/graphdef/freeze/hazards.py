@@ -1,4 +1,4 @@
-"""Check that dropping the writes to variables leaves the outputs of a run as they were.
+"""Each read and write of a variable, and a check that dropping the writes changes no output.
 
 That holds unless a read comes after a write of the same variable, and its value matters to the
 outputs. Batch norm passes: it reads its averages in one branch and writes them in the other, or
@@ -9,15 +9,66 @@ reads them only to update them. So does a layer that sets itself up in a branch 
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError, InvalidError
+from tfckpt.graphdef.families import SWITCHES
 from tfckpt.graphdef.flow import Context, ControlFlow, Guards, spread
-from tfckpt.graphdef.freeze.handles import Access, HandleKind, Rewritten
-from tfckpt.graphdef.nodes import SWITCHES, Nodes, Ref, consumers, reachable
+from tfckpt.graphdef.nodes import Node, Nodes, PartialShape, Ref, Subgraph, consumers, reachable
 from tfckpt.graphdef.ops import Ops
 from tfckpt.util import text
+
+
+class HandleKind(enum.Enum):
+    RESOURCE = "a resource variable's handle"
+    REFERENCE = "a TF1 variable itself, or an Identity of it, which shares its memory"
+    RESULT = "a TF1 variable as an update or a Merge returns it, with a value that is settled"
+
+
+class Handle(NamedTuple):
+    variables: frozenset[str]  # several after a Merge of branches
+    kind: HandleKind
+    dtype: int
+    shape: PartialShape
+
+
+class Access(NamedTuple):
+    """A read or a write of a variable."""
+
+    variable: str
+    node: Node  # the one that does it, for messages
+    at: str  # that node, or the call in this subgraph that leads to it
+    edge: Ref | None = None  # for a Merge, which reads one input only: that input
+    branch: tuple[Ref, int] | None = None  # for an If: its predicate, and this branch's value
+
+
+class Call(NamedTuple):
+    node: Node
+    function: Rewritten
+    branch: tuple[Ref, int] | None
+
+
+@dataclasses.dataclass(eq=False)
+class Rewritten:
+    """The main graph or a function, and what the rewrite found in it."""
+
+    subgraph: Subgraph
+    handles: dict[Ref, Handle]
+    reads: list[Access] = dataclasses.field(default_factory=list)
+    writes: list[Access] = dataclasses.field(default_factory=list)
+    calls: list[Call] = dataclasses.field(default_factory=list)
+
+
+def cannot_freeze(node: Node, handle: Handle, problem: str = "") -> CheckpointError:
+    return InvalidError(
+        f"{node} can't be frozen: {problem or 'it needs'} the variable "
+        f"{text.quoted(sorted(handle.variables), 3)}{'' if problem else ' itself, not its value'}. "
+        "Choose outputs that don't depend on it, or cut it off with an input."
+    )
+
 
 Accesses = tuple[list[Access], list[Access]]  # the reads that matter, and the writes
 Flags = Callable[[str], bool | None]  # the value of a variable that holds one bool

@@ -12,31 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfckpt.graphdef.families import PASSES_ON, PLACEHOLDERS, RANDOM, SELECTS, SWITCHES, VARIABLES
 from tfckpt.graphdef.freeze import batch_norm, dropout
 from tfckpt.graphdef.freeze.calls import inline_calls
 from tfckpt.graphdef.freeze.cut import choose_inputs_and_outputs
 from tfckpt.graphdef.freeze.fold import fold_conds, pin
-from tfckpt.graphdef.freeze.liveness import live_nodes
-from tfckpt.graphdef.freeze.model import Model, Request
+from tfckpt.graphdef.freeze.model import Model, Request, live_nodes
 from tfckpt.graphdef.freeze.scalars import Scalars, operands
 from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.functions import CALLERS, Function
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import (
-    PASSES_ON,
-    PLACEHOLDERS,
-    RANDOM,
-    SELECTS,
-    SWITCHES,
-    VARIABLES,
-    Node,
-    Nodes,
-    Origins,
-    Ref,
-    Subgraph,
-    upstream,
-    walk,
-)
+from tfckpt.graphdef.nodes import Node, Nodes, Origins, Ref, Subgraph, upstream, walk
 from tfckpt.graphdef.ops import BOOL
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.dtypes import Array

@@ -11,14 +11,12 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import PASSES_ON, PLACEHOLDERS
 from tfckpt.graphdef.freeze.cut import find_input, placeholder_name
 from tfckpt.graphdef.freeze.fold import fold_conds, pin
-from tfckpt.graphdef.freeze.liveness import live_nodes
-from tfckpt.graphdef.freeze.model import Model
+from tfckpt.graphdef.freeze.model import Model, live_nodes
 from tfckpt.graphdef.freeze.values import fits
 from tfckpt.graphdef.nodes import (
-    PASSES_ON,
-    PLACEHOLDERS,
     Node,
     Origins,
     PartialShape,

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+from tfckpt.graphdef.families import PLACEHOLDERS, SWITCHES, VARIABLES
 from tfckpt.graphdef.freeze.values import Value, Weights
-from tfckpt.graphdef.functions import Function, function_names
+from tfckpt.graphdef.functions import ARGUMENT, CALLERS, Function, callees, function_names
 from tfckpt.graphdef.inline import Budget
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PLACEHOLDERS, VARIABLES, Namer, Node, Nodes, Ref, Subgraph, walk
+from tfckpt.graphdef.nodes import Namer, Node, Nodes, Ref, Subgraph, walk
 from tfckpt.graphdef.ops import BOOL
 from tfckpt.graphdef.summary.signatures import TensorInfo
 from tfckpt.graphdef.summary.variables import Variables
@@ -113,3 +115,51 @@ class Model(Subgraph):
         """The names in `functions` that these nodes refer to."""
         for node in nodes.values() if self.functions else ():
             yield from filter(self.functions.__contains__, (node.op, *function_names(node.attrs)))
+
+
+_Tensor = tuple[Subgraph, Ref]
+
+
+def live_nodes(model: Model) -> dict[Subgraph, Nodes]:
+    """What the outputs are computed from, not counting control edges or unused results."""
+    callers: dict[Subgraph, list[tuple[Subgraph, Node]]] = collections.defaultdict(list)
+    for subgraph in model.subgraphs():
+        for node in subgraph.nodes.values():
+            for function in _functions(model, node):
+                callers[function].append((subgraph, node))
+
+    def step(tensor: _Tensor) -> Iterator[_Tensor]:
+        subgraph, (name, port) = tensor
+        node = subgraph.nodes[name]
+        if node.op == ARGUMENT and isinstance(subgraph, Function):
+            position = subgraph.arguments.index(name)
+            for outer, caller in callers[subgraph]:
+                passed = caller.inputs[CALLERS[caller.op].first_argument + position :][:1]
+                yield from ((outer, ref) for ref in passed)
+                if caller.op.endswith("While"):  # later iterations get the body's result
+                    yield outer, Ref(caller.name, position)
+        elif functions := _functions(model, node):
+            yield from ((subgraph, ref) for ref in node.inputs[: CALLERS[node.op].first_argument])
+            if node.op.endswith("While"):
+                cond, *functions = functions
+                yield from ((cond, ref) for ref in cond.outputs)
+                yield subgraph, node.input(port)
+            yield from ((f, ref) for f in functions for ref in f.outputs[port : port + 1])
+        else:
+            inputs = [node.input(port)] if node.op == "IdentityN" else node.inputs
+            yield from ((subgraph, ref) for ref in inputs)
+        # In a TF1 cond, a constant depends on the predicate only through a control edge.
+        for pivot in map(subgraph.nodes.__getitem__, node.controls):
+            if pivot.op == "Identity" and subgraph.nodes[pivot.input(0).node].op in SWITCHES:
+                yield subgraph, Ref(pivot.name)
+
+    names: dict[Subgraph, set[str]] = {subgraph: set() for subgraph in (model, *callers)}
+    outputs: list[_Tensor] = [(model, ref) for ref in model.outputs]
+    for subgraph, ref in walk(outputs, step):
+        names[subgraph].add(ref.node)
+    return {s: {n: node for n, node in s.nodes.items() if n in names[s]} for s in names}
+
+
+def _functions(model: Model, node: Node) -> list[Function]:
+    names = callees(node)
+    return [model.functions[n] for n in names] if model.functions.keys() >= set(names) else []

@@ -8,12 +8,11 @@ from collections.abc import Callable
 
 from tfckpt.graphdef.freeze.bind import apply_edits, bind_values
 from tfckpt.graphdef.freeze.calls import inline_calls
-from tfckpt.graphdef.freeze.clean import drop_unused
+from tfckpt.graphdef.freeze.clean import drop_unused, name_outputs
 from tfckpt.graphdef.freeze.cut import choose_inputs_and_outputs
 from tfckpt.graphdef.freeze.inference import switch_to_inference
 from tfckpt.graphdef.freeze.inputs import keep_shapes, pin_values, set_shapes
 from tfckpt.graphdef.freeze.model import Model, Request
-from tfckpt.graphdef.freeze.outputs import name_outputs
 from tfckpt.graphdef.freeze.rewrite import make_constants
 from tfckpt.graphdef.freeze.tables import keep_tables
 from tfckpt.graphdef.freeze.values import Weights

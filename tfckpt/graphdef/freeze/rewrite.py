@@ -12,9 +12,10 @@ import re
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import MERGES, VARIABLES
 from tfckpt.graphdef.flow import anchor
 from tfckpt.graphdef.freeze import hazards
-from tfckpt.graphdef.freeze.handles import (
+from tfckpt.graphdef.freeze.hazards import (
     Access,
     Call,
     Handle,
@@ -25,8 +26,6 @@ from tfckpt.graphdef.freeze.handles import (
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.functions import CALLERS, Function, callees, with_callees
 from tfckpt.graphdef.nodes import (
-    MERGES,
-    VARIABLES,
     Namer,
     Node,
     Nodes,

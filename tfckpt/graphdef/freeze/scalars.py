@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import PASSES_ON
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PASSES_ON, Node, Ref, Subgraph
+from tfckpt.graphdef.nodes import Node, Ref, Subgraph
 from tfckpt.lazy import dtypes
 
 Scalar = Any  # a NumPy scalar or bytes, or None if it is unknown

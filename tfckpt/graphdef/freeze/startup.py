@@ -15,11 +15,10 @@ from typing import NamedTuple
 from tfckpt import storage
 from tfckpt.errors import Malformed
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import PASSES_ON, VARIABLES
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
-    PASSES_ON,
-    VARIABLES,
     Node,
     Nodes,
     Origins,

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import QUEUES, RANDOM
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.freeze.startup import FROM_FILE
 from tfckpt.graphdef.functions import is_compiled
-from tfckpt.graphdef.nodes import QUEUES, RANDOM, Origins
+from tfckpt.graphdef.nodes import Origins
 from tfckpt.util import text
 
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError
+from tfckpt.graphdef.families import PLACEHOLDERS, QUEUES
 from tfckpt.graphdef.inline import Budget, inline
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
-    PLACEHOLDERS,
-    QUEUES,
     Namer,
     Nodes,
     Origins,

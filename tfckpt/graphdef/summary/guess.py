@@ -10,16 +10,16 @@ from __future__ import annotations
 import re
 
 from tfckpt.graphdef.constants import weights as constant_weights
+from tfckpt.graphdef.families import QUEUES, SHAPES, SWITCHES, VARIABLES
 from tfckpt.graphdef.flow import ControlFlow, has_branches, spread
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import QUEUES, SWITCHES, VARIABLES, Ref, reachable, upstream, walk
+from tfckpt.graphdef.nodes import Ref, reachable, upstream, walk
 from tfckpt.graphdef.summary import forward, roles
 from tfckpt.graphdef.summary.variables import members
 
 MAX_OUTPUTS = 10
 _BITS = 2048  # beyond so many, weights share a bit, which keeps memory linear
 
-_SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape"})
 _REDUCTIONS = frozenset({"Sum", "Mean", "Max", "Min", "L2Loss"})
 _LOSSES = re.compile(r"\w*CrossEntropy\w*|\w*Loss\w*|InTopK\w*|EditDistance|Equal")  # and metrics
 _COMPARISONS = frozenset({"Sub", "SquaredDifference", "Log", "Log1p", "Neg"})
@@ -67,7 +67,7 @@ class _Flow:
         self.feeders: dict[str, list[str]] = {}
         self.users: dict[str, list[str]] = {name: [] for name in self.nodes}
         for name, node in self.nodes.items():  # A shape or a cond's predicate carries no value.
-            count = 0 if node.op in _SHAPES else 1 if node.op in SWITCHES else None
+            count = 0 if node.op in SHAPES else 1 if node.op in SWITCHES else None
             self.feeders[name] = [f for f in node.feeders[:count] if f not in dropped]
             for feeder in self.feeders[name]:
                 self.users[feeder].append(name)

@@ -16,10 +16,10 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import VARIABLES
 from tfckpt.graphdef.inline import Budget, inline
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import (
-    VARIABLES,
     Namer,
     Node,
     Origins,

@@ -6,8 +6,9 @@ import re
 from collections.abc import Container
 from typing import NamedTuple
 
+from tfckpt.graphdef.families import PASSES_ON, VARIABLES
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PASSES_ON, VARIABLES, Node, Origins, Ref
+from tfckpt.graphdef.nodes import Node, Origins, Ref
 from tfckpt.graphdef.summary.variables import Variables, members
 
 # An optimizer's step takes the variable, then its slots, and then values such as the rate.

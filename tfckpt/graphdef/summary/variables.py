@@ -6,8 +6,9 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from tfckpt.errors import Malformed
+from tfckpt.graphdef.families import VARIABLES
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import VARIABLES, Node, PartialShape, Ref, inconsistent, shape_of
+from tfckpt.graphdef.nodes import Node, PartialShape, Ref, inconsistent, shape_of
 from tfckpt.graphdef.summary.restores import Restore, Stored, savers, shared_name
 from tfckpt.messages.graph import VariableDef
 from tfckpt.messages.parsing import parse
