@@ -55,7 +55,7 @@ from tfckpt.formats import protos
 from tfckpt.formats.sstable import block, bulk
 from tfckpt.formats.sstable.reader import Table
 from tfckpt.messages import BundleEntryProto, varint
-from tfckpt.messages.parsing import parse
+from tfckpt.messages.wire import parse
 
 # Most inputs are parts between separators, so that a mutation may change the size of one.
 SEPARATOR = b"<|>"

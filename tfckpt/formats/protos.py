@@ -19,7 +19,7 @@ from tfckpt.lazy import dtypes
 from tfckpt.lazy.boxes import Box, Extents
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.messages import TensorShapeProto, TensorSliceProto, VersionDef
-from tfckpt.messages.parsing import parse
+from tfckpt.messages.wire import parse
 
 VERSION = 1  # of both formats, as producer and as consumer
 _MAX_SHAPE_SIZE = 1 << 16  # parsing takes many times a message's size in memory

@@ -11,7 +11,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from tfckpt.errors import Malformed
-from tfckpt.messages import parsing, wire
+from tfckpt.messages import wire
 from tfckpt.messages.graph import TensorProto
 from tfckpt.storage.source import Source, as_file
 
@@ -34,7 +34,7 @@ _SMALLEST_NODE = 6  # bytes, with one letter each for its name and its op
 
 def parse(message: type[M], source: Source, in_place_from: int) -> M:
     data = _Walker(source, in_place_from).without_content(message.__name__, 0, source.size)
-    return parsing.parse(message, data)
+    return wire.parse(message, data)
 
 
 class _Walker:

@@ -42,7 +42,7 @@ def refuse_name(folder: Folder, name: str) -> NoReturn:
     """Raise the error that best says why this name is not that of a checkpoint."""
     listing = FolderListing(folder)
     if name in filenames.SAVED_MODEL:
-        refuse_incomplete(FolderListing(folder.child(filenames.VARIABLES)), filenames.VARIABLES)
+        refuse_incomplete_variables(folder)
     if folder.has_file(name):
         _refuse_file(listing, name)
     refuse_incomplete(listing, filenames.prefix_of(name))
@@ -94,6 +94,10 @@ def refuse_incomplete(listing: FolderListing, prefix: str) -> None:
             f"Get '{prefix}.index' and '{prefix}.data-*' (V2), or the file '{prefix}' (V1).",
             folder.label(meta),
         )
+
+
+def refuse_incomplete_variables(saved_model: Folder) -> None:
+    refuse_incomplete(FolderListing(saved_model.child(filenames.VARIABLES)), filenames.VARIABLES)
 
 
 def _no_index(listing: FolderListing, prefix: str, data: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Try a path as an exact name, then as a folder, and then as a name that was cut short."""
+"""Try a path as an exact name, a graph file, a folder, and then a name that was cut short."""
 
 import contextlib
 import numbers
@@ -6,11 +6,11 @@ import re
 
 from tfckpt import storage
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, warn
-from tfckpt.formats import GRAPHDEF, filenames, sniff
+from tfckpt.formats import GRAPHDEF, V1, V2, V2_PARTS, filenames, sniff
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.choose import Choice, at_step, in_folder, latest_unfinished, require_newest
-from tfckpt.locate.from_graph import from_graph
-from tfckpt.locate.listing import FolderListing
+from tfckpt.locate.graph_file import TRAINING_GRAPH
+from tfckpt.locate.listing import FolderListing, is_likely
 from tfckpt.locate.location import (
     Location,
     by_content,
@@ -66,7 +66,7 @@ def _by_name(folder: Folder, name: str, step: int | None) -> Choice:
     other = by_content(folder, name)  # a format of the last resort, if any
     if other and other.format is GRAPHDEF:
         if filenames.prefix_of(name) == name:
-            return from_graph(other, step)
+            return _from_graph(other, step)
         other = None  # it has the name of a checkpoint's file, such as an index, so report that
     try:
         return _as_folder(folder, name, step) or _completed(folder, name, step)
@@ -132,3 +132,40 @@ def _in_series(folder: Folder, stem: str, step: int | None) -> Choice:
     if not candidates:
         not_found.refuse_name(folder, stem)
     return at_step(folder, candidates, step)
+
+
+def _from_graph(graph: Location, step: int | None) -> Choice:
+    """A frozen graph opens as itself. One with variables leads to the checkpoint beside it."""
+    from tfckpt.formats import frozen
+
+    folder = graph.folder
+    if graph.name in filenames.SAVED_MODEL:
+        not_found.refuse_incomplete_variables(folder)
+    # Looking for variables reads the graph, so do it only if there may be a checkpoint to lead to.
+    if _may_hold_checkpoints(folder) and frozen.has_variables(folder.file(graph.name)):
+        if step is None and (found := _named_like(graph)):
+            choice = Choice(found)
+        else:
+            choice = in_folder(folder, step)
+        if choice.location.format not in (V1, V2, V2_PARTS):
+            raise frozen.not_frozen(graph.label)
+        if choice.warning or (graph.name == TRAINING_GRAPH and choice.location.folder is folder):
+            return choice
+        return choice._replace(warning=f"{graph.label} is not frozen, so its weights lie elsewhere")
+    if step is not None:
+        raise not_found.step_missing(folder, step, [])
+    return Choice(graph)
+
+
+def _may_hold_checkpoints(folder: Folder) -> bool:
+    if (listing := folder.listing()) is None:
+        return folder.has_file(filenames.STATE_FILE)
+    return any(is_likely(name) or name.endswith(filenames.META) for name in listing)
+
+
+def _named_like(graph: Location) -> Location | None:
+    """For `model.pb`, the checkpoint `model` or `model.ckpt`, unless a state file names one."""
+    stem = graph.name.rpartition(".")[0]
+    if not stem or graph.folder.has_file(filenames.STATE_FILE):
+        return None
+    return exactly(graph.folder, stem) or exactly(graph.folder, f"{stem}.ckpt")

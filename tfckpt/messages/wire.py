@@ -1,4 +1,4 @@
-"""Protobuf's wire format, for where parsing a whole message would cost too much.
+"""Parse bytes that may be damaged: as a whole message or, where that costs too much, by field.
 
 message  fields, in any order
 field    tag (a varint: number << 3 | wire type), value
@@ -6,11 +6,14 @@ value    a varint, 8 or 4 bytes, or a varint size and that many bytes (a message
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from google.protobuf.message import DecodeError, Message
 
 from tfckpt.errors import Malformed
 from tfckpt.messages import varint
 
+M = TypeVar("M", bound=Message)
 Read = Callable[[int, int], bytes]  # gives the bytes from a start to a stop
 
 _VARINT, _DELIMITED = 0, 2
@@ -23,6 +26,13 @@ class Field(NamedTuple):
     tag_start: int
     start: int  # of the contents; a varint has none
     stop: int  # past the end of the message, if that is damaged or cut off
+
+
+def parse(message: type[M], data: bytes) -> M:
+    try:
+        return message.FromString(data)
+    except (DecodeError, UnicodeDecodeError, MemoryError):
+        raise Malformed(f"a {message.__name__} doesn't parse") from None
 
 
 def field_start(number: int, size: int) -> bytes:

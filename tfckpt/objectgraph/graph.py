@@ -12,7 +12,7 @@ from tfckpt.lazy.dtypes import STRING
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.messages import TrackableObject, TrackableObjectGraph
-from tfckpt.messages.parsing import parse
+from tfckpt.messages.wire import parse
 from tfckpt.objectgraph import keys, limits
 from tfckpt.objectgraph.keys import GRAPH, Path
 

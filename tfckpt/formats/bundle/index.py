@@ -13,7 +13,7 @@ from tfckpt.formats.sstable.diagnosis import diagnosing
 from tfckpt.formats.sstable.reader import Table
 from tfckpt.lazy.array import needs_bulk
 from tfckpt.messages import BundleEntryProto, BundleHeaderProto, VersionDef
-from tfckpt.messages.parsing import parse
+from tfckpt.messages.wire import parse
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.local import LocalFile
 from tfckpt.storage.source import Memory, Source

@@ -1,15 +1,21 @@
-"""The members that are not plain numbers: strings, variants, and dtypes that NumPy lacks.
+"""What is inside a member: its .npy header, and any data that is not plain numbers.
+
+header  \\x93NUMPY | major, minor version | u16 size (u32 from version 2) | a Python dict literal
 
 Strings are padded to the fixed-width rows of an `S` array. A dtype that NumPy lacks is stored in a
 wider one, which holds the same values and can be narrowed again.
 """
 
+import ast
 import functools
+import io
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from tfckpt.errors import InvalidError, Malformed
 from tfckpt.formats import strings
@@ -24,14 +30,65 @@ from tfckpt.lazy.array import (
 )
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ByteRange, ReadContext
-from tfckpt.lazy.dtypes import BY_NAME, STRING, Array, DType, Shape
+from tfckpt.lazy.dtypes import BY_NAME, STRING, Array, DType, Shape, shape_problem
 from tfckpt.lazy.memory import as_bytes_objects
 from tfckpt.storage import zips
 from tfckpt.storage.source import CHUNK
 from tfckpt.util.crc import CRC32, Bytes
 
+MAGIC = b"\x93NUMPY"
+_MAX_HEADER = 1 << 18
 _WIDE = 1 << 14  # rows from this width on are padded one at a time
 _QUIET_NAN = 0x7FC00000
+
+
+def header_size(head: bytes) -> int:
+    """How long a header is, from its first twelve bytes."""
+    if not head.startswith(MAGIC) or len(head) < 12 or head[6] not in (1, 2, 3):
+        raise Malformed("it is no NumPy array")
+    start = 10 if head[6] == 1 else 12
+    total = start + int.from_bytes(head[8:start], "little")
+    if total > _MAX_HEADER:
+        raise Malformed("its header is too long")
+    return total
+
+
+@functools.lru_cache(maxsize=256)
+def decode_header(data: bytes) -> tuple[np.dtype[Any], Shape, bool]:
+    """The dtype, the shape, and whether the order is Fortran's."""
+    try:
+        literal = data[10 if data[6] == 1 else 12 :].decode("utf-8" if data[6] == 3 else "latin-1")
+        fields = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", literal))  # Python 2's longs
+        dtype = npy.descr_to_dtype(fields["descr"])
+        shape, fortran = tuple(fields["shape"]), bool(fields["fortran_order"])
+    except Exception:  # both parsers raise errors of many classes
+        raise Malformed("its header is unreadable") from None
+    if any(type(n) is not int for n in shape) or shape_problem(shape) or dtype.subdtype:
+        raise Malformed("its shape is impossible")
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:  # NumPy's limit, even if empty
+        raise Malformed("its shape is impossible")
+    return dtype, shape, fortran
+
+
+class _Fields(list[Any]):
+    """A record's fields, spelled in ASCII. NumPy has no public writer for UTF-8 headers."""
+
+    def __repr__(self) -> str:
+        return ascii(list(self))
+
+
+@functools.lru_cache(maxsize=256)
+def encode_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
+    """NumPy writes it, as readers in other languages rely on its exact spelling."""
+    descr: Any = npy.dtype_to_descr(dtype)
+    descr = _Fields(descr) if dtype.names else descr
+    write = npy.write_array_header_1_0 if len(repr(descr)) < 60_000 else npy.write_array_header_2_0
+    write(out := io.BytesIO(), {"descr": descr, "fortran_order": False, "shape": shape})
+    return out.getvalue()
+
+
+def fits_header(dtype: np.dtype[Any]) -> bool:
+    return len(encode_header(dtype, ())) + 1024 <= _MAX_HEADER  # with room for any shape
 
 
 class Body(ByteRange):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfckpt.errors import InvalidError, Malformed
-from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members
+from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, members
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray, UnreadableArray, byte_swapped
 from tfckpt.lazy.context import OpenOptions
@@ -86,15 +86,15 @@ def _array(
     opened: OpenOptions,
 ) -> LazyArray:
     head = member.head(_FIRST_READ)
-    if not info.orig_filename.endswith(SUFFIX) and not head.startswith(header.MAGIC):
+    if not info.orig_filename.endswith(SUFFIX) and not head.startswith(members.MAGIC):
         problem = (
             "it is no NumPy array, but another file that is packed with the arrays. Read it with "
             "zipfile, and leave it out with `select(exclude=...)` or `tfckpt convert --exclude`."
         )
         return UnreadableArray(dtypes.by_number(0), (), InvalidError(problem, file.label))
-    start = header.size(head)
+    start = members.header_size(head)
     head = head[:start] if start <= len(head) else member.head(start)
-    stored_dtype, shape, fortran = header.decode(head)
+    stored_dtype, shape, fortran = members.decode_header(head)
     source, dtype = member.source, dtypes.from_numpy(stored_dtype)
     if stored_dtype.hasobject or not stored_dtype.itemsize:
         problem = (

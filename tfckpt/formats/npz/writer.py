@@ -10,7 +10,7 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.formats.base import Target, Written, one_file
-from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, header, members
+from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, members
 from tfckpt.formats.npz.zipper import Part, Zipper, field
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import dtypes
@@ -34,7 +34,7 @@ Note = dict[str, Any]
 def holds(dtype: dtypes.DType) -> bool:
     if dtype.kind != "foreign":
         return True
-    return dtype.itemsize > 0 and _is_numpys_own(dtype.numpy) and header.fits(dtype.numpy)
+    return dtype.itemsize > 0 and _is_numpys_own(dtype.numpy) and members.fits_header(dtype.numpy)
 
 
 def _is_numpys_own(dtype: np.dtype[Any]) -> bool:
@@ -86,7 +86,7 @@ class _Writer:
         whole_bytes = map_chunks(whole.items(), LazyArray.read_bytes, self._job)
         packed = map_chunks(others, pack, self._job._replace(expansion=4 if self.widens else 1))
         for name, array in numeric:
-            head = header.encode(members.wide_dtype(array.dtype).numpy, array.shape)
+            head = members.encode_header(members.wide_dtype(array.dtype).numpy, array.shape)
             member = self._member_names[name]
             extra = _extra(
                 name, {"dtype": array.dtype.name} if array.dtype in self._widened else {}
@@ -116,7 +116,7 @@ class _Writer:
                 varying.update(self.add_numbers(part))
                 continue
             for name, spec, data in zip(part.names, part.specs, part.read(self._job), strict=True):
-                head = header.encode(spec.dtype.numpy, spec.shape)
+                head = members.encode_header(spec.dtype.numpy, spec.shape)
                 self._zipper.add_small(self._member_names[name], _extra(name, {}), head + data)
         return varying
 
@@ -184,7 +184,7 @@ def _member_names(arrays: LazyArrays) -> dict[str, bytes]:
 def _variant(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Bytes]]:
     if len(array.partitions) > 1:  # each part has its own checksums
         raise InvalidError("only V2 can hold a partitioned variant. Leave it out.")
-    head = header.encode(_BYTE, (array.nbytes,))
+    head = members.encode_header(_BYTE, (array.nbytes,))
     note = {"dtype": "variant", "shape": array.shape}
     return note, itertools.chain([head], array.contents(context))
 
@@ -199,10 +199,10 @@ def _strings(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Byt
 
     def data() -> Iterator[Bytes]:
         if flat:
-            yield header.encode(_BYTE, (total,))
+            yield members.encode_header(_BYTE, (total,))
             yield from array.contents(context)
         else:
-            yield header.encode(np.dtype(f"S{width}"), array.shape)
+            yield members.encode_header(np.dtype(f"S{width}"), array.shape)
             contents = ChunkReader(array.contents(context))
             for lengths in array.lengths(context):
                 yield from members.pad(contents, lengths, width)

@@ -1,8 +1,14 @@
-"""Turn the metadata of V1 files into arrays. A slice's block is read when its values are."""
+"""Turn the metadata of V1 files into arrays. A slice's block is read when its values are.
+
+A block of V1 can hold two gigabytes. `sstable.reader.read_block` would copy it into memory, and
+check it on every read. Here a block is a `ByteRange` instead, so that a `ReadContext` checks it
+only when it must, and on several threads, and its values can be views of a memory map.
+"""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from tfckpt.errors import (
     CheckpointError,
@@ -14,11 +20,18 @@ from tfckpt.errors import (
     ReplacedError,
 )
 from tfckpt.formats import filenames, protos
-from tfckpt.formats.protos import WHOLE_AXIS, check_slice_count, decode_slice, slice_key
-from tfckpt.formats.sstable.diagnosis import diagnosing
-from tfckpt.formats.sstable.reader import MAX_SNAPPY_RATIO, ForeignTable
+from tfckpt.formats.sstable import PLAIN
+from tfckpt.formats.sstable.block import entries
+from tfckpt.formats.sstable.diagnosis import diagnose, diagnosing
+from tfckpt.formats.sstable.reader import (
+    MAX_SNAPPY_RATIO,
+    ForeignTable,
+    Handle,
+    Table,
+    WrongChecksum,
+    decompress,
+)
 from tfckpt.formats.v1 import FIELDS, values
-from tfckpt.formats.v1.blocks import Block, Blocks
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, Partition, UnreadableArray, unknown_dtype
 from tfckpt.lazy.boxes import Box, Extents
@@ -26,11 +39,14 @@ from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array, DType, Shape
 from tfckpt.lazy.partitioned import PartitionedArray
 from tfckpt.messages import SavedSliceMeta, SavedTensorSliceMeta, SavedTensorSlices
-from tfckpt.messages.parsing import parse
+from tfckpt.messages.wire import parse
 from tfckpt.storage.folder import Folder
-from tfckpt.storage.source import Window
+from tfckpt.storage.source import Memory, Source, Window
 from tfckpt.util import text
+from tfckpt.util.crc import unmask
 from tfckpt.util.locks import cached_property
+
+_SMALL_BLOCK = 1 << 20  # of a larger block, parsing reads only the keys
 
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
@@ -43,7 +59,7 @@ def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[Chec
     shards, failures = [], list[CheckpointError]()
     for each in filenames.v1_files(name):
         try:
-            blocks = Blocks(folder.file(each), OpenOptions())
+            blocks = _Blocks(folder.file(each), OpenOptions())
             shards.append((blocks, _meta(blocks)))
         except ReplacedError:  # a copy may be under way, so the shard is not lost
             raise
@@ -52,18 +68,18 @@ def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[Chec
     return _merge_shards(shards, folder.label(name)), failures
 
 
-def _merge_shards(shards: list[tuple[Blocks, SavedTensorSliceMeta]], label: str) -> LazyArrays:
-    listed: dict[bytes, list[tuple[Blocks, SavedSliceMeta]]] = {}
+def _merge_shards(shards: list[tuple[_Blocks, SavedTensorSliceMeta]], label: str) -> LazyArrays:
+    listed: dict[bytes, list[tuple[_Blocks, SavedSliceMeta]]] = {}
     for blocks, meta in shards:
         for tensor in sorted(meta.tensor, key=lambda tensor: tensor.name):
             listed.setdefault(tensor.name, []).append((blocks, tensor))
     return {text.decode_name(key): _tensor(key, found, label) for key, found in listed.items()}
 
 
-def _open_all(folder: Folder, name: str, opened: OpenOptions) -> list[Blocks]:
+def _open_all(folder: Folder, name: str, opened: OpenOptions) -> list[_Blocks]:
     names = filenames.v1_files(name)
     try:
-        return [Blocks(folder.file(each), opened) for each in names]
+        return [_Blocks(folder.file(each), opened) for each in names]
     except NotFoundError as error:
         present = folder.listing()
         absent = [n for n in names if n not in present] if present else [error.file or name]
@@ -74,7 +90,7 @@ def _open_all(folder: Folder, name: str, opened: OpenOptions) -> list[Blocks]:
         ) from None
 
 
-def _tensor(name: bytes, found: list[tuple[Blocks, SavedSliceMeta]], label: str) -> LazyArray:
+def _tensor(name: bytes, found: list[tuple[_Blocks, SavedSliceMeta]], label: str) -> LazyArray:
     first = found[0][1]
     dtype = dtypes.by_number(first.type)
     shape: Shape = ()
@@ -87,25 +103,25 @@ def _tensor(name: bytes, found: list[tuple[Blocks, SavedSliceMeta]], label: str)
             same_shape = meta.shape == first.shape or protos.decode_shape(meta.shape) == shape
             if meta.type != first.type or not same_shape:
                 raise Malformed("its shards disagree on its dtype or shape")
-            check_slice_count(len(parts) + len(meta.slice))
+            protos.check_slice_count(len(parts) + len(meta.slice))
             for proto in meta.slice:
-                extents, box = decode_slice(proto, shape)
+                extents, box = protos.decode_slice(proto, shape)
                 if extents in parts:
                     raise Malformed("its slices overlap")
                 array = _Slice(dtype, boxes.shape_of(box), blocks, name, extents)
                 parts[extents] = Partition(extents, box, array)
     except Malformed as error:
         return UnreadableArray(dtype, shape, protos.inconsistent(error, label))
-    if list(parts) == [(WHOLE_AXIS,) * len(shape)]:
+    if list(parts) == [(protos.WHOLE_AXIS,) * len(shape)]:
         return next(iter(parts.values())).array
     return PartitionedArray(dtype, shape, list(parts.values()), label)
 
 
-def _meta(blocks: Blocks) -> SavedTensorSliceMeta:
+def _meta(blocks: _Blocks) -> SavedTensorSliceMeta:
     """A file's list of tensors, which is the value of the empty key."""
     file = blocks.file
     with diagnosing(file), ReadContext(ReadOptions()) as context:
-        contents, spans = _block(blocks, b"").open(context)
+        contents, spans = blocks.require(b"").open(context)
         if min(spans, default=b"") >= b"\1":  # V1 has only the empty key and slice keys
             raise ForeignTable("its keys are not those of V1")
         if b"" not in spans:
@@ -126,24 +142,18 @@ def _meta(blocks: Blocks) -> SavedTensorSliceMeta:
     return message.meta
 
 
-def _block(blocks: Blocks, key: bytes) -> Block:
-    if (block := blocks.find(key)) is None:
-        raise Malformed("a listed slice is not in the file")
-    return block
-
-
 class _Slice(LazyArray):
     """The values under one slice key."""
 
     def __init__(
-        self, dtype: DType, shape: Shape, blocks: Blocks, name: bytes, extents: Extents
+        self, dtype: DType, shape: Shape, blocks: _Blocks, name: bytes, extents: Extents
     ) -> None:
         super().__init__(dtype, shape)
         self._blocks, self._name, self._extents = blocks, name, extents
 
     @cached_property
     def _key(self) -> bytes:
-        return slice_key(self._name, self._extents)
+        return protos.slice_key(self._name, self._extents)
 
     def ranges(self) -> list[ByteRange]:
         block = self._blocks.find(self._key)
@@ -151,14 +161,14 @@ class _Slice(LazyArray):
 
     def validate(self) -> None:
         with protos.entry_errors(self._blocks.file.label):
-            size = _block(self._blocks, self._key).handle.size
+            size = self._blocks.require(self._key).handle.size
             width = self.dtype.itemsize if FIELDS[self.dtype.name].raw else 1
             if math.prod(self.shape) * width > size * MAX_SNAPPY_RATIO:
                 raise Malformed(f"a block of {size:,} bytes can't hold its values")
 
     def _values(self, context: ReadContext) -> LazyArray:
         def locate() -> LazyArray:
-            contents, spans = _block(self._blocks, self._key).open(context)
+            contents, spans = self._blocks.require(self._key).open(context)
             if (where := spans.get(self._key)) is None:
                 raise Malformed("a listed slice is not in the file")
             message = Window(contents, where.start, where.stop - where.start)
@@ -176,3 +186,65 @@ class _Slice(LazyArray):
 
     def is_view(self, context: ReadContext) -> bool:
         return bool(FIELDS[self.dtype.name].raw) and context.maps_any(self.ranges())
+
+
+class _Block(ByteRange):
+    """A data block and its trailer."""
+
+    def __init__(self, file: Source, handle: Handle, opened: OpenOptions) -> None:
+        super().__init__(file, handle.offset, handle.end - handle.offset, 0, opened)
+        self.handle = handle
+        self._values: dict[bytes, slice] | None = None  # kept only once the block is verified
+
+    def find_crc(self, contents: Source) -> int:
+        self.crc = unmask(int.from_bytes(contents[-4:], "little"))
+        return self.size - 4
+
+    def mismatch(self) -> CheckpointError:
+        return diagnose(self.source, WrongChecksum(self.handle))
+
+    def open(self, context: ReadContext) -> tuple[Source, dict[bytes, slice]]:
+        """The block's contents, and where in them the value of each key lies."""
+        return context.once((self, _Block), lambda: self._open(context))
+
+    def _open(self, context: ReadContext) -> tuple[Source, dict[bytes, slice]]:
+        stored, size = context.open(self), self.handle.size
+        contents: Source = Window(stored, 0, size)
+        values = self._values
+        with diagnosing(self.source):
+            if (compression := stored[size]) != PLAIN:
+                contents = Memory(decompress(contents[:], compression), stored.label)
+            if values is None:
+                is_small = contents.size <= _SMALL_BLOCK
+                values = dict(entries(contents[:] if is_small else contents))
+        if self.verified:
+            self._values = values
+        return contents, values
+
+
+class _Blocks:
+    """The data blocks of one file."""
+
+    def __init__(self, file: Source, opened: OpenOptions) -> None:
+        self.file, self.opened = file, opened
+        self._made: dict[Handle, _Block] = {}
+
+    @cached_property
+    def _table(self) -> Table:
+        with diagnosing(self.file):
+            return Table(self.file)
+
+    def find(self, key: bytes) -> _Block | None:
+        """The only block that can hold the key. A block remembers that it was verified."""
+        if (handle := self._table.find(key)) is None:
+            return None
+        made = self._made.get(handle)
+        return made or self._made.setdefault(handle, _Block(self.file, handle, self.opened))
+
+    def require(self, key: bytes) -> _Block:
+        if (block := self.find(key)) is None:
+            raise Malformed("a listed slice is not in the file")
+        return block
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Blocks, (self.file, self.opened)

@@ -14,7 +14,6 @@ from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.lazy.memory import MemoryArray
 from tfckpt.messages import SavedTensorSlices, varint, wire
-from tfckpt.messages.parsing import parse
 from tfckpt.messages.varint import Sliceable
 from tfckpt.storage.source import Source, Window
 from tfckpt.util import text
@@ -53,7 +52,7 @@ def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[in
 def _parsed(message: Source, dtype: DType, count: int) -> Array:
     """Strings, empty tensors, and numbers that are unpacked, or packed in several fields."""
     field = FIELDS[dtype.name]
-    values = getattr(parse(SavedTensorSlices, message[:]).data.data, field.name)
+    values = getattr(wire.parse(SavedTensorSlices, message[:]).data.data, field.name)
     if field.raw:
         bits = np.fromiter(values, field.raw, len(values))
         _check_count(bits.nbytes / dtype.itemsize, count)

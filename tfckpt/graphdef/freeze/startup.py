@@ -32,7 +32,7 @@ from tfckpt.graphdef.ops import RESOURCE, STRING
 from tfckpt.graphdef.summary import signatures
 from tfckpt.graphdef.summary.restores import RESTORES, TABLE_IMPORTS, shared_name
 from tfckpt.messages.graph import AssetFileDef
-from tfckpt.messages.parsing import parse
+from tfckpt.messages.wire import parse
 from tfckpt.util import text
 
 INITIALIZER = "init_all_tables"

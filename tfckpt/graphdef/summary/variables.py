@@ -11,7 +11,7 @@ from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import Node, PartialShape, Ref, inconsistent, shape_of
 from tfckpt.graphdef.summary.restores import Restore, Stored, savers, shared_name
 from tfckpt.messages.graph import VariableDef
-from tfckpt.messages.parsing import parse
+from tfckpt.messages.wire import parse
 from tfckpt.util import text
 
 _LONGEST_KEY = 2000  # or the paths along a chain of objects would take quadratic memory
