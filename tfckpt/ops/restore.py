@@ -21,12 +21,12 @@ from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import STRING, Array, Shape
 from tfckpt.lazy.load import load_array, load_into
 from tfckpt.lazy.stream import check, job, map_chunks
-from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.keys import GRAPH
+from tfckpt.objectgraph.keys import ATTRIBUTES, GRAPH
 from tfckpt.util import text
 
-_VOTERS = 200  # about how many of the missing names are looked at
-_CANDIDATES = 50  # how many stored names each is compared with
+# Limits on the search for a renamed scope.
+_MAX_MISSING = 200  # about how many of the missing names are looked at
+_MAX_CANDIDATES = 50  # how many stored names each is compared with
 _MAX_SWAPS = 3
 
 
@@ -145,7 +145,7 @@ def _explain_missing(missing: list[str], shapes: Mapping[str, Shape], stored: La
     are = "is" if len(missing) == 1 else "are"
     listed = f"{text.count(len(missing), 'variable')} {are} not in the checkpoint: "
     listed += text.quoted(missing, len(missing))
-    if keys.GRAPH in stored and not any(keys.ATTRIBUTES in name for name in shapes):
+    if GRAPH in stored and not any(ATTRIBUTES in name for name in shapes):
         cure = "restore from tfckpt.open(path).with_variable_names()"
         return f"{listed}. It is object-based: {cure}."
     unused = {name: array.shape for name, array in stored.items() if name not in shapes}
@@ -190,9 +190,9 @@ def _best_swaps(
         for ending in _endings(name):
             by_ending[ending, shape].append(name)
     votes: collections.Counter[_Swap] = collections.Counter()
-    for name in missing[:: len(missing) // _VOTERS + 1]:
+    for name in missing[:: len(missing) // _MAX_MISSING + 1]:
         ending = next((e for e in _endings(name) if (e, shapes[name]) in by_ending), "")
-        for other in by_ending.get((ending, shapes[name]), [])[:_CANDIDATES]:
+        for other in by_ending.get((ending, shapes[name]), [])[:_MAX_CANDIDATES]:
             here, there = name.removesuffix(ending), other.removesuffix(ending)
             # Report a doubled scope as "`net/net/` here, `net/` there", not as an added `net/`.
             extra = here.removeprefix(there) if here.startswith(there) else there.removeprefix(here)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
 import os
 import time
-from collections.abc import Container, Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
@@ -24,13 +23,12 @@ from tfckpt.ops.restore import RestoreResult, restore
 from tfckpt.ops.save import WriteOptions, destination, format_named, write
 from tfckpt.util.locks import ForkSafeLock
 
-T = TypeVar("T")
-
 
 class _Saved(NamedTuple):
     location: Location
     path: str  # as the caller spelled it
     key: tuple[str, str]  # the folder's identity when it was saved, and the prefix
+    saved_at: float
     turn: int = 0  # saves count from 1 as they start
 
     @property
@@ -69,20 +67,28 @@ class Saver:
             raise InvalidError(f"a Saver writes 'v1' or 'v2', not {format!r}. Use tfckpt.save.")
         if not latest_filename or os.path.basename(latest_filename) != latest_filename:
             raise InvalidError("latest_filename must be a file name, with no folder.")
+        if max_to_keep is not None and not (isinstance(max_to_keep, Integral) and max_to_keep >= 0):
+            raise InvalidError(f"max_to_keep must be a count or None, not {max_to_keep!r}.")
+        hours = keep_checkpoint_every_n_hours
+        if hours is not None and not (isinstance(hours, Real) and hours >= 0):
+            raise InvalidError(f"keep_checkpoint_every_n_hours must be 0 or more, not {hours!r}.")
         self._variables, self._allow_empty, self._reshape = variables, allow_empty, reshape
         self._format, self._storage_options = format, storage_options
         self._write_options = WriteOptions.of(format_named(format), max_shard_size, 1, False)
         self._step_format = "08d" if pad_step_number else "d"
         self._relative, self._state_name = save_relative_paths, latest_filename
-        self._retention = Retention[_Saved](max_to_keep, keep_checkpoint_every_n_hours, time.time())
+        self._max_to_keep = max_to_keep
+        self._interval = math.inf if hours is None else hours * 3600
+        self._deadline = time.time() + self._interval  # the first save after it stays for good
+        self._kept: list[_Saved] = []  # oldest first
         self._turn, self._lock = 0, ForkSafeLock()  # saves may overlap on threads
         self._latest: _Saved | None = None
-        self._is_empty()
+        self._is_empty()  # raises unless that is allowed
 
     @property
     def last_checkpoints(self) -> list[str]:
         """The paths of the kept checkpoints that later saves will delete, oldest first."""
-        return [saved.path for saved in self._retention.kept]
+        return [saved.path for saved in self._kept]
 
     @storage.closes_files
     def save(
@@ -112,7 +118,7 @@ class Saver:
         by_name = dict(sorted(self._variables.items(), key=lambda item: str(item[0])))
         name = write(where, by_name, self._write_options, threads, progress, series=series.name)
         location = Location(where.folder, name, where.format)
-        saved = _Saved(location, where.spelled(name), _key(location), turn)
+        saved = _Saved(location, where.spelled(name), _key(location), time.time(), turn)
         if where.folder.is_same_name(name, self._state_name):  # if the disk ignores case
             state_file.refuse_if_occupied(where.folder, self._state_name)
 
@@ -155,13 +161,18 @@ class Saver:
             raise InvalidError("pass the prefix that you give to save, not a list of paths.")
         series = destination(prefix, self._format, self._storage_options)
         listing = FolderListing(series.folder)
-        found = []
+        own = {each.key for each in self._kept}
+        found = {}  # by key, as a V1 and a V2 checkpoint may share a prefix
         for location in listing.series(series.name):
             if (entry := describe(location, listing)).complete:
-                saved = _Saved(location, series.spelled(location.name), _key(location))
-                if not self._respelled(saved):
-                    found.append((saved.key, saved, entry.modified))
-        self._retention = self._retention.adopting(found)
+                path = series.spelled(location.name)
+                saved = _Saved(location, path, _key(location), entry.modified)
+                if saved.key not in own and not self._respelled(saved):
+                    found[saved.key] = saved
+        permanent = 0
+        if self._max_to_keep and self._interval < math.inf:
+            permanent = max(len(found) + len(own) - self._max_to_keep, 0)
+        self._kept = list(found.values())[permanent:] + self._kept
 
     def __repr__(self) -> str:
         return f"<Saver of {len(self._variables):,} variables, {self._format}>"
@@ -172,13 +183,24 @@ class Saver:
         Of saves that overlap, the one that started last is the latest, whichever ends first.
         """
         latest = max(saved, self._latest or saved, key=lambda each: each.turn)
-        retention = self._retention.without(self._respelled(saved))
-        later = {each.key for each in retention.kept if each.turn > saved.turn}
-        retention, evicted = retention.after(saved.key, saved, time.time(), ahead_of=later)
-        older = [each for each in retention.kept if each.key != latest.key]
+        respelled = self._respelled(saved)
+        kept = [each for each in self._kept if each.key not in respelled]
+        evicted = None
+        if self._max_to_keep:
+            started_later = {each.key for each in kept if each.turn > saved.turn}
+            kept = [each for each in kept if each.key != saved.key] + [saved]
+            kept.sort(key=lambda each: each.key in started_later)
+            if len(kept) > self._max_to_keep:
+                evicted = kept.pop(0)
+        older = [each for each in kept if each.key != latest.key]
         listed = [self._entry(each, latest) for each in [*older, latest]]
         state_file.write(latest.location.folder, self._state_name, listed, owner=series)
-        self._retention, self._latest = retention, latest
+
+        # The Saver changes only now, so that a save which fails leaves it as it was.
+        self._kept, self._latest = kept, latest
+        if evicted and (evicted.saved_at > self._deadline or not self._interval):
+            self._deadline += self._interval
+            return None  # it stays for good
         return evicted
 
     def _is_empty(self) -> bool:
@@ -194,7 +216,7 @@ class Saver:
         suffix = saved.location.index_files[0].removeprefix(prefix)
         return [
             each.key
-            for each in self._retention.kept
+            for each in self._kept
             if each.key != saved.key
             and folder.is_same_name(prefix + suffix, each.location.prefix + suffix)
             and folder.is_same(each.location.folder)
@@ -230,59 +252,3 @@ def _delete(saved: _Saved) -> None:
             folder.remove(name)
     except CheckpointError as error:
         warn(f"saved, but an old checkpoint stays for you to delete. {error}")
-
-
-class Retention(Generic[T]):
-    """Which checkpoints to keep. It knows nothing of files or clocks.
-
-    It is immutable, so that a save which fails leaves it as it was.
-    """
-
-    def __init__(self, max_to_keep: int | None, hours: float | None, now: float) -> None:
-        if max_to_keep is not None and not (isinstance(max_to_keep, Integral) and max_to_keep >= 0):
-            raise InvalidError(f"max_to_keep must be a count or None, not {max_to_keep!r}.")
-        if hours is not None and not (isinstance(hours, Real) and hours >= 0):
-            raise InvalidError(f"keep_checkpoint_every_n_hours must be 0 or more, not {hours!r}.")
-        self._limit = max_to_keep
-        self._interval = math.inf if hours is None else hours * 3600
-        self._deadline = now + self._interval
-        self._queue: dict[Hashable, tuple[T, float]] = {}  # oldest first, with the time of saving
-
-    @property
-    def kept(self) -> list[T]:
-        return [item for item, _ in self._queue.values()]
-
-    def without(self, keys: Container[Hashable]) -> Retention[T]:
-        """The state after forgetting some checkpoints, which deletes nothing."""
-        result = copy.copy(self)
-        result._queue = {key: value for key, value in self._queue.items() if key not in keys}
-        return result
-
-    def adopting(self, found: Iterable[tuple[Hashable, T, float]]) -> Retention[T]:
-        """The state after taking over older checkpoints, which are deleted before our own."""
-        result = copy.copy(self)
-        adopted = [(key, (item, time)) for key, item, time in found if key not in self._queue]
-        if self._limit and self._interval < math.inf:  # those beyond the limit are permanent
-            adopted = adopted[max(len(adopted) + len(self._queue) - self._limit, 0) :]
-        result._queue = dict(adopted) | self._queue
-        return result
-
-    def after(
-        self, key: Hashable, item: T, now: float, ahead_of: Container[Hashable] = ()
-    ) -> tuple[Retention[T], T | None]:
-        """The state after a save, and the one checkpoint to delete, if any.
-
-        `ahead_of` has the keys that count as newer, though they were saved first.
-        """
-        if not self._limit:
-            return self, None
-        result = copy.copy(self)
-        queue = {k: v for k, v in self._queue.items() if k != key} | {key: (item, now)}
-        result._queue = dict(sorted(queue.items(), key=lambda entry: entry[0] in ahead_of))
-        if len(result._queue) <= self._limit:
-            return result, None
-        oldest, saved_at = result._queue.pop(next(iter(result._queue)))
-        if saved_at > self._deadline or not self._interval:  # keep this one permanently
-            result._deadline += self._interval
-            return result, None
-        return result, oldest
