@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from tfckpt import storage
-from tfckpt.compat import errors, translate
+from tfckpt.compat import errors
 from tfckpt.compat.reader import CheckpointReader, locate
 from tfckpt.errors import CheckpointError
 from tfckpt.locate.location import Location
@@ -59,7 +59,7 @@ def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
 def _open(location: Location) -> _Cached:
     folder = location.folder
     # Note the indexes' versions before reading them, so that a change in between shows next time.
-    with translate.converting():
+    with errors.converting():
         indexes = [folder.file(name) for name in location.index_files if folder.has_file(name)]
     return _Cached(location, indexes, CheckpointReader(location))
 
