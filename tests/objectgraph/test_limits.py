@@ -8,7 +8,6 @@ import tfckpt
 from tests.helpers.trees import GRAPH, V, objects, opened
 from tfckpt import CheckpointError
 from tfckpt.messages import varint
-from tfckpt.objectgraph import limits
 from tfckpt.objectgraph.graph import Graph
 
 LIMIT = "over the limit of 64 MB, 250,000 objects"
@@ -29,9 +28,9 @@ def huge(folder, data=b"\x0a\x00" * 3_000_000):
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_OBJECTS", 100)
-    monkeypatch.setattr(limits, "MAX_ENTRIES", 400)
-    monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
+    monkeypatch.setattr("tfckpt.objectgraph.graph.MAX_OBJECTS", 100)
+    monkeypatch.setattr("tfckpt.objectgraph.graph.MAX_ENTRIES", 400)
+    monkeypatch.setattr("tfckpt.objectgraph.graph.MAX_BYTES", 10_000)
 
 
 def test_too_many_objects(tmp_path, cli):

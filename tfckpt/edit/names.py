@@ -11,9 +11,8 @@ from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError, war
 from tfckpt.lazy.array import LazyArrays, UnreadableArray
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.add import add_keys
-from tfckpt.objectgraph.graph import Graph
+from tfckpt.objectgraph.graph import Graph, TooLargeError
 from tfckpt.objectgraph.keys import GRAPH
-from tfckpt.objectgraph.limits import TooLargeError
 from tfckpt.objectgraph.rename import apply_name_map
 from tfckpt.util import text
 

@@ -11,10 +11,52 @@ from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import STRING
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.memory import as_lazy_array
-from tfckpt.messages import TrackableObject, TrackableObjectGraph
-from tfckpt.messages.wire import parse
-from tfckpt.objectgraph import keys, limits
+from tfckpt.messages import TrackableObject, TrackableObjectGraph, wire
+from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.keys import GRAPH, Path
+from tfckpt.util import text
+
+# Two bytes in the file make an object that takes hundreds in memory, so a graph has limits.
+MAX_BYTES = 64_000_000
+MAX_OBJECTS = 250_000
+MAX_ENTRIES = 1_000_000  # of all objects together: edges, stored values and slots
+
+
+class TooLargeError(InvalidError):
+    """The object graph is over a limit."""
+
+
+def _too_large(file: str | None = None) -> TooLargeError:
+    problem = (
+        f"the object graph is over the limit of {text.size(MAX_BYTES)}, {MAX_OBJECTS:,} "
+        f"objects or {MAX_ENTRIES:,} edges, values and slots. The other tensors still read; "
+        "to edit them, first give them all plain names, which drops the graph."
+    )
+    return TooLargeError(problem, file, GRAPH)
+
+
+def check_objects(count: int) -> None:
+    if count > MAX_OBJECTS:
+        raise _too_large()
+
+
+def _check_size(data: bytes) -> None:
+    """Refuse a serialized graph that is over a limit, without parsing it."""
+    if len(data) > MAX_BYTES:
+        raise _too_large()
+    if len(data) <= 2 * MAX_OBJECTS:
+        return
+
+    def read(start: int, stop: int) -> bytes:
+        return data[start:stop]
+
+    entries = 0
+    for objects, node in enumerate(wire.fields(read, 0, len(data)), 1):
+        check_objects(objects)
+        for _ in wire.fields(read, node.start, node.stop):
+            entries += 1
+            if entries > MAX_ENTRIES:
+                raise _too_large()
 
 
 def refuse(why: str, name: str | None = None) -> NoReturn:
@@ -65,8 +107,8 @@ class Owner(NamedTuple):
 
 class Graph:
     def __init__(self, data: bytes = b"") -> None:
-        limits.check(data)
-        proto = parse(TrackableObjectGraph, data)
+        _check_size(data)
+        proto = wire.parse(TrackableObjectGraph, data)
         self.nodes = [Node(node) for node in proto.nodes] or [Node()]
         self.root = self.nodes[0]
         by_id = dict(enumerate(self.nodes))
@@ -91,10 +133,11 @@ class Graph:
         try:
             if array.dtype is not STRING or array.shape:
                 raise Malformed("it is not one string")
-            limits.check_bytes(array.nbytes)
+            if array.nbytes > MAX_BYTES:
+                raise _too_large()
             return cls(load_array(GRAPH, array, None, ReadOptions()).item())
-        except limits.TooLargeError:
-            raise limits.TooLargeError(file=file) from None
+        except TooLargeError:
+            raise _too_large(file) from None
         except Malformed as error:
             raise CorruptCheckpointError(
                 f"the object graph is unreadable: {error}. Rename to plain names to drop it.",
@@ -155,7 +198,7 @@ class Graph:
             node.proto.ClearField("has_checkpoint_values")  # a hint, which may no longer hold
 
     def new_node(self) -> Node:
-        limits.check_objects(len(self.nodes) + 1)
+        check_objects(len(self.nodes) + 1)
         self.nodes.append(Node())
         return self.nodes[-1]
 

@@ -16,12 +16,11 @@ import collections
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 
-from tfckpt.objectgraph import limits
-from tfckpt.objectgraph.graph import Graph, Node, refuse
+from tfckpt.objectgraph.graph import Graph, Node, check_objects, refuse
 from tfckpt.objectgraph.keys import Path
 
 _KERAS_POSITION = re.compile(r"layer-\d+")
-COUNTER = ("save_counter",)  # belongs to tf.train.Checkpoint, not to the model
+_SAVE_COUNTER = ("save_counter",)  # belongs to tf.train.Checkpoint, not to the model
 
 
 class Place:
@@ -63,7 +62,7 @@ class Plan:
         self.old = [self.root, *self._places.values()]  # the objects that keys name or pass through
         self.named = dict(zip(named, map(self._at, moves.values()), strict=True))
         self.new: dict[Place, Place] = {}  # for each of `old`
-        implied = self._implied_places(self._at(COUNTER))
+        implied = self._implied_places(self._at(_SAVE_COUNTER))
         for place in self.old:
             target = self.named.get(place) or implied.get(place)
             self.new[place] = target or self.with_parent(place)
@@ -102,7 +101,7 @@ class Plan:
 
     def _below(self, place: Place, name: str) -> Place:
         if (place, name) not in self._places:
-            limits.check_objects(len(self._places) // 3)  # each object has up to three places
+            check_objects(len(self._places) // 3)  # each object has up to three places
             self._places[place, name] = Place(place, name)
         return self._places[place, name]
 
@@ -136,7 +135,7 @@ def relocate(graph: Graph, moves: Mapping[Path, Path]) -> None:
         if node.slots and old not in plan.named and old.above:
             optimizer = copies.get(node, node)
             _link_optimizer(tree, optimizer, plan.with_parent(old), originals[optimizer] == 1)
-    if len({old[:1] for old in moves if old != COUNTER}) == 1:
+    if len({old[:1] for old in moves if old != _SAVE_COUNTER}) == 1:
         # With one top-level object, `a/w` -> `net/a/w` may mean that `a` moved or that the whole
         # model did. Keep the root's extra edges at the top too, so that either one restores.
         tree.root.children = graph.root.children | tree.root.children
@@ -241,7 +240,7 @@ def _copy_extra_edges(start: Node, place: Place, copies: Copies, in_use: set[Nod
                 )
             else:
                 seen.add((child, there))
-                limits.check_objects(len(seen))
+                check_objects(len(seen))
                 pending.append((child, there, Place(place, name)))
 
 
