@@ -1,19 +1,28 @@
-"""`tfckpt convert`, and the plan that `--dry-run` prints."""
+"""`tfckpt convert`: its edits, and the plan that `--dry-run` prints."""
 
 import argparse
+import fnmatch
 import itertools
-from typing import Any
+import re
+from typing import NamedTuple
 
-from tfckpt.checkpoint import Checkpoint, contents_of
-from tfckpt.cli import common, edits, hints, writing
+from tfckpt.checkpoint import Checkpoint, Record, contents_of
+from tfckpt.cli import common, hints, selection, writing
 from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say_all, say_json
 from tfckpt.cli.verify import by_cause
 from tfckpt.display import terminal
-from tfckpt.lazy.array import LazyArrays
+from tfckpt.edit import names
+from tfckpt.edit.transpose import Axes, axes_by_name
+from tfckpt.errors import InvalidError, MissingTensorError
+from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.ops.convert import rescue
 from tfckpt.ops.save import writable_arrays
 
-Record = dict[str, Any]  # one tensor, as --json prints it
+
+class _Edited(NamedTuple):
+    steps: list[Checkpoint]  # the input, then the result of each edit
+    axes: dict[LazyArray, Axes]  # of each array that --transpose gave
+    hints: list[str]
 
 
 def run(args: argparse.Namespace) -> int:
@@ -23,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         original = intact = common.open_input(args)
         lost = []
-    edited = edits.apply(args, intact)
+    edited = _edit(args, intact)
     result = edited.steps[-1] if args.cast is None else edited.steps[-1].cast(args.cast)
 
     # Work out the hints before writing, as the output may replace the input.
@@ -44,14 +53,100 @@ def run(args: argparse.Namespace) -> int:
     return EXIT_CHECK_FAILED if lost else EXIT_OK
 
 
-def _plan(original: Checkpoint, edited: edits.Edited, written: LazyArrays) -> list[Record]:
+def _edit(args: argparse.Namespace, checkpoint: Checkpoint) -> _Edited:
+    steps, axes, advice = [checkpoint], {}, []
+    if args.use_ema:
+        steps.append(steps[-1].with_ema())
+    if args.strip_optimizer:
+        steps.append(steps[-1].without_optimizer())
+        if len(steps[-1]) == len(steps[-2]):
+            advice.append(selection.NOTHING_STRIPPED)
+    if args.include or args.exclude:
+        [keys] = selection.select([selection.candidates(steps[-1])], args.include, args.exclude)
+        steps.append(steps[-1].select(*keys))
+    if args.transpose:
+        by_key = _axes(steps[-1], args.transpose)
+        steps.append(steps[-1].transpose(by_key))
+        axes = {contents_of(steps[-1]).arrays[key]: order for key, order in by_key.items()}
+    if args.variable_names:
+        steps.append(steps[-1].with_variable_names())
+        advice += hints.shared_variable_names(steps[-2])
+    if args.rename or args.rename_file is not None:
+        steps.append(_rename(steps[-1], args.rename, args.rename_file))
+    return _Edited(steps, axes, advice)
+
+
+def _axes(checkpoint: Checkpoint, rules: list[list[str]]) -> dict[str, Axes]:
+    """The order of axes for each tensor that a --transpose matches."""
+    contents = contents_of(checkpoint)
+    candidates = selection.candidates(checkpoint)
+    chosen: dict[str, Axes] = {}
+    globs: dict[str, str] = {}
+    for glob, typed in rules:
+        if not re.fullmatch(r"-?\d+(,-?\d+)*", order := re.sub(r"[ ()\[\]]", "", typed)):
+            raise InvalidError(
+                f"--transpose takes a glob and then axes, like 3,2,0,1, not '{typed.strip()}'. "
+                "Put the glob in quotes, so that the shell leaves it alone."
+            )
+        keys = sorted(candidates.matching(glob))
+        for key in keys:
+            if key in globs:
+                problem = (
+                    f"both '{globs[key]}' and '{glob}' would transpose it. Narrow one of them."
+                )
+                raise InvalidError(problem, contents.label, key)
+            globs[key] = glob
+        # The library checks the axes. It gets the names that the glob matches, for its messages.
+        matched = {
+            key if _matches(key, glob) else candidates.variable_names[key]: key for key in keys
+        }
+        arrays = {name: contents.arrays[key] for name, key in matched.items()}
+        checked = axes_by_name(arrays, {glob: [*map(int, order.split(","))]}, contents.label)
+        chosen |= {matched[name]: axes for name, axes in checked.items()}
+    return chosen
+
+
+def _matches(key: str, glob: str) -> bool:
+    return key == glob or fnmatch.fnmatchcase(key, glob)
+
+
+def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) -> Checkpoint:
+    """Apply all rules as one rename, so that the names in between may collide or be invalid."""
+    contents = contents_of(checkpoint)
+    current = {name: name for name in names.editable(contents.arrays)}
+    for pattern, replacement in rules:
+        try:
+            regex = re.compile(pattern)
+            if not any(map(regex.search, current.values())):
+                would = any(map(regex.search, contents.variable_names().values()))
+                advice = "It matches with --variable-names." if would else "See `tfckpt ls`."
+                raise InvalidError(f"--rename '{pattern}' matches no tensor. {advice}")
+            current = {old: regex.sub(replacement, new) for old, new in current.items()}
+        except (re.error, IndexError) as error:
+            raise InvalidError(f"--rename '{pattern}' '{replacement}' is wrong: {error}") from None
+    if file is not None:
+        from tfckpt.cli import rename_file
+
+        try:
+            listed = rename_file.read(file, set(current.values()))
+        except MissingTensorError as error:
+            own_names = {name for key, name in contents.variable_names().items() if name != key}
+            if error.tensor not in own_names:
+                raise
+            advice = "that is a variable's own name. Add --variable-names to rename by those."
+            raise MissingTensorError(advice, error.file, error.tensor) from None
+        current = {old: listed.get(new, new) for old, new in current.items()}
+    return checkpoint.rename(current)
+
+
+def _plan(original: Checkpoint, edited: _Edited, written: LazyArrays) -> list[Record]:
     """A record for each tensor of the input. `written` has the arrays that would be saved."""
     steps = [contents_of(step).arrays for step in (original, *edited.steps)]
     final_names = _trace(steps)
-    transposed_as = _trace(steps[: 1 + edited.steps_before_renaming]) if edited.axes else {}
     records = []
     for name in sorted(steps[0]):
-        old, new = steps[0][name], written.get(final_names[name]) if name in final_names else None
+        old = steps[0][name]
+        new = written.get(final_names[name]) if name in final_names else None
         records.append(
             {
                 "name": name,
@@ -60,7 +155,7 @@ def _plan(original: Checkpoint, edited: edits.Edited, written: LazyArrays) -> li
                 "new_name": final_names[name] if new else None,
                 "new_dtype": new.dtype.name if new else None,
                 "new_shape": list(new.shape) if new else None,
-                "axes": edited.axes.get(transposed_as[name]) if new and edited.axes else None,
+                "axes": edited.axes.get(steps[-1][final_names[name]]) if new else None,
             }
         )
     return records

@@ -35,8 +35,9 @@ def run(args: argparse.Namespace) -> int:
             message = redact(str(error), args.paths)
             note(message)
             statuses.append(EXIT_ERROR)
-            records.append(_record(_unchecked(path)) | {"ok": False, "error": message})
-            lines = [f"{records[-1]['path']}: could not be checked"]
+            empty = Report(storage.without_credentials(path), 0, 0, [])
+            records.append(_record(empty) | {"ok": False, "error": message})
+            lines = [f"{empty.path}: could not be checked"]
         else:
             statuses.append(EXIT_OK if report.ok else EXIT_CHECK_FAILED)
             records.append(_record(report))
@@ -49,10 +50,6 @@ def run(args: argparse.Namespace) -> int:
     elif len(statuses) > 1:
         say(f"{statuses.count(EXIT_OK):,} of {len(statuses):,} are ok")
     return max(statuses)
-
-
-def _unchecked(path: str) -> Report:
-    return Report(storage.without_credentials(path), 0, 0, [])
 
 
 def _record(report: Report) -> dict[str, Any]:

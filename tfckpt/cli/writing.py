@@ -63,8 +63,9 @@ def _refuse_misleading_name(args: argparse.Namespace, where: Destination) -> Non
     is_foreign = name.lower().endswith(filenames.REFUSED_SUFFIXES) or _DATA_SUFFIX.search(name)
     if args.format is None and is_foreign:
         advice = _use_freeze(args) if wants_saved_model else _advice_for_suffix(args, where)
+        suffixes = " or ".join(suffix for each in formats.writable() for suffix in each.suffixes)
         raise InvalidError(
-            f"{args.command} can't write that kind of file. End the name in {_suffixes()}, or pass "
+            f"{args.command} can't write that kind of file. End the name in {suffixes}, or pass "
             f"--format v2 to use it as a checkpoint's prefix. {advice}".rstrip(),
             folder.label(name),
         )
@@ -128,7 +129,3 @@ def write_and_report(
     else:
         totals = f"{text.count(len(arrays), 'tensor')}, {text.size(nbytes)}"
         say(f"wrote {path} ({where.format.name}, {totals})")
-
-
-def _suffixes() -> str:
-    return " or ".join(suffix for format in formats.writable() for suffix in format.suffixes)
