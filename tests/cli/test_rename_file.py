@@ -50,6 +50,14 @@ def test_as_people_save_it(read, content):
     assert read(content) == {"enc/w": "body/w", "step": "n"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("new", ["v", "\u5c64" * 8])
+def test_one_short_line_with_no_byte_order_mark(tmp_path, encoding, new):
+    path = tmp_path / "names.txt"
+    path.write_bytes(f"w\t{new}".encode(encoding))
+    assert rename_file.read(str(path), {"w"}) == {"w": new}
+
+
 @pytest.mark.parametrize(
     ("content", "expected"),
     [

@@ -123,7 +123,10 @@ def _text(path: str) -> str:
         raise InvalidError("this is a spreadsheet. Save it as CSV.", path)
     # DOS ends a text file with Ctrl-Z, which would make it look binary.
     found = chardet.detect(data.rstrip(b"\x1a"), include_encodings=_ENCODINGS, max_bytes=_MAX_SIZE)
-    encoding = found["encoding"] or "utf-8"  # for binary data, whose control characters we report
+    # chardet takes a short UTF-16 file with no byte order mark for binary data.
+    encoding = found["encoding"] or json.detect_encoding(data)
+    if not found["encoding"] and "\ufffd" in data.decode(encoding, "replace"):
+        encoding = "utf-8"  # it is binary indeed, and its control characters will be reported
     if not encoding.lower().startswith(("utf", "ascii")):
         warn(f"{path} is not UTF-8; reading it as Windows-1252")
     content = data.decode(encoding, "replace")
