@@ -9,7 +9,7 @@ import pytest
 
 import tfckpt
 from tests.helpers.faults import held_files, lists_open_files
-from tfckpt.compat import cache, errors, gfile, train
+from tfckpt.compat import errors, gfile, reader, train
 from tfckpt.locate.location import Location
 from tfckpt.storage.spool import Spool
 
@@ -139,7 +139,7 @@ def test_a_child_that_is_forked_while_the_lock_is_held(tmp_path):
     child = multiprocessing.get_context("fork").Process(
         target=train.load_variable, args=(path, "w")
     )
-    with cache._lock:
+    with reader._lock:
         child.start()
     child.join(60)
     child.kill()

@@ -1,8 +1,9 @@
-"""TensorFlow's `CheckpointReader`."""
+"""TensorFlow's `CheckpointReader`, and a cache of the readers that were used last."""
 
 import os
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfckpt import storage
 from tfckpt.compat import errors, stand_in
@@ -16,12 +17,20 @@ from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolve import resolve
+from tfckpt.storage.archive import ArchiveFolder
+from tfckpt.storage.folder import Folder
+from tfckpt.storage.local import LocalFolder
+from tfckpt.storage.source import Source
 from tfckpt.util import text
+from tfckpt.util.locks import ForkSafeLock
+
+T = TypeVar("T")
 
 _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
+_CACHE_SIZE = 4
 
 
-def locate(path: storage.Path) -> Location:
+def _locate(path: storage.Path) -> Location:
     """What `tfckpt.open` would open, with TensorFlow's errors."""
     try:
         return resolve(path)
@@ -34,7 +43,7 @@ class CheckpointReader:
     """One open checkpoint. It closes its files when it is no longer referred to."""
 
     def __init__(self, path: storage.Path | Location) -> None:
-        location = path if isinstance(path, Location) else locate(path)
+        location = path if isinstance(path, Location) else _locate(path)
         close = weakref.finalize(self, location.folder.close)
         try:
             self._label, self._arrays = location.label, location.read()
@@ -100,3 +109,76 @@ def _special_kind(array: LazyArray, error: CheckpointError) -> type[errors.OpErr
     except CheckpointError:
         return errors.UnreadableError  # such as a gap between slices
     return None
+
+
+class _Cached(NamedTuple):
+    location: Location
+    indexes: list[Source]
+    reader: CheckpointReader
+
+
+_cache: dict[tuple[str, str], _Cached] = {}  # by working directory and path; newest last
+_lock = ForkSafeLock()
+
+
+@storage.closes_files
+def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
+    """Call `question` with a reader of the checkpoint that is at `path` now.
+
+    The reader is cached, because loaders call `load_variable` once per tensor.
+    """
+    path = os.fsdecode(path)
+    key = "" if os.path.isabs(path) else os.getcwd(), path
+    with _lock:
+        cached = _cache.get(key)
+    if not (cached and _is_unchanged(cached)):
+        return _ask(key, _open(_locate(path)), question)
+    # Resolve the path each time, as its state file may now name a later step. That can't happen
+    # inside an unchanged archive, which is slow to open.
+    old = cached.location
+    location = old if isinstance(old.folder, ArchiveFolder) else _locate(path)
+    if (old.path, old.format) == (location.path, location.format):
+        try:
+            return _ask(key, cached, question)
+        except errors.OpError as error:
+            if error.file == old.label and isinstance(error, errors.NotFoundError):
+                raise  # the tensor's name is wrong
+            # Any other error may come from a data file that was replaced, so open it afresh.
+    return _ask(key, _open(location), question)
+
+
+def _open(location: Location) -> _Cached:
+    folder = location.folder
+    # Note the indexes' versions before reading them, so that a change in between shows next time.
+    with errors.converting():
+        indexes = [folder.file(name) for name in location.index_files if folder.has_file(name)]
+    return _Cached(location, indexes, CheckpointReader(location))
+
+
+def _is_unchanged(cached: _Cached) -> bool:
+    try:
+        for index in cached.indexes:
+            index.ensure_not_replaced()
+    except CheckpointError:
+        return False
+    return True
+
+
+def _ask(key: tuple[str, str], cached: _Cached, question: Callable[[CheckpointReader], T]) -> T:
+    with _lock:
+        _cache.pop(key, None)
+        _cache[key] = cached
+        if len(_cache) > _CACHE_SIZE:
+            del _cache[next(iter(_cache))]
+    try:
+        return question(cached.reader)
+    finally:
+        _close_files(cached.location.folder)
+
+
+def _close_files(folder: Folder) -> None:
+    """An open file can't be deleted on Windows, and elsewhere it would keep its disk space."""
+    if isinstance(folder, ArchiveFolder):
+        folder.close_archive_file()  # what is unpacked stays, or each call would unpack it again
+    elif isinstance(folder, LocalFolder):
+        folder.close()

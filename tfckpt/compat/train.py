@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import storage
-from tfckpt.compat import cache, errors, gfile, stand_in
-from tfckpt.compat.reader import CheckpointReader
+from tfckpt.compat import errors, gfile, stand_in
+from tfckpt.compat.reader import CheckpointReader, ask
 from tfckpt.errors import warn
 from tfckpt.formats import filenames
 from tfckpt.locate import state_file
-from tfckpt.locate.state_file import follow
 from tfckpt.storage.folder import Folder
 
 
@@ -39,7 +38,7 @@ def NewCheckpointReader(filepattern: storage.Path) -> CheckpointReader:
 
 def list_variables(ckpt_dir_or_file: storage.Path) -> list[tuple[str, list[int]]]:
     """The name and shape of each tensor, sorted by name."""
-    return sorted(cache.ask(ckpt_dir_or_file, CheckpointReader.get_variable_to_shape_map).items())
+    return sorted(ask(ckpt_dir_or_file, CheckpointReader.get_variable_to_shape_map).items())
 
 
 def load_variable(ckpt_dir_or_file: storage.Path, name: str) -> Any:
@@ -53,7 +52,7 @@ def load_variable(ckpt_dir_or_file: storage.Path, name: str) -> Any:
         is_literal = reader.has_tensor(name) and not reader.has_tensor(plain)
         return reader.get_tensor(name if is_literal else plain)
 
-    return cache.ask(ckpt_dir_or_file, read)
+    return ask(ckpt_dir_or_file, read)
 
 
 @storage.closes_files
@@ -87,7 +86,7 @@ def latest_checkpoint(
     If the folder was moved or copied, this gives the checkpoint in it, with a warning.
     """
     with _state(checkpoint_dir, latest_filename) as (folder, name, state):
-        followed = follow(folder, state) if state else None
+        followed = state_file.follow(folder, state) if state else None
     if state is None or followed is None:
         return None
     location = followed.location
