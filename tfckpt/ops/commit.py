@@ -73,14 +73,14 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: ExistingFi
         if name in old.head and state_file.parse(sample(folder, name).head):
             raise InvalidError("this is a state file. Save under another name.", label)
     counts = [int(shard[-5:]) for shard in old.v1_shards]
-    # An incomplete set of shards is only what a killed save left.
+    # Only a complete set of shards is a checkpoint. Any other was left by a killed save.
     if any(counts.count(count) == count for count in set(counts)):
         raise sharded_v1_refusal(label)
 
 
 def publish(folder: Folder, name: str, new: Written, old: ExistingFiles, durable: bool) -> None:
     if new.head is None:
-        # A killed save's shards go first, or those of two saves could make a complete set.
+        # Remove the shards that a killed save left, or they could complete a set with the new ones.
         for shard in old.v1_shards:
             folder.remove(shard)
 
@@ -91,8 +91,8 @@ def publish(folder: Folder, name: str, new: Written, old: ExistingFiles, durable
         output.sync()
 
     bridge = new.bridge(folder) if new.bridge and new.head and new.head[0] in old.head else None
-    # A signal that stopped us halfway would leave files behind, so it waits. The exception is an
-    # upload with no bridge, which takes long and is safe to interrupt.
+    # Stopping halfway would leave files behind, so signals are delivered only afterwards. The
+    # exception is an upload with no bridge, which takes long and is safe to interrupt.
     with signals.postponed() if bridge or folder.installs_by_rename else contextlib.nullcontext():
         _replace(folder, name, new, bridge, old.names, sync)
 

@@ -83,7 +83,7 @@ class Saver:
         self._kept: list[_Saved] = []  # oldest first
         self._turn, self._lock = 0, ForkSafeLock()  # saves may overlap on threads
         self._latest: _Saved | None = None
-        self._is_empty()  # raises unless that is allowed
+        self._require_variables()
 
     @property
     def last_checkpoints(self) -> list[str]:
@@ -109,7 +109,8 @@ class Saver:
                 "the checkpoint would have the state file's name. Pass another prefix or a step.",
                 where.folder.label(where.name),
             )
-        if self._is_empty():
+        self._require_variables()
+        if not self._variables:
             return None
         state_file.refuse_if_occupied(where.folder, self._state_name)
 
@@ -143,9 +144,9 @@ class Saver:
         With `strict=False`, variables that the checkpoint lacks, or has in another shape or
         dtype, keep their values and are reported as missing.
         """
-        is_empty = self._is_empty()
+        self._require_variables()
         if path is None:  # what an empty save returns, and TensorFlow's latest_checkpoint
-            if is_empty:
+            if not self._variables:
                 return RestoreResult([], [], [])
             raise InvalidError("the path to restore from is None. Has anything been saved yet?")
         contents = contents_of(path, self._storage_options)
@@ -203,12 +204,11 @@ class Saver:
             return None  # it stays for good
         return evicted
 
-    def _is_empty(self) -> bool:
+    def _require_variables(self) -> None:
         if not self._variables and not self._allow_empty:
             raise InvalidError(
                 "there are no variables to save. Pass allow_empty=True if that is meant."
             )
-        return not self._variables
 
     def _respelled(self, saved: _Saved) -> list[tuple[str, str]]:
         """The keys of kept checkpoints that are these same files, on a disk that ignores case."""
