@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import hypothesis.extra.numpy as arrays
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import tfckpt
 from tests.helpers import forge
 from tests.helpers.samples import FORMATS, reads, sample
+from tests.helpers.support import flip
 
 CUBE = np.arange(4 * 5 * 6, dtype=np.int32).reshape(4, 5, 6)
 WORDS = CUBE.astype("S").astype(object)
@@ -137,3 +139,19 @@ def test_it_pickles_small_even_after_a_read(tmp_path, format):
     tfckpt.save(path, {"w": values[::-1]}, format=format)
     with pytest.raises(tfckpt.CheckpointError, match="replaced"):
         pickle.loads(pickled)[5]
+
+
+@pytest.mark.parametrize("format", ["v2", "v1", "npz"])
+def test_a_pickled_tensor_verifies_its_own_copy_of_the_file(tmp_path, format):
+    """A worker's copy can have the same size, time and ends, and be damaged in between."""
+    values = sample("float32", (1 << 17,))
+    with tfckpt.open(tfckpt.save(tmp_path / "a", {"w": values}, format=format)) as ckpt:
+        tensor = ckpt.tensors["w"]
+        assert tensor[:2].tobytes() == values[:2].tobytes()
+        pickled = pickle.dumps(tensor)
+    file = max(tmp_path.iterdir(), key=os.path.getsize)
+    before = file.stat()
+    flip(file, before.st_size // 2)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(tfckpt.CheckpointError, match="checksum"):
+        pickle.loads(pickled)[:2]

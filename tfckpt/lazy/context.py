@@ -43,6 +43,11 @@ class ByteRange:
         self.source, self.offset, self.size = source, offset, size
         self.crc, self.opened, self.verified = crc, opened, False
 
+    def __getstate__(self) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+        """A worker's copy of the file may differ from the one that was verified here."""
+        slots = {name: getattr(self, name) for name in ByteRange.__slots__}
+        return getattr(self, "__dict__", None), slots | {"verified": False}
+
     def validate(self) -> None:
         """Raise if the file is missing or too short."""
         self.source.require(self.offset + self.size)
