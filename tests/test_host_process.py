@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import subprocess
 import sys
 
@@ -68,3 +69,20 @@ def test_a_refused_replacement_collects_garbage_only_on_windows(tmp_path, monkey
     with pytest.raises(PermissionError):
         tfckpt.save(tmp_path / "m.npz", {"w": 1})
     assert bool(collections) == (os.name == "nt")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's malloc")
+def test_importing_leaves_the_allocator_alone(tmp_path):
+    """After it has freed a large block, malloc keeps all smaller ones in a heap that stays."""
+    script = """
+import numpy as np, tfckpt
+[getattr(tfckpt, name) for name in tfckpt.__all__]
+resident_mb = lambda: int(open("/proc/self/statm").read().split()[1]) * 4 >> 10
+before, kept, batches = resident_mb(), [], []
+for _ in range(20):
+    batches.append(np.ones(1 << 20))
+    kept.append(np.ones(20_000, "u1"))
+del batches
+print(resident_mb() - before)
+"""
+    assert int(run(script, tmp_path)) < 40  # of the 160 MB that were freed

@@ -170,3 +170,24 @@ def test_a_hash_table_that_grew_comes_from_the_last_input(tmp_path, table):
     )
     with pytest.raises(CheckpointError, match="shape"):
         tfckpt.average([save(2), save(2, width=3)])
+
+
+def test_the_quick_cast_to_float16_gives_numpys_bits(tmp_path):
+    """Every finite float16, the ties between them, the floats next to both, and random bits."""
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    edges = np.concatenate([halves, (halves[:-1] + halves[1:]) / 2]).view(np.uint32)
+    beyond = np.float32(65520).view(np.uint32)
+    random = np.random.default_rng(0).integers(0, beyond, 1 << 19, np.uint32)
+    bits = np.concatenate([edges, edges + 1, edges[1:] - 1, random, [beyond - 1]]).astype(np.uint32)
+    finite = np.concatenate([bits, bits | np.uint32(1 << 31)]).view(np.float32)
+    tensors = {"finite": finite, "special": np.append(finite, np.float32([np.nan, -np.inf]))}
+    view = opened(tmp_path, tensors).cast("float16")
+    for name, values in tensors.items():
+        assert view[name].tobytes() == values.astype(np.float16).tobytes()
+
+
+def test_one_overflow_among_many_values_is_an_error(tmp_path):
+    values = np.zeros(1 << 20, np.float32)
+    values[-5] = -65520
+    with pytest.raises(CheckpointError, match="-65520 overflows float16"):
+        opened(tmp_path, {"w": values}).cast("float16")["w"]

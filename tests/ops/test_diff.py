@@ -201,3 +201,19 @@ def test_a_damaged_tensor_is_damage_and_no_change_of_shape(tmp_path):
     (tmp_path / "b.npz").write_bytes(damaged)
     with pytest.raises(tfckpt.CorruptCheckpointError, match="'w'"):
         tfckpt.diff(good, bad)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.int64])
+@pytest.mark.parametrize(("rtol", "atol"), [(0, 0), (0.05, 0), (0, 3), (0.01, 2)])
+def test_the_figures_of_a_tensor_with_few_changed_rows(diff, dtype, rtol, atol):
+    """Its equal parts are not compared number by number, yet they count in the norm."""
+    random = np.random.default_rng(0)
+    b = random.uniform(20, 200, (1300, 1000)).astype(dtype)
+    a = b.copy()
+    a[600:610] += random.uniform(-9, 9, (10, 1000)).astype(dtype)
+    change = diff({"w": a}, {"w": b}, rtol=rtol, atol=atol).changed["w"]
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    assert change.differing == np.count_nonzero(~np.isclose(a, b, rtol, atol))
+    assert change.max_abs == abs(a - b).max()
+    assert change.max_rel == pytest.approx((abs(a - b) / b).max())
+    assert change.relative_norm == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(b))

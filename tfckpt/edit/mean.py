@@ -5,31 +5,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfckpt.errors import InvalidError, tensor_errors
-from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays
-from tfckpt.lazy.boxes import Box, blocks
+from tfckpt.lazy.array import ComputedArray, LazyArray, LazyArrays
+from tfckpt.lazy.boxes import Box, shape_of
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
-from tfckpt.util import text
+from tfckpt.util import buffers, text
 
 
-class _MeanArray(DerivedArray):
-    def read(self, box: Box | None, context: ReadContext) -> Array:
-        with np.errstate(all="ignore"):
-            mean = self._mean(box, context, 1.0)
-            if self.dtype.itemsize == 8 and not (finite := np.isfinite(mean)).all():
-                # The sum may have overflowed. Scaling by a power of two is exact at that size.
-                scale = 2.0 ** -len(self.inputs).bit_length()
-                mean = np.where(finite, mean, self._mean(box, context, scale))
-            return mean.astype(self.dtype.numpy, copy=False)
+class _MeanArray(ComputedArray):
+    def compute(self, box: Box | None, context: ReadContext) -> Array:
+        mean = self._mean(box, context, 1.0)
+        if self.dtype.itemsize == 8 and not (finite := np.isfinite(mean)).all():
+            # The sum may have overflowed. Scaling by a power of two is exact at that size.
+            scale = 2.0 ** -len(self.inputs).bit_length()
+            mean = np.where(finite, mean, self._mean(box, context, scale))
+        return mean
 
     def _mean(self, box: Box | None, context: ReadContext, scale: float) -> Array:
         inputs = (array.read(box, context) for array in self.inputs)
         if scale != 1:
             inputs = (np.asarray(values * scale) for values in inputs)
-        total = next(inputs).astype(np.float64, order="C")
+        total = buffers.empty(self.shape if box is None else shape_of(box), np.float64)
+        total[...] = next(inputs)
         for values in inputs:
-            for target, block in zip(blocks(total), blocks(values), strict=True):
-                target += block.astype(np.float64, copy=False)
+            np.add(total, values, out=total, dtype=np.float64)
         total /= len(self.inputs) * scale
         return total
 

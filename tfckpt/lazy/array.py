@@ -18,6 +18,7 @@ from tfckpt.lazy.boxes import Box, Extents
 from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import Array, DType, Shape
 from tfckpt.storage.source import CHUNK
+from tfckpt.util import buffers
 from tfckpt.util.crc import Bytes
 
 STRINGS_AT_ONCE = 1 << 16
@@ -86,6 +87,20 @@ class LazyArray(abc.ABC):
 
     def chunks(self, nbytes: int = 0) -> Iterator[Box]:
         return boxes.chunks(self.shape, max(nbytes, self.chunk_bytes()) // self.dtype.itemsize)
+
+    def steps(self, box: Box | None, context: ReadContext) -> Sequence[Box | None]:
+        """A box in parts that are still in the processor's cache after they were read.
+
+        The box stays whole where small reads are costly, as from a server.
+        """
+        shape = self.shape if box is None else boxes.shape_of(box)
+        if math.prod(shape) <= boxes.STEP or context.once((self, "steps"), self._needs_large_reads):
+            return [box]
+        parts = boxes.chunks(shape, boxes.STEP)
+        return [part if box is None else boxes.outside(part, box) for part in parts]
+
+    def _needs_large_reads(self) -> bool:
+        return self.chunk_bytes() > CHUNK or any(r.source.high_latency for r in self.ranges())
 
     # Strings and variants vary in size, so they stream as lengths and contents, not by box.
 
@@ -218,7 +233,8 @@ class FlatArray(RangeArray):
         box = boxes.whole(self.shape) if box is None else box
         chunk = boxes.enclosing_chunk(self.shape, box)
         values = self.read_flat(*boxes.flat_range(self.shape, chunk), context)
-        return boxes.take(values.reshape(boxes.shape_of(chunk)), boxes.inside(box, chunk))
+        values = values.reshape(boxes.shape_of(chunk))
+        return values if box == chunk else boxes.take(values, boxes.inside(box, chunk))
 
 
 class StoredArray(FlatArray):
@@ -272,15 +288,32 @@ class DerivedArray(LazyArray):
         return max(array.chunk_bytes() for array in self.inputs)
 
 
-class ElementwiseArray(DerivedArray):
+class ComputedArray(DerivedArray):
+    """The base of arrays whose elements are each computed from the inputs' at the same place."""
+
+    @abc.abstractmethod
+    def compute(self, box: Box | None, context: ReadContext) -> Array:
+        """The values in one step. Floats may be wider than the dtype, and are then rounded."""
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        whole = boxes.whole(self.shape) if box is None else box
+        out = buffers.empty(boxes.shape_of(whole), self.dtype.numpy)
+        with np.errstate(all="ignore"):
+            for step in self.steps(box, context):
+                part = boxes.take(out, step and boxes.inside(step, whole))
+                part[...] = self.compute(step, context)
+        return out
+
+
+class ElementwiseArray(ComputedArray):
     """A function of each element. The function must be picklable, as tensors are."""
 
     def __init__(self, dtype: DType, array: LazyArray, function: Callable[[Array], Array]) -> None:
         super().__init__(dtype, [array])
         self._function = function
 
-    def read(self, box: Box | None, context: ReadContext) -> Array:
-        return np.asarray(self._function(self.inputs[0].read(box, context)))
+    def compute(self, box: Box | None, context: ReadContext) -> Array:
+        return self._function(self.inputs[0].read(box, context))
 
 
 class RegionArray(DerivedArray):

@@ -98,6 +98,7 @@ def tiling_problem(shape: Shape, boxes: Sequence[Box]) -> str | None:
     return None
 
 
+STEP = 1 << 19  # elements that are read and worked on at a time; see `LazyArray.steps`
 BLOCK = 1 << 16  # elements whose float64 copies stay in the processor's cache
 
 

@@ -14,7 +14,7 @@ from tfckpt.lazy.context import LARGE, ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stream import Job, map_chunks
 from tfckpt.storage.source import CHUNK
-from tfckpt.util import text
+from tfckpt.util import buffers, text
 from tfckpt.util.threads import imap
 
 _SMALL = 64 << 10
@@ -64,7 +64,7 @@ def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:
         part.read_into(box, target[boxes.index(box)], context)
 
     threads = context.options.threads if array.nbytes > LARGE else 1
-    for _ in imap(read, _tiles(array, out), threads):
+    for _ in imap(buffers.reusing(read), _tiles(array, out), threads):
         pass
 
 

@@ -11,6 +11,7 @@ from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
 from tfckpt.storage.source import CHUNK
+from tfckpt.util import buffers
 from tfckpt.util.crc import Bytes
 from tfckpt.util.locks import cached_property
 
@@ -58,7 +59,7 @@ class PartitionedArray(LazyArray):
         parts = self._touching(box)
         if len(parts) == 1:
             return parts[0].array.read(box and boxes.inside(box, parts[0].box), context)
-        out = np.empty(self.shape if box is None else boxes.shape_of(box), self.dtype.numpy)
+        out = buffers.empty(self.shape if box is None else boxes.shape_of(box), self.dtype.numpy)
         self.read_into(box, out, context)
         return out
 

@@ -1,6 +1,7 @@
 """Work through many arrays on threads: tiny ones in batches, huge ones in chunks.
 
-Every writer, `verify`, `diff` and the statistics are loops over `map_chunks`.
+Every writer, `verify`, `diff` and the statistics are loops over `map_chunks`. Its threads reuse
+their memory (util/buffers.py). Work that computes on the values takes a chunk in `LazyArray.steps`.
 """
 
 from __future__ import annotations
@@ -12,14 +13,13 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from tfckpt.errors import CheckpointError, InvalidError, tensor_errors, with_tensor_name
 from tfckpt.lazy.array import LazyArray, LazyArrays, total_bytes
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.storage.source import CHUNK
+from tfckpt.util import buffers
 from tfckpt.util.progress import Progress
 from tfckpt.util.threads import imap, thread_count
 
@@ -29,10 +29,6 @@ Work = Callable[[LazyArray, Box | None, ReadContext], T]
 
 _BATCH = 2048  # arrays
 _SMALL = 256 << 10  # larger arrays gain nothing from sharing a read
-
-# glibc gives each freed chunk back to the system, and the next must then fault in fresh pages. It
-# stops that once it has freed a larger block: see M_MMAP_THRESHOLD in `man mallopt`.
-np.empty(6 * CHUNK, np.uint8)
 
 
 class Job(NamedTuple):
@@ -92,7 +88,8 @@ def map_chunks(
     """
     tasks = _tasks(items, work, job, split)
     weigh = (lambda task: task.nbytes * job.expansion) if split else None
-    stream = imap(lambda task: (task, task.run()), tasks, job.options.threads, weigh)
+    # Whole arrays are for the caller to keep, and so need memory of their own.
+    stream = imap(buffers.reusing(_run) if split else _run, tasks, job.options.threads, weigh)
 
     def verified(block: contextlib.ExitStack, chunks: Iterable[_Done]) -> Iterator[T]:
         with block:
@@ -108,6 +105,10 @@ def map_chunks(
         else:
             job.progress.advance(task.nbytes)
             yield from results
+
+
+def _run(task: _Task) -> _Done:
+    return task, task.run()
 
 
 def _tasks(items: Iterable[Item], work: Work[T], job: Job, split: bool) -> Iterator[_Task]:

@@ -4,8 +4,6 @@ import copy
 import math
 import threading
 
-import numpy as np
-
 from tfckpt.errors import CheckpointError
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import DerivedArray, LazyArray
@@ -14,7 +12,7 @@ from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.load import load_into
 from tfckpt.storage.source import CHUNK
-from tfckpt.util import text
+from tfckpt.util import buffers, text
 
 Axes = tuple[int, ...]
 
@@ -45,7 +43,7 @@ class TransposedArray(DerivedArray):
         values = self._strided(box, context)
         if not self.is_edit:
             return values
-        out = np.empty(values.shape, values.dtype)
+        out = buffers.empty(values.shape, values.dtype)
         _copy_in_blocks(values, out)
         return out
 
@@ -90,7 +88,7 @@ class _SharedInput:
         """An error is kept too, so that the remaining chunks don't each try again."""
         try:
             self._array.validate()
-            values = np.empty(self._array.shape, self._array.dtype.numpy)
+            values = buffers.empty(self._array.shape, self._array.dtype.numpy)
             load_into(self._array, values, context)
         except CheckpointError as error:
             return error
@@ -105,7 +103,11 @@ class _SharedInput:
 def _copy_in_blocks(values: Array, out: Array) -> None:
     """NumPy's own copy of a large transposed array misses the cache at nearly every element."""
     if values.size <= _BLOCK:
-        out[...] = values
+        # Rows that lie a power of two apart evict each other from the cache. So first pack the
+        # input's rows together, unless they are too short for that copy to be quick.
+        axes = zip(values.shape, values.strides, strict=True)
+        has_long_rows = any(size >= 32 and stride == values.itemsize for size, stride in axes)
+        out[...] = values.copy(order="K") if has_long_rows else values
         return
     longest = max(values.shape)
     lead = (slice(None),) * values.shape.index(longest)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from tfckpt.lazy.boxes import BLOCK, STEP, blocks
 from tfckpt.lazy.dtypes import Array
 from tfckpt.measure import stats
+from tfckpt.util import buffers
 
-_BLOCK = 1 << 17  # elements
 _LARGEST = float(np.finfo(np.float64).max)
 _SMALL_NORMS = 2.0**-40  # norms are kept times this, so that those of huge values stay finite
 
@@ -24,6 +24,7 @@ class Distance(NamedTuple):
     max_rel: float = 0.0
     norm: float = 0.0  # of a - b
     norm_of_b: float = 0.0
+    skipped: bool = False  # some equal bytes were not measured, so `norm_of_b` lacks their part
 
     def merge(self, other: Distance) -> Distance:
         return Distance(
@@ -32,6 +33,7 @@ class Distance(NamedTuple):
             max(self.max_rel, other.max_rel),
             math.hypot(self.norm, other.norm),
             math.hypot(self.norm_of_b, other.norm_of_b),
+            self.skipped or other.skipped,
         )
 
     @property
@@ -39,22 +41,35 @@ class Distance(NamedTuple):
         return self.norm and (self.norm / self.norm_of_b if self.norm_of_b else math.inf)
 
 
+def same_bytes(a: Array, b: Array) -> bool:
+    if a.dtype != b.dtype or a.flat[:16].tobytes() != b.flat[:16].tobytes():
+        return False
+    word = np.uint8 if a.nbytes % 8 else np.uint64
+    x, y = (np.ascontiguousarray(values).reshape(-1).view(word) for values in (a, b))
+    return bool(np.equal(x, y, out=buffers.empty(x.shape, bool)).all())
+
+
 def between(a: Array, b: Array, rtol: float, atol: float) -> Distance:
-    a, b = a.reshape(-1), b.reshape(-1)
-    is_plain = not (rtol or atol) and a.dtype == b.dtype and a.dtype in (np.float32, np.float64)
-    scratch = np.empty(min(len(a), _BLOCK) * is_plain, a.dtype)
-    found = []
+    in_own_type = not (rtol or atol) and a.dtype == b.dtype and a.dtype in (np.float32, np.float64)
+    size, found = STEP if in_own_type else BLOCK, Distance()
     with np.errstate(all="ignore"):
-        for start in range(0, len(a), _BLOCK):
-            x, y = a[start : start + _BLOCK], b[start : start + _BLOCK]
-            quick = _in_own_type(x, y, scratch[: len(x)]) if is_plain else None
-            found.append(quick or _in_float64(x, y, rtol, atol))
-    return functools.reduce(Distance.merge, found, Distance())
+        for x, y in zip(blocks(a, size), blocks(b, size), strict=True):
+            quick = None
+            if in_own_type:
+                quick = _of_ordinary_floats(x, y, rtol, atol)
+            elif _fits_float64(x) and _fits_float64(y):
+                quick = _of_ordinary_floats(stats.widen(x), stats.widen(y), rtol, atol)
+            found = found.merge(quick or _of_any_numbers(x, y, rtol, atol))
+    return found
 
 
-def _in_own_type(a: Array, b: Array, scratch: Array) -> Distance | None:
-    """For floats with no tolerance. None where a result is near the limits of their type."""
-    gaps = np.subtract(a, b, out=scratch)
+def _fits_float64(values: Array) -> bool:
+    return values.dtype.kind != "c" and (values.itemsize < 8 or values.dtype.kind == "f")
+
+
+def _of_ordinary_floats(a: Array, b: Array, rtol: float, atol: float) -> Distance | None:
+    """Works in the floats' own type. None where a result is near the limits of that type."""
+    gaps = np.subtract(a, b, out=buffers.empty(a.shape, a.dtype))
     of_gaps, of_b = stats.sum_of_squares(gaps), stats.sum_of_squares(b)
     differing = int(np.count_nonzero(gaps != 0))
     if not (1e-20 < of_b < math.inf and (1e-20 < of_gaps < math.inf or not differing)):
@@ -62,10 +77,15 @@ def _in_own_type(a: Array, b: Array, scratch: Array) -> Distance | None:
     norms = math.sqrt(of_gaps) * _SMALL_NORMS, math.sqrt(of_b) * _SMALL_NORMS
     if not differing:
         return Distance(0, 0.0, 0.0, *norms)
+    if rtol or atol:
+        allowed = np.abs(b, out=buffers.empty(b.shape, b.dtype))
+        allowed *= rtol
+        allowed += atol
+        differing = int(np.count_nonzero(np.abs(gaps, out=gaps) > allowed))
     # The rounded values say where the largest are, and those two are then worked out exactly.
     at = _largest(gaps)
     max_abs = abs(float(a[at]) - float(b[at]))
-    ratios = np.divide(gaps, b, out=scratch)
+    ratios = np.divide(gaps, b, out=gaps)
     if math.isnan(ratios[at := _largest(ratios)]):  # 0 / 0
         at = int(np.fmax(np.abs(ratios, out=ratios), 0, out=ratios).argmax())
     if not b[at]:
@@ -80,7 +100,7 @@ def _largest(values: Array) -> int:
     return high if values[high] >= -values[low] else low
 
 
-def _in_float64(a: Array, b: Array, rtol: float, atol: float) -> Distance:
+def _of_any_numbers(a: Array, b: Array, rtol: float, atol: float) -> Distance:
     (x, rest_of_x), (y, rest_of_y) = _split(a), _split(b)
     gaps, sizes = np.abs((x - y) + (rest_of_x - rest_of_y)), np.abs(y + rest_of_y)
     max_abs = float(gaps.max())

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tfckpt.lazy.array import LazyArray, LazyArrays
-from tfckpt.lazy.boxes import BLOCK, Box, blocks
+from tfckpt.lazy.boxes import BLOCK, STEP, Box, blocks
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stream import job, map_chunks
+from tfckpt.util import buffers
 
 FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")  # the keys of `Stats.record`
 _ROW = 1024  # elements
@@ -65,8 +66,10 @@ def has_stats(array: LazyArray) -> bool:
 
 def widen(values: Array) -> Array:
     """A float64 or complex128 copy."""
+    wide = buffers.empty(values.shape, np.complex128 if values.dtype.kind == "c" else np.float64)
     with np.errstate(invalid="ignore"):  # signalling NaNs
-        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+        wide[...] = values
+    return wide
 
 
 def real(values: Array) -> Array:
@@ -111,14 +114,17 @@ def of_block(block: Array) -> Stats:
     )
 
 
-def _of_float32(block: Array, scratch: Array) -> Stats | None:
+def _of_any_dtype(values: Array) -> Stats:
+    return functools.reduce(Stats.merge, map(of_block, blocks(values, BLOCK)), Stats())
+
+
+def _of_float32(block: Array) -> Stats | None:
     """The same in fewer passes. None if a value is not finite, or sums would lose precision."""
     low, high, count = float(block.min()), float(block.max()), len(block)
     if not math.isfinite(high - low):
         return None
     zeros = int(np.count_nonzero(block == 0)) if low <= 0 <= high else 0
-    wide = scratch[:count]
-    wide[:] = block
+    wide = widen(block)
     mean, square = float(np.einsum("i->", wide)) / count, sum_of_squares(wide) / count
     if (variance := square - mean * mean) < 1e-4 * square:
         return None
@@ -127,14 +133,14 @@ def _of_float32(block: Array, scratch: Array) -> Stats | None:
 
 def of_array(values: Array) -> Stats:
     if values.dtype != np.float32:
-        return functools.reduce(Stats.merge, map(of_block, blocks(values)), Stats())
-    scratch = np.empty(min(values.size, 2 * BLOCK))  # fewer calls, as threads queue for the GIL
-    each = (_of_float32(block, scratch) or of_block(block) for block in blocks(values, 2 * BLOCK))
+        return _of_any_dtype(values)
+    each = (_of_float32(step) or _of_any_dtype(step) for step in blocks(values, STEP))
     return functools.reduce(Stats.merge, each, Stats())
 
 
 def _of_chunk(array: LazyArray, box: Box | None, context: ReadContext) -> Stats:
-    return of_array(array.read(box, context))
+    each = (of_array(array.read(step, context)) for step in array.steps(box, context))
+    return functools.reduce(Stats.merge, each)
 
 
 def measure(

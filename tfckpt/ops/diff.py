@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from tfckpt import storage
@@ -136,8 +137,13 @@ def diff(
     added = {name: array for name, array in new.items() if name not in old}
     with job("comparing", pairs, threads, progress) as comparing:
         results = map_chunks(pairs.items(), functools.partial(_compare, rtol, atol), comparing)
-        for name, gaps in zip(pairs, results, strict=True):
-            gap = functools.reduce(Distance.merge, gaps)
+        gaps = dict(zip(pairs, map(_merged, results), strict=True))
+        # Few tensors are partly equal. Only for those, read `b` again to get its norm.
+        partly = {name: new[name] for name, gap in gaps.items() if gap.skipped and gap.norm}
+        norms = map_chunks(partly.items(), _with_itself, comparing.quiet())
+        for name, chunks in zip(partly, norms, strict=True):
+            gaps[name] = gaps[name]._replace(norm_of_b=_merged(chunks).norm_of_b)
+        for name, gap in gaps.items():
             if change := _change(old[name], new[name], gap, ignore_dtype):
                 changed[name] = change
         renamed = _pair_by_content(removed, added, comparing.quiet())
@@ -180,8 +186,23 @@ def _compare(
     if not stats.has_stats(pair):
         first, second = (_digest(array, box, context) for array in pair.inputs)
         return Distance(first != second)
-    a, b = (array.read(box, context) for array in pair.inputs)
-    return distance.between(a, b, rtol, atol)
+
+    def compare(step: Box | None) -> Distance:
+        a, b = (array.read(step, context) for array in pair.inputs)
+        if distance.same_bytes(a, b):
+            return Distance(skipped=True)
+        return distance.between(a, b, rtol, atol)
+
+    return _merged(map(compare, pair.steps(box, context)))
+
+
+def _with_itself(array: LazyArray, box: Box | None, context: ReadContext) -> Distance:
+    values = array.read(box, context)
+    return distance.between(values, values, 0, 0)
+
+
+def _merged(gaps: Iterable[Distance]) -> Distance:
+    return functools.reduce(Distance.merge, gaps)
 
 
 def _digest(array: LazyArray, box: Box | None, context: ReadContext) -> bytes:

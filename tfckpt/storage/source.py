@@ -9,6 +9,7 @@ import numpy as np
 
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, ReplacedError
 from tfckpt.storage.descriptors import MapOwner
+from tfckpt.util import buffers
 from tfckpt.util.crc import Algorithm
 from tfckpt.util.threads import imap
 
@@ -31,7 +32,7 @@ class Source(abc.ABC):
 
     def read(self, offset: int, size: int) -> memoryview:
         self.require(offset + size)
-        out = np.empty(size, np.uint8).data  # unlike a bytearray, not zeroed first
+        out = buffers.empty((size,), np.uint8).data  # unlike a bytearray, not zeroed first
         self.read_into(offset, out)
         return out
 
