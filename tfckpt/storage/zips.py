@@ -71,6 +71,9 @@ class StoredMember(Window):
     crc = 0
     _computed: int | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_computed": None}  # a worker verifies its own copy of the file
+
     def verify_container(self) -> None:
         if self._computed is None:
             with _verifying:  # otherwise every thread would read the whole member
