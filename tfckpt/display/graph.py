@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tfckpt.display.html import _escape, _page, _rows
+from tfckpt.display.html import escape, frame, table_rows
 from tfckpt.graphdef.nodes import shape_text
 from tfckpt.graphdef.summary.forward import NodeInfo
 from tfckpt.util import text
@@ -87,17 +87,17 @@ def page(
     path: str, facts: str, shown: Iterable[Table], top: Scope | None, folded: Iterable[Table]
 ) -> str:
     """The `shown` tables side by side, then the tree, and then one line for each `folded` table."""
-    panels = "".join(f"<div><b>{_escape(t.title)}</b>{_table(t)}</div>" for t in shown)
+    panels = "".join(f"<div><b>{escape(t.title)}</b>{_table(t)}</div>" for t in shown)
     parts = [_STYLE, f'<div class="sides">{panels}</div>']
     if top:
         parts.append(f'<b>{tree_title(top)}</b><div class="box">{_tree(top)}</div>')
     for table in folded:
-        title = f"<b>{_escape(table.title)}</b> <span class=d>{len(table.rows):,}</span>"
+        title = f"<b>{escape(table.title)}</b> <span class=d>{len(table.rows):,}</span>"
         parts.append(
             f'<details><summary class="r"><span class="n">{title}</span></summary>'
             f"{_table(table)}</details>"
         )
-    return _page(path, _escape(facts), "".join(parts))
+    return frame(path, escape(facts), "".join(parts))
 
 
 def _table(table: Table) -> str:
@@ -105,7 +105,7 @@ def _table(table: Table) -> str:
         return ""
     head = "".join(f"<th>{column}</th>" for column in table.columns)
     names = table.columns.index("tensor") if "tensor" in table.columns else -1
-    body = _rows(table.rows[:_MAX_ROWS], names)
+    body = table_rows(table.rows[:_MAX_ROWS], names)
     more = _more(len(table.rows) - _MAX_ROWS)
     return f'<div class="box"><table><tr>{head}</tr>{body}</table>{more}</div>'
 
@@ -123,9 +123,9 @@ def _tree(top: Scope) -> str:
         queue += (child for _, child in shown[id(scope)])
 
     def row(tag: str, label: str, scope: Scope) -> str:
-        holds, shape, parameters = map(_escape, scope.cells())
+        holds, shape, parameters = map(escape, scope.cells())
         return (
-            f'<{tag} class="r"><span class="n">{_escape(label)}</span>'
+            f'<{tag} class="r"><span class="n">{escape(label)}</span>'
             f'<span class="op d">{holds}</span><span class="op">{shape}</span>'
             f'<span class="count">{parameters}</span></{tag}>'
         )

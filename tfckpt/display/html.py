@@ -21,24 +21,26 @@ _MAX_ROWS, _MAX_CHILDREN = 800, 100  # of a whole tree, and of one scope
 _OPEN_ROWS = 20  # a tree starts unfolded as far as fits in this many rows
 _MAX_TABLE_ROWS, _MAX_STRINGS, _BINS = 200, 10, 48
 _VALUE = ".ATTRIBUTES/VARIABLE_VALUE"  # ends nearly every TF2 key, and would fill the column
+_LEGEND = f'<div class="d">&hellip; stands for {_VALUE}</div>'
 _DIFF_COLUMNS = '<span class="n">{}</span><span class="z">{}</span>'
 _DIFF_FIGURES = '<span class="q">{}</span>' * 4
 
 
-def _escape(value: object, limit: int = 300) -> str:
+def escape(value: object, limit: int = 300) -> str:
     # A dollar sign gets a span of its own, or a notebook would typeset what lies between two.
     escaped = html.escape(text.printable(text.shorten(str(value), limit)))
     return escaped.replace("$", "<span>$</span>")
 
 
-def _page(title: str, facts: str, body: str) -> str:
-    head = f'<div class="h"><b>{_escape(title)}</b> &nbsp;<span class="d">{facts}</span></div>'
+def frame(title: str, facts: str, body: str) -> str:
+    """A view with its style and heading. The title is text, and the other two are HTML."""
+    head = f'<div class="h"><b>{escape(title)}</b> &nbsp;<span class="d">{facts}</span></div>'
     return f'<div class="tfckpt tex2jax_ignore mathjax_ignore">{_STYLE}{head}{body}</div>'
 
 
-def _rows(rows: Sequence[Sequence[object]], name_column: int = -1) -> str:
+def table_rows(rows: Sequence[Sequence[object]], name_column: int = -1) -> str:
     def cell(column: int, value: object) -> str:
-        return f"<td{' class=n' if column == name_column else ''}>{_escape(value, 600)}</td>"
+        return f"<td{' class=n' if column == name_column else ''}>{escape(value, 600)}</td>"
 
     return "".join(f"<tr>{''.join(cell(*each) for each in enumerate(row))}</tr>" for row in rows)
 
@@ -47,11 +49,11 @@ def table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     """A table under a title. A column named "tensor" or "path" is set in a fixed-width font."""
     head = "".join(f"<th>{column}</th>" for column in columns)
     name_column = next((at for at, name in enumerate(columns) if name in ("tensor", "path")), -1)
-    shown = _rows(rows[:_MAX_TABLE_ROWS], name_column)
+    shown = table_rows(rows[:_MAX_TABLE_ROWS], name_column)
     body = f"<table><thead><tr>{head}</tr></thead><tbody>{shown}</tbody></table>" if rows else ""
     if len(rows) > _MAX_TABLE_ROWS:
         body += f'<div class="d">and {len(rows) - _MAX_TABLE_ROWS:,} more</div>'
-    return _page(title, "", body)
+    return frame(title, "", body)
 
 
 def history(entries: Sequence[terminal.HistoryRow]) -> str:
@@ -66,15 +68,15 @@ def diff(title: str, records: Sequence[Mapping[str, Any]]) -> str:
     """A table of `Diff.records()`. All but the first rows are folded away."""
 
     def row(record: Mapping[str, Any]) -> str:
-        cells = _DIFF_COLUMNS.format(_escape(_without_value(record["name"]), 160), record["kind"])
+        cells = _DIFF_COLUMNS.format(escape(_without_value(record["name"]), 160), record["kind"])
         if record["relative_norm"] is None:
-            return f'<div class="r">{cells}<span class="e">{_escape(record["detail"])}</span></div>'
+            return f'<div class="r">{cells}<span class="e">{escape(record["detail"])}</span></div>'
         figures = (f"{record[key]:.3g}" for key in ("max_abs", "max_rel", "relative_norm"))
         cells += _DIFF_FIGURES.format(f"{record['differing']:,}", *figures)
         return f'<div class="r">{cells}</div>'
 
     if not records:
-        return _page(title, "", "")
+        return frame(title, "", "")
     head = _DIFF_COLUMNS.format("tensor", "change")
     if records[0]["relative_norm"] is not None:
         head += _DIFF_FIGURES.format("differing", "max abs", "max rel", "|a-b|/|b|")
@@ -85,7 +87,9 @@ def diff(title: str, records: Sequence[Mapping[str, Any]]) -> str:
     if folded := "".join(rows[_OPEN_ROWS:]):
         more = f'<span class="n d">{len(records) - _OPEN_ROWS:,} more</span>'
         body += f'<details class="m"><summary class="r">{more}</summary>{folded}</details>'
-    return _page(title, "", body)
+    if any(record["name"].endswith(_VALUE) for record in records):
+        body += _LEGEND
+    return frame(title, "", body)
 
 
 def _without_value(key: str) -> str:
@@ -131,10 +135,10 @@ def checkpoint(
         label, variable = scope.label, ""
         if variable_names:
             label, name = _without_value(label), tree.variable_name(scope, variable_names)
-            variable = f'<span class="v">{_escape(name, 160)}</span>'
+            variable = f'<span class="v">{escape(name, 160)}</span>'
         return (
-            f'<{tag} class="r"><span class="n">{_escape(label, 160)}</span>{variable}'
-            f'<span class="s d">{shape}</span><span class="t d">{_escape(dtype)}</span>'
+            f'<{tag} class="r"><span class="n">{escape(label, 160)}</span>{variable}'
+            f'<span class="s d">{shape}</span><span class="t d">{escape(dtype)}</span>'
             f"{_share(scope.nbytes, total)}</{tag}>"
         )
 
@@ -154,22 +158,22 @@ def checkpoint(
     totals = text.count(len(arrays), "tensor"), text.count(values, "value"), text.size(total)
     body = inside(top)
     if variable_names:
-        body = f'<div class="o">{body}</div><div class="d">&hellip; stands for {_VALUE}</div>'
+        body = f'<div class="o">{body}</div>{_LEGEND}'
     roles = "".join(
         f'<div class="r"><span class="n">{role}</span>{_share(size, total)}</div>'
         for role, size in nbytes.most_common()
     )
     body += f'<div class="w">{roles}<div class="d">{terminal.parameters(parameters)}</div></div>'
-    return _page(label, " &middot; ".join((format, *totals)), body)
+    return frame(label, " &middot; ".join((format, *totals)), body)
 
 
 def tensor(name: str, array: LazyArray, options: ReadOptions) -> str:
     """A tensor's statistics, histogram and heat map, or the reason why it can't be read."""
-    facts = f"{_escape(array.dtype.name)} {list(array.shape)} &middot; {text.size(array.nbytes)}"
+    facts = f"{escape(array.dtype.name)} {list(array.shape)} &middot; {text.size(array.nbytes)}"
     try:
-        return _page(name, facts, _contents(name, array, options))
+        return frame(name, facts, _contents(name, array, options))
     except CheckpointError as error:
-        return _page(name, facts, f"<div>{_escape(with_tensor_name(name, error), 1000)}</div>")
+        return frame(name, facts, f"<div>{escape(with_tensor_name(name, error), 1000)}</div>")
 
 
 def _contents(name: str, array: LazyArray, options: ReadOptions) -> str:
@@ -181,11 +185,11 @@ def _contents(name: str, array: LazyArray, options: ReadOptions) -> str:
         values = load_array(name, array, first or None, options).reshape(-1)
         shown = [text.shorten(repr(v[:200]) if array.dtype is STRING else str(v)) for v in values]
         more = f'<div class="d">and {count - len(shown):,} more</div>' if count > len(shown) else ""
-        return "".join(f'<div class="n">{_escape(value)}</div>' for value in shown) + more
+        return "".join(f'<div class="n">{escape(value)}</div>' for value in shown) + more
 
     sample = sampling.sample(array, options)
     figures = [(k, terminal.number(v)) for k, v in sample.stats().record().items()]
-    panels = [f"<table>{_rows(figures)}</table>"]
+    panels = [f"<table>{table_rows(figures)}</table>"]
     if histogram := sample.histogram(_BINS):
         panels.append(_histogram(*histogram))
     if len(array.shape) >= 2:
