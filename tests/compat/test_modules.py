@@ -69,6 +69,7 @@ def test_the_block_hides_a_real_tensorflow_and_restores_it_after_an_error(monkey
     "name",
     [
         "tf.Variable",
+        "tf.experimental",
         "tf.train.Saver",
         "tf.compat.v1.Session",
         "tf.io.decode_raw",

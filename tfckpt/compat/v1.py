@@ -64,8 +64,8 @@ def _ignored(*args: object, **kwargs: object) -> None:
 
 
 _devices = {"list_physical_devices": _list_physical_devices, "set_visible_devices": _ignored}
-experimental = stand_in.module("config.experimental", **_devices, set_memory_growth=_ignored)
-config = stand_in.module("config", **_devices, experimental=experimental)
+_experimental = stand_in.module("config.experimental", **_devices, set_memory_growth=_ignored)
+config = stand_in.module("config", **_devices, experimental=_experimental)
 disable_v2_behavior = enable_v2_behavior = _ignored
 disable_eager_execution = enable_eager_execution = reset_default_graph = _ignored
 
