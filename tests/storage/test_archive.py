@@ -86,6 +86,14 @@ def test_other_compressors(packed, saved):
     assert holds(packed(saved()))
 
 
+@pytest.mark.parametrize("kind", ["tar.xz"])
+def test_a_python_without_the_compressor_calls_no_archive_damaged(packed, saved, monkeypatch):
+    archive = packed(saved())
+    monkeypatch.setitem(sys.modules, "lzma", None)
+    with pytest.raises(ValueError, match="built without the module lzma"):
+        tfckpt.open(archive)
+
+
 @every_kind
 def test_it_resolves_as_a_folder_does(packed, saved):
     run = {"run/checkpoint": state("m-1")} | saved("run/m-1") | saved("run/m-2", OTHERS)

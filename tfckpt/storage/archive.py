@@ -1,11 +1,14 @@
 """A zip or tar file as a read-only folder. Member names never become paths on disk."""
 
+import contextlib
 import functools
+import importlib
 import posixpath
 import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from zipfile import ZipInfo
 
 from tfckpt.errors import (
     CheckpointError,
@@ -22,8 +25,8 @@ from tfckpt.storage.spool import Spool, Spooled
 from tfckpt.util.locks import cached_property
 
 ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
-# How gzip, bzip2 and xz files start.
-_COMPRESSED = (b"\x1f\x8b\x08", *(b"BZh%d1AY&SY" % level for level in range(1, 10)), b"\xfd7zXZ\0")
+# The modules that decompress a tar file, and how the files of each start.
+_COMPRESSORS = {"gzip": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9]1AY&SY", "lzma": rb"\xfd7zXZ\0"}
 _MAX_DEPTH, _MAX_LINKS, _MAX_ENTRIES = 64, 8, 400_000
 
 
@@ -36,7 +39,11 @@ _Tree = dict[str, "_Tree | _File"]
 
 
 def is_archive(head: bytes) -> bool:
-    return head.startswith((zips.LOCAL_SIGNATURE, *_COMPRESSED)) or _is_tar(head)
+    return head.startswith(zips.LOCAL_SIGNATURE) or _is_tar(head) or bool(_compressor(head))
+
+
+def _compressor(head: bytes) -> str | None:
+    return next((module for module, start in _COMPRESSORS.items() if re.match(start, head)), None)
 
 
 def _is_tar(head: bytes) -> bool:
@@ -64,7 +71,7 @@ class Archive:
     def _zip_members(self) -> Iterator[tuple[str, _File]]:
         source, spool = self.source, self.spool
 
-        def open_member(info: Any, label: str) -> Source:
+        def open_member(info: ZipInfo, label: str) -> Source:
             return zips.Member(source, info, label, spool).source
 
         for info in zips.directory(source):
@@ -76,8 +83,8 @@ class Archive:
         from tfckpt.storage import tars
 
         source = self.source
-        if source[:10].startswith(_COMPRESSED):
-            source = Spooled(self.spool, source, _decompress)
+        if module := _compressor(source[:10]):
+            source = Spooled(self.spool, source, functools.partial(_decompress, module))
         if not _is_tar(source[:512]):
             raise InvalidError(
                 "this is a compressed file, but no tar archive. Decompress it first.", source.label
@@ -132,37 +139,26 @@ def _behind_links(member: Any, by_name: dict[str, Any]) -> Any:
     return member if member and member.isreg() else None
 
 
-def _zip_name(info: Any) -> str:
+def _zip_name(info: ZipInfo) -> str:
     """Many zip tools write UTF-8 names without setting the flag for it."""
+    if not info.flag_bits & zips.UTF8_NAME:
+        with contextlib.suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
+def _decompress(module: str, packed: Source) -> Iterator[bytes]:
     try:
-        plain = info.flag_bits & zips.UTF8_NAME
-        return str(info.filename if plain else info.filename.encode("cp437").decode())
-    except UnicodeError:
-        return str(info.filename)
-
-
-def _decompress(packed: Source) -> Iterator[bytes]:
-    """Let tarfile pick the decompressor, through a subclass that parses no member."""
-    import tarfile
-
-    class Unparsed(tarfile.TarFile):
-        def next(self) -> None:
-            if self.fileobj is file:  # no decompressor fits, so tarfile tries the bare file
-                raise tarfile.ReadError
-            self.fileobj.read(1)
-
-    (file := as_file(packed, CHUNK)).peek()  # tarfile would report a read error as bad data
-    try:
-        with Unparsed.open(fileobj=file) as tar:
-            tar.fileobj.seek(0)
-            while chunk := tar.fileobj.read(CHUNK):
+        with importlib.import_module(module).open(as_file(packed, CHUNK)) as file:
+            while chunk := file.read(CHUNK):
                 yield chunk
     except CheckpointError:
         raise
+    except ImportError:
+        problem = f"this Python was built without the module {module}. Unpack the archive first."
+        raise InvalidError(problem, packed.label) from None
     except Exception as error:  # each decompressor has its own
         raise _damaged(packed, "it does not decompress") from error
-    finally:
-        file.detach()  # the class is in a reference cycle, which would keep the archive open
 
 
 def _damaged(source: Source, why: object) -> CheckpointError:
