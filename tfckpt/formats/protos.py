@@ -23,6 +23,9 @@ from tfckpt.messages.wire import parse
 
 VERSION = 1  # of both formats, as producer and as consumer
 _MAX_SHAPE_SIZE = 1 << 16  # parsing takes many times a message's size in memory
+MAX_SLICES = 20_000  # of one tensor
+WHOLE_AXIS = (0, -1)
+_KEY_START = re.compile(rb"\x00(?:[^\x00\xff]|\x00\xff|\xff\x00)*\x00\x01")
 
 
 def check_version(version: VersionDef, file: str) -> None:
@@ -72,11 +75,6 @@ def entry_errors(file: str) -> Iterator[None]:
         yield
     except Malformed as error:
         raise inconsistent(error, file) from None
-
-
-MAX_SLICES = 20_000  # of one tensor
-WHOLE_AXIS = (0, -1)
-_KEY_START = re.compile(rb"\x00(?:[^\x00\xff]|\x00\xff|\xff\x00)*\x00\x01")
 
 
 def decode_slice(proto: TensorSliceProto, shape: Shape) -> tuple[Extents, Box]:

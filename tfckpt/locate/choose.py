@@ -47,7 +47,7 @@ def _in_folder_at_step(folder: Folder, latest: str, step: int) -> Choice:
         for each in listing.checkpoints + listing.without_index + listing.unfinished
     ]
     if all(each.step != step for each in candidates):
-        candidates += unfinished.in_or_below(folder, folder.listing() or {})
+        candidates += unfinished.in_or_below(folder)
     if not candidates:
         raise not_found.empty(listings, latest)
     return at_step(folder, candidates, step)
@@ -61,10 +61,10 @@ def at_step(folder: Folder, candidates: list[Location], step: int | None) -> Cho
     finished = [each for each in matches if each.format is not V2_PARTS]
     if saves and not any(each.folder.has_file(each.index_files[0]) for each in finished):
         return Choice(latest_unfinished(folder, saves).location)
-    if len(matches := finished) > 1:
-        raise not_found.ambiguous(folder, matches, f"at step {step}, ")
-    not_found.refuse_incomplete(FolderListing(matches[0].folder), matches[0].prefix)
-    return Choice(matches[0])
+    if len(finished) > 1:
+        raise not_found.ambiguous(folder, finished, f"at step {step}, ")
+    not_found.refuse_incomplete(FolderListing(finished[0].folder), finished[0].prefix)
+    return Choice(finished[0])
 
 
 def _without_state_file(folder: Folder, latest: str) -> Choice:

@@ -11,7 +11,7 @@ def find(folder: Folder, name: str) -> Source | None:
     """The graph of the checkpoint `name`: that of its SavedModel, or else one beside it."""
     prefix = filenames.prefix_of(name)
     return (
-        of_saved_model(folder, name)
+        _of_saved_model(folder, name)
         or _first(folder, [name + filenames.META, prefix + filenames.META])
         or _first(folder, [*_of_series(folder, prefix), TRAINING_GRAPH])
     )
@@ -22,14 +22,12 @@ def of_format(folder: Folder, name: str, format: str) -> Source | None:
     return find(folder, name) if format in (V1.name, V2.name) else None
 
 
-def of_saved_model(
-    folder: Folder, name: str, files: tuple[str, ...] = filenames.SAVED_MODEL
-) -> Source | None:
-    """The first of `files` in the SavedModel that the checkpoint `name` is part of, if it is."""
+def _of_saved_model(folder: Folder, name: str) -> Source | None:
     if name != filenames.VARIABLES:
         return None
     parent = folder.parent()
-    return _first(parent, files) if parent.child(filenames.VARIABLES).is_same(folder) else None
+    is_inside = parent.child(filenames.VARIABLES).is_same(folder)
+    return _first(parent, filenames.SAVED_MODEL) if is_inside else None
 
 
 def alone(folder: Folder, name: str) -> Source | None:

@@ -95,7 +95,7 @@ class FolderListing:
         return [
             Location(self.folder, prefix, V2)
             for name, prefix in prefixes.items()
-            if prefix in self.data_files or self._look_at(name) is V1
+            if prefix in self.data_files or self._look_at(name) is V1  # any table passes for V1
         ]
 
     def _sharded_v1(self, names: list[str]) -> list[Location]:

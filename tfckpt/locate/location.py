@@ -73,7 +73,7 @@ class Location(NamedTuple):
     def _refuse_foreign_index(self, name: str) -> None:
         """Other programs write `.index` files too, and those must not be called damaged."""
         if self.format is not V2 or V1.recognises(file := sample(self.folder, name)):
-            return
+            return  # a true index is a table, as a V1 file is
         listing = self.folder.listing() if any(file.head + file.tail) else None
         if listing and not any(n != name and filenames.prefix_of(n) == self.name for n in listing):
             raise InvalidError(sniff.UNKNOWN, self.folder.label(name)) from None
@@ -100,7 +100,7 @@ def exactly(folder: Folder, name: str) -> Location | None:
     if found := _set_of_parts(folder, name):
         return found
     if match := filenames.V1_SHARD.fullmatch(name) or filenames.V1_PATTERN.fullmatch(name):
-        return _v1_of_count(folder, prefix, int(match["count"]))
+        return _if_any_file(Location(folder, filenames.v1_pattern(prefix, int(match["count"])), V1))
     if (found := by_content(folder, name)) and found.format.rank < formats.LAST_RESORT:
         return found
     if name.endswith(filenames.META):
@@ -140,25 +140,20 @@ def _meant_prefix(folder: Folder, part: str) -> str | None:
 def _set_of_parts(folder: Folder, pattern: str) -> Location | None:
     if not (match := filenames.PART.fullmatch(pattern)) or match["id"].isdigit():
         return None
-    found = Location(folder, filenames.all_parts(pattern), V2_PARTS)
-    return found if _has_any(folder, found.index_files) else None
+    return _if_any_file(Location(folder, filenames.all_parts(pattern), V2_PARTS))
 
 
 def saved_model(folder: Folder) -> Location | None:
     return bundle(folder.child(filenames.VARIABLES), filenames.VARIABLES)
 
 
-def _v1_of_count(folder: Folder, prefix: str, count: int) -> Location | None:
-    """One shard is enough to find a V1 checkpoint. The reader reports any that are missing."""
-    found = Location(folder, filenames.v1_pattern(prefix, count), V1)
-    return found if _has_any(folder, found.index_files) else None
-
-
-def _has_any(folder: Folder, names: list[str]) -> bool:
+def _if_any_file(found: Location) -> Location | None:
+    """One file is enough to find a set of shards or parts. The reader reports the missing ones."""
+    folder, names = found.folder, found.index_files
     if folder.listing() is None:
-        return any(map(folder.has_file, names[:1] + names[-1:]))
+        return found if any(map(folder.has_file, names[:1] + names[-1:])) else None
     present = folder.names_starting(filenames.prefix_of(names[0])) if names else ()
-    return not set(names).isdisjoint(present)
+    return found if set(names).intersection(present) else None
 
 
 def _v1_of_any_count(folder: Folder, prefix: str) -> Location | None:

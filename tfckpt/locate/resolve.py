@@ -119,7 +119,7 @@ def _completed(folder: Folder, name: str, step: int | None) -> Choice:
 
 
 def _unfinished_named(folder: Folder, prefix: str, stem: str) -> list[Location]:
-    saves = unfinished.in_or_below(folder, folder.listing() or {})
+    saves = unfinished.in_or_below(folder)
     return [s for s in saves if s.prefix == prefix] or [s for s in saves if s.stem == stem]
 
 

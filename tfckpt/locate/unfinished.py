@@ -22,8 +22,10 @@ def among(folder: Folder, files: Iterable[str]) -> list[Location]:
     return [Location(folder, name, V2_PARTS) for name in sorted(names)]
 
 
-def in_or_below(folder: Folder, listing: dict[str, bool]) -> list[Location]:
-    """The saves in a folder and in its temporary folders."""
+def in_or_below(folder: Folder, listing: dict[str, bool] | None = None) -> list[Location]:
+    """The saves in a folder and in its temporary folders. `listing` limits the names to look at."""
+    if listing is None:
+        listing = folder.listing() or {}
     steps = {
         name: filenames.split_step(match["prefix"])[1] or 0
         for name, is_folder in listing.items()
@@ -45,7 +47,7 @@ def complete(saves: list[Location]) -> list[Location]:
 def moved_data(folder: Folder, prefix: str, data_files: list[str]) -> dict[str, str]:
     """The data files that a stopped merge took from its parts, each with the path that it had."""
     moved = {}
-    for save in in_or_below(folder, folder.listing() or {}) if data_files else ():
+    for save in in_or_below(folder) if data_files else ():
         parts = filenames.v1_files(save.name) if save.prefix == prefix else []
         for number, part in enumerate(parts):
             before, after = filenames.data_shard(part, 0, 1), (prefix, number, len(parts))
@@ -86,7 +88,7 @@ def newer_than(opened: Location | None, folder: Folder | None) -> str:
 
 def _near(opened: Location | None, folder: Folder) -> list[Location]:
     folders = {each.identity(): each for each in (folder, opened.folder if opened else folder)}
-    return [save for each in folders.values() for save in in_or_below(each, each.listing() or {})]
+    return [save for each in folders.values() for save in in_or_below(each)]
 
 
 def _replacements(opened: Location) -> list[Location]:
@@ -94,21 +96,16 @@ def _replacements(opened: Location) -> list[Location]:
     if opened.format not in (V1, V2) or not folder.has_real_folders:
         return []  # on a server, opening by name is not worth another request
     # A folder of numbered checkpoints can be huge, so try only the name that TensorFlow 2 uses.
-    listing = folder.listing() if opened.step is None else {f"{opened.prefix}_temp": True}
-    related = {
-        name: kind for name, kind in (listing or {}).items() if name.startswith(opened.prefix)
-    }
+    listing = (folder.listing() or {}) if opened.step is None else {f"{opened.prefix}_temp": True}
+    related = {name: listing[name] for name in listing if name.startswith(opened.prefix)}
     return [save for save in in_or_below(folder, related) if save.prefix == opened.prefix]
 
 
 def _is_newer(save: Location, opened: Location) -> bool:
     """Steps decide where they can, because copying a folder scrambles its times."""
-    if (
-        save.stem == opened.stem
-        and None not in (save.step, opened.step)
-        and save.step != opened.step
-    ):
-        return (save.step or 0) > (opened.step or 0)
+    ours, theirs = opened.step, save.step
+    if save.stem == opened.stem and ours is not None and theirs is not None and theirs != ours:
+        return theirs > ours
     if opened.format is V2_PARTS and save.folder.is_same(opened.folder):
         return False
     files = [name for name in save.folder.listing() or () if filenames.PART_FILE.fullmatch(name)]

@@ -91,7 +91,8 @@ class _ExtendedHeaders:
 
     def apply(self, member: tarfile.TarInfo) -> None:
         fields, self.fields, self._chain = self.fields, {}, 0
-        if member.type == tarfile.GNUTYPE_SPARSE or _is_sparse(fields):
+        has_sparse_fields = any(key.startswith(b"GNU.sparse.") for key in fields)
+        if member.type == tarfile.GNUTYPE_SPARSE or has_sparse_fields:
             raise InvalidError("it has sparse members. Unpack it first.", self._label)
         member.name = text.decode_name(fields.get(b"path", b"")) or member.name
         member.linkname = text.decode_name(fields.get(b"linkpath", b"")) or member.linkname
@@ -100,7 +101,3 @@ class _ExtendedHeaders:
             member.mtime = float(fields.get(b"mtime", member.mtime))
         except ValueError:
             raise Malformed("a pax header is unreadable") from None
-
-
-def _is_sparse(fields: dict[bytes, bytes]) -> bool:
-    return any(key.startswith(b"GNU.sparse.") for key in fields)

@@ -36,6 +36,7 @@ class _Slice(NamedTuple):
     tensor: LazyArray
     extents: Extents
     array: LazyArray
+    size: int = 0  # of its encoded values, once they are measured
 
     @property
     def key(self) -> bytes:
@@ -55,14 +56,14 @@ def write(arrays: LazyArrays, target: Target) -> Written:
     for name, count in collections.Counter(each.name for each in slices).items():
         if count > MAX_SLICES:
             raise InvalidError(f"V1 would need {count:,} slices for it. Save as V2.", tensor=name)
-    sizes = dict(zip(map(id, slices), _payload_sizes(slices, target.job.quiet()), strict=True))
-    groups = split_into_shards(slices, iter(sizes.values()), target.max_shard_size)
+    slices = list(_measured(slices, target.job.quiet()))
+    groups = split_into_shards(slices, (each.size for each in slices), target.max_shard_size)
     if len(groups) > 1 and target.replaces:
         raise sharded_v1_refusal(target.staging.label)
     files = {}
     for number, group in enumerate(groups):
         out = files[filenames.v1_shard(target.name, number, len(groups))] = target.staging.create()
-        _write_file(out, group, sizes, target.job)
+        _write_file(out, group, target.job)
         out.close()
     if len(groups) == 1:
         return one_file(target, out)
@@ -91,7 +92,7 @@ def _slices(name: str, tensor: LazyArray, job: Job) -> Iterator[_Slice]:
                 yield _Slice(name, tensor, spelled, RegionArray(array, chunk))
 
 
-def _payload_sizes(slices: list[_Slice], job: Job) -> Iterator[int]:
+def _measured(slices: list[_Slice], job: Job) -> Iterator[_Slice]:
     """A message states its size before its values, so varints take a pass to be measured."""
 
     def is_varints(array: LazyArray) -> bool:
@@ -108,25 +109,24 @@ def _payload_sizes(slices: list[_Slice], job: Job) -> Iterator[int]:
                 size = 0
                 for lengths in each.array.lengths(context):  # each has a tag, a length and contents
                     size += len(lengths) + int(varint.sizes(lengths).sum() + lengths.sum())
-            yield size
         else:
-            yield sum(next(measured)) if is_varints(each.array) else each.array.nbytes
+            size = sum(next(measured)) if is_varints(each.array) else each.array.nbytes
+        yield each._replace(size=size)
 
 
-def _write_file(out: Output, slices: Sequence[_Slice], sizes: dict[int, int], job: Job) -> None:
+def _write_file(out: Output, slices: Sequence[_Slice], job: Job) -> None:
     builder = TableBuilder(out.write)
     builder.add(b"", _meta(slices))
     ordered = sorted(slices, key=lambda each: each.key)
     numeric = [(each.name, each.array) for each in ordered if each.array.dtype.itemsize]
     chunks = map_chunks(numeric, _encode, job)
     for each in ordered:
-        size = sizes[id(each)]
         payload = (
             chain.from_iterable(next(chunks))
             if each.array.dtype.itemsize
             else _encode_strings(each, job)
         )
-        builder.add(each.key, _head(each, size), _exactly(payload, size, each.name), size)
+        builder.add(each.key, _head(each), _exactly(payload, each.size, each.name), each.size)
     builder.finish()
 
 
@@ -146,13 +146,13 @@ def _meta(slices: Sequence[_Slice]) -> bytes:
     return message.SerializeToString()
 
 
-def _head(each: _Slice, size: int) -> bytes:
+def _head(each: _Slice) -> bytes:
     """All of a slice's message that comes before its values."""
 
     def opening(number: int, inside: bytes) -> bytes:
-        return field_start(number, len(inside) + size) + inside
+        return field_start(number, len(inside) + each.size) + inside
 
-    packed = size and each.array.dtype is not STRING
+    packed = each.size and each.array.dtype is not STRING
     values = opening(FIELDS[each.array.dtype.name].number, b"") if packed else b""
     saved = SavedSlice(name=text.encode_name(each.name), slice=encode_slice(each.extents))
     return opening(DATA_FIELD, saved.SerializeToString() + opening(TENSOR_FIELD, values))

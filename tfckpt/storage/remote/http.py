@@ -33,10 +33,8 @@ _CONTENT_RANGE = re.compile(r"bytes[ =](?:(?P<start>\d+)-\d+|\*)/(?:(?P<size>\d+
 class HttpClient(Client):
     def look(self, url: Url) -> Entry | None:
         """Raises NotFoundError for the page that some hosts send in place of any absent file."""
-        entry, may_be_page = self._request(url, "look at it", lambda fs: _wait_for(_look, fs, url))
-        if may_be_page and self._request(
-            url, "look at it", lambda fs: _wait_for(_is_soft_404, fs, url)
-        ):
+        entry, may_be_page = self._run(url, "look at it", _look)
+        if may_be_page and self._run(url, "look at it", _is_soft_404):
             raise NotFoundError(
                 "the server sent a web page, as it does for files that don't exist. Check the URL, "
                 "that it is the raw or direct link, and that it needs no login.",
@@ -48,19 +46,17 @@ class HttpClient(Client):
         return None
 
     def read(self, url: Url, start: int, stop: int) -> tuple[bytes, Version | None]:
-        return self._request(
-            url, "read it", lambda system: _wait_for(_read, system, url, start, stop)
-        )
+        return self._run(url, "read it", _read, start, stop)
 
     def download(self, url: Url) -> Iterator[bytes]:
         from fsspec.asyn import sync
 
-        async def begin(system: Any) -> tuple[Any, Any]:
+        async def begin(system: Any, url: Url) -> tuple[Any, Any]:
             response = await _send(system, "GET", url)
             response.raise_for_status()
             return system.loop, response
 
-        loop, response = self._request(url, "read it", lambda system: _wait_for(begin, system))
+        loop, response = self._run(url, "read it", begin)
         try:
             while chunk := sync(loop, response.content.read, CHUNK):
                 yield chunk
@@ -77,11 +73,15 @@ class HttpClient(Client):
         session |= options.get("client_kwargs") or {}
         return super()._connect(**options | {"encoded": True, "client_kwargs": session})
 
+    def _run(self, url: Url, action: str, ask: Callable[..., Awaitable[T]], *rest: Any) -> T:
+        """Request `ask(file system, url, *rest)` on fsspec's event loop, and wait for it."""
 
-def _wait_for(coroutine: Callable[..., Awaitable[T]], system: Any, *arguments: Any) -> T:
-    from fsspec.asyn import sync
+        def wait(system: Any) -> T:
+            from fsspec.asyn import sync
 
-    return cast(T, sync(system.loop, coroutine, system, *arguments))
+            return cast(T, sync(system.loop, ask, system, url, *rest))
+
+        return self._request(url, action, wait)
 
 
 async def _look(system: Any, url: Url) -> tuple[Entry | None, bool]:
@@ -139,7 +139,7 @@ async def _read(system: Any, url: Url, start: int, stop: int) -> tuple[bytes, Ve
         response.raise_for_status()
         version = _version_of(response)
         is_range = response.status == _PARTIAL and not _is_encoded(response)
-        if is_range and _range_start(response) != start:
+        if is_range and _content_range(response, "start") != start:
             raise OSError("the server sent another range than was asked for")
         if not is_range and (start, stop) != (0, version.size):
             return b"", None
@@ -185,10 +185,6 @@ def _verbatim_request(method: str, url: Any, **options: Any) -> Any:
 def _is_encoded(response: Any) -> bool:
     """Whether the body was compressed on the way, so that lengths and ranges are not the file's."""
     return response.headers.get("Content-Encoding", "") not in ("", "identity")
-
-
-def _range_start(response: Any) -> int | None:
-    return _content_range(response, "start")
 
 
 def _version_of(response: Any) -> Version:
