@@ -1,7 +1,5 @@
-"""`tf.errors`, and which of them stands for each of ours. Each is a `CheckpointError` too."""
+"""`tf.errors`. Each is a `tfckpt.CheckpointError` too."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import errors as ours
@@ -78,49 +76,6 @@ class DataLossError(OpError, ours.CorruptCheckpointError):
     """The file is damaged, or is no checkpoint."""
 
     error_code = 15
-
-
-# For these causes TensorFlow 1 and 2 raise different classes, and a loader may catch either.
-
-
-class EmptyFolderError(NotFoundError, ValueError):
-    """The folder holds no checkpoint."""
-
-
-class TruncatedError(DataLossError, OutOfRangeError, IndexError):
-    """A data file ends before the tensor does."""
-
-
-class UnreadableError(DataLossError, InvalidArgumentError, ValueError):
-    """The file is no checkpoint, or the tensor's entry is invalid."""
-
-
-_KINDS: dict[type[Exception], type[OpError]] = {
-    FileNotFoundError: NotFoundError,
-    KeyError: NotFoundError,
-    PermissionError: PermissionDeniedError,
-    ours.StorageError: UnknownError,  # ahead of ValueError, which NoRoomError also is
-    ours.CorruptCheckpointError: DataLossError,
-    ValueError: UnreadableError,
-    Exception: UnknownError,
-}
-
-
-def convert(error: ours.CheckpointError, kind: type[OpError] | None = None) -> OpError:
-    kind = kind or next(theirs for cause, theirs in _KINDS.items() if isinstance(error, cause))
-    converted = kind(None, None, error.args[0])
-    converted.file, converted.tensor = error.file, error.tensor
-    return converted
-
-
-@contextlib.contextmanager
-def converting() -> Iterator[None]:
-    try:
-        yield
-    except OpError:
-        raise
-    except ours.CheckpointError as error:
-        raise convert(error) from None
 
 
 if not TYPE_CHECKING:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfckpt import storage
-from tfckpt.compat import errors, stand_in
+from tfckpt.compat import errors, stand_in, translate
 from tfckpt.errors import NotFoundError, os_errors
 from tfckpt.storage.folder import Folder, Stat
 from tfckpt.storage.local import LocalFolder
@@ -130,7 +130,7 @@ def _stat(path: storage.Path) -> Stat | None:
 @contextlib.contextmanager
 def _at(path: storage.Path, action: str = "look at it") -> Iterator[tuple[Folder, str]]:
     """A path's folder and name. The block raises TensorFlow's errors and closes its files."""
-    with errors.converting():
+    with translate.converting():
         folder, name = storage.split(path)
         with contextlib.closing(folder), _errors(folder.label(name), action):
             yield folder, name
@@ -138,7 +138,7 @@ def _at(path: storage.Path, action: str = "look at it") -> Iterator[tuple[Folder
 
 @contextlib.contextmanager
 def _errors(label: str, action: str) -> Iterator[None]:
-    with errors.converting(), os_errors(label, action):
+    with translate.converting(), os_errors(label, action):
         try:
             yield
         except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:

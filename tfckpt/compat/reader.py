@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfckpt import storage
-from tfckpt.compat import errors, stand_in
+from tfckpt.compat import errors, stand_in, translate
 from tfckpt.compat.dtype import DType
 from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError
@@ -36,7 +36,7 @@ def _locate(path: storage.Path) -> Location:
         return resolve(path)
     except CheckpointError as error:
         is_empty = isinstance(error, NotFoundError) and os.path.isdir(path)
-        raise errors.convert(error, errors.EmptyFolderError if is_empty else None) from None
+        raise translate.convert(error, translate.EmptyFolderError if is_empty else None) from None
 
 
 class CheckpointReader:
@@ -49,7 +49,7 @@ class CheckpointReader:
             self._label, self._arrays = location.label, location.read()
         except CheckpointError as error:
             close()
-            raise errors.convert(error) from None
+            raise translate.convert(error) from None
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
         """Each tensor's shape, by name."""
@@ -67,12 +67,12 @@ class CheckpointReader:
         """A writable copy whose checksum is verified. A scalar comes as a NumPy scalar or bytes."""
         name = _text(tensor_str)
         if (array := self._arrays.get(name)) is None:
-            raise errors.convert(names.missing(name, self._arrays, self._label))
+            raise translate.convert(names.missing(name, self._arrays, self._label))
         options = ReadOptions(threads=threads_for([array], None))
         try:
             values = load_array(name, array, None, options, copy=True)
         except CheckpointError as error:
-            raise errors.convert(error, _special_kind(array, error)) from None
+            raise translate.convert(error, _special_kind(array, error)) from None
         return values if values.ndim else values[()]
 
     def debug_string(self) -> bytes:
@@ -101,13 +101,13 @@ def _special_kind(array: LazyArray, error: CheckpointError) -> type[errors.OpErr
         return errors.InternalError
     try:
         if any(range.offset + range.size > range.source.size for range in array.ranges()):
-            return errors.TruncatedError
+            return translate.TruncatedError
     except CheckpointError:
         return None  # a data file can't be opened
     try:
         array.validate()
     except CheckpointError:
-        return errors.UnreadableError  # such as a gap between slices
+        return translate.UnreadableError  # such as a gap between slices
     return None
 
 
@@ -150,7 +150,7 @@ def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
 def _open(location: Location) -> _Cached:
     folder = location.folder
     # Note the indexes' versions before reading them, so that a change in between shows next time.
-    with errors.converting():
+    with translate.converting():
         indexes = [folder.file(name) for name in location.index_files if folder.has_file(name)]
     return _Cached(location, indexes, CheckpointReader(location))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfckpt import storage
-from tfckpt.compat import errors, gfile, stand_in
+from tfckpt.compat import gfile, stand_in, translate
 from tfckpt.compat.reader import CheckpointReader, ask
 from tfckpt.errors import warn
 from tfckpt.formats import filenames
@@ -99,7 +99,7 @@ def latest_checkpoint(
 def _state(
     directory: storage.Path, name: str | None
 ) -> Iterator[tuple[Folder, str, state_file.State | None]]:
-    with errors.converting():
+    with translate.converting():
         folder, last = storage.split(os.fsdecode(directory) or os.curdir)
         if last:
             folder = storage.open_archive(folder, last) or folder.child(last)
