@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import jobs, measuring, report
 from benchmarks.inputs import Inputs
-from benchmarks.rows import ROWS
+from benchmarks.rows import HEADLINES, ROWS
 
 
 def run_row(name, inputs, launchers, rounds, seconds) -> report.Result:
@@ -32,8 +32,8 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="tiny inputs, to test the benchmark")
     parser.add_argument("--rounds", type=int, default=2, help="processes per side and row")
     parser.add_argument("--seconds", type=float, default=2, help="for repeats in each process")
-    parser.add_argument("--inputs", type=Path, help="keep the inputs (20 GB) here for another run")
-    parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--inputs", type=Path, help="keep the inputs (25 GB) here for another run")
+    parser.add_argument("--publish", action="store_true", help="update the table in the docs")
     args = parser.parse_args()
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
@@ -54,13 +54,17 @@ def main() -> None:
             times = {side: report.seconds(s.best) for side, s in results[-1].sides.items()}
             print(f"{name}: {results[-1].ratio:.3g}", times, file=sys.stderr, flush=True)
 
-    print(tables := report.tables(results))
+    headlines = [result for result in results if result.name in HEADLINES]
+    others = [result for result in results if result.name not in HEADLINES]
+    machine = report.machine("tensorflow-cpu", "numpy", "protobuf", "crc32c", "isal", "safetensors")
+    published = f"{report.overview(headlines)}\n\n{machine}"
+    print(published, "### Other jobs", report.overview(others), report.details(results), sep="\n\n")
     charts = report.DOCS if args.publish else Path("build")
     charts.mkdir(exist_ok=True)
-    report.chart(results, charts / "speed.png")
+    report.chart(headlines or others, charts / "speed.png")
     print(f"\nThe chart is {charts / 'speed.png'}")
     if args.publish:
-        report.publish("speed", tables)
+        report.publish("speed", published)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,14 @@ def freeze(inputs, out):
     return Row("a 1 GB model, frozen", 5, [prefix], sides, limit="cp")
 
 
+def freeze_inference(inputs, out):
+    """TensorFlow's side only freezes, so this row shows what the added passes cost."""
+    row, (prefix, _) = freeze(inputs, out), _model(inputs)
+    row.sides[OURS] = [lambda: tfckpt.freeze(prefix, out + ".pb", outputs="logits", inference=True)]
+    del row.sides[ONE_THREAD]
+    return row._replace(title="a 1 GB model, frozen with `inference=True`")
+
+
 def frozen_constants(inputs, out):
     _, path = _model(inputs)
     sides = {

@@ -66,6 +66,9 @@ class Inputs:
         """3.1 GB, shaped like GPT-2 large."""
         return self._made(f"gpt2-{seed}", lambda: floats(self._gpt2(36), seed))
 
+    def gpt2_copy(self) -> str:
+        return self._made("gpt2-copy", lambda: floats(self._gpt2(36)))
+
     def gpt2_safetensors(self) -> str:
         return self._made(
             "gpt2.safetensors",

@@ -16,11 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 import tfckpt
-from benchmarks import limits
+from benchmarks import bare_loops, limits
 from benchmarks.inputs import safetensors, tf
 from tfckpt.cli import main
 
 OURS, TF, ONE_THREAD, SAFETENSORS = "tfckpt", "TF", "1 thread", "safetensors"
+BARE_LOOP, BARE_LOOP_GOAL = "bare loop", 1.2  # a limit, and the most that tfckpt may take over it
 
 
 class Row(NamedTuple):
@@ -118,9 +119,9 @@ def stats(inputs, out):
     sides = {
         OURS: [ours],
         TF: [lambda: {name: rounded(**each) for name, each in tf.stats(path).items()}],
-        "verify": [lambda: tfckpt.verify(path) and None],
+        BARE_LOOP: [lambda: bare_loops.stats(_data(path))],
     }
-    return Row("3 GB V2, `ls --stats`", 3, [path], sides, limit="verify")
+    return Row("3 GB V2, `ls --stats`", None, [path], sides, limit=BARE_LOOP)
 
 
 def save(inputs, out):
@@ -246,45 +247,70 @@ def cold(inputs, out):
     return row._replace(limit="plain read")
 
 
-def _editing(title, paths, ours, theirs):
-    return Row(title, None, paths, {OURS: [ours], TF: [theirs]})
-
-
 def strip(inputs, out):
     path = inputs.with_adam()
-    return _editing(
-        "3 GB, optimizer stripped",
-        [path],
-        lambda: tfckpt.save(out, tfckpt.open(path).without_optimizer()),
-        lambda: tf.strip(path, out),
-    )
+    sides = {
+        OURS: [lambda: tfckpt.save(out, tfckpt.open(path).without_optimizer())],
+        TF: [lambda: tf.strip(path, out)],
+    }
+    return Row("3 GB, optimizer stripped", None, [path], sides)
+
+
+def _computing(title, paths, ours, theirs, bare_loop):
+    sides = {OURS: [ours], TF: [theirs], BARE_LOOP: [bare_loop]}
+    return Row(title, None, paths, sides, limit=BARE_LOOP)
 
 
 def cast(inputs, out):
     path = inputs.gpt2()
-    return _editing(
+    return _computing(
         "3 GB, cast to float16",
         [path],
         lambda: tfckpt.save(out, tfckpt.open(path).cast("float16")),
         lambda: tf.cast(path, out),
+        lambda: bare_loops.cast(_data(path), out),
     )
 
 
 def average(inputs, out):
     paths = [inputs.gpt2(seed) for seed in range(3)]
-    return _editing(
+    return _computing(
         "three of 3 GB, averaged",
         paths,
         lambda: tfckpt.save(out, tfckpt.average(paths)),
         lambda: tf.average(paths, out),
+        lambda: bare_loops.average(list(map(_data, paths)), out),
+    )
+
+
+def transpose(inputs, out):
+    path, axes = inputs.gpt2(), {"*/w": (0, 2, 1), "*/w?e": (1, 0)}
+    return _computing(
+        "3 GB, every matrix transposed",
+        [path],
+        lambda: tfckpt.save(out, tfckpt.open(path).transpose(axes)),
+        lambda: tf.transpose(path, out),
+        lambda: bare_loops.transpose(_data(path), out),
     )
 
 
 def compare(inputs, out):
     paths = [inputs.gpt2(seed) for seed in range(2)]
-    return _editing(
+    return _computing(
         "two of 3 GB, compared",
         paths,
         lambda: {n: np.float32(c.max_abs) for n, c in tfckpt.diff(*paths).changed.items()},
         lambda: tf.compare(*paths),
-    )._replace(target=4)
+        lambda: bare_loops.compare(list(map(_data, paths))),
+    )
+
+
+def compare_equal(inputs, out):
+    paths = [inputs.gpt2(), inputs.gpt2_copy()]
+    return _computing(
+        "two equal ones of 3 GB, compared",
+        paths,
+        lambda: {"same": tfckpt.diff(*paths).same},
+        lambda: {"same": tf.are_equal(*paths)},
+        lambda: bare_loops.compare_equal(list(map(_data, paths))),
+    )

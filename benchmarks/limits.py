@@ -11,9 +11,9 @@ import numpy as np
 _STEP = 16 << 20
 
 
-def _on_threads(work, size):
+def on_threads(work, size, step=_STEP):
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(work, range(0, size, _STEP)))
+        list(pool.map(work, range(0, size, step)))
 
 
 def _mapped(path):
@@ -23,13 +23,13 @@ def _mapped(path):
 
 def bare_crc(path):
     data = _mapped(path)
-    _on_threads(lambda at: crc32c.crc32c(data[at : at + _STEP]), len(data))
+    on_threads(lambda at: crc32c.crc32c(data[at : at + _STEP]), len(data))
 
 
 def memory_copy(path):
     data = _mapped(path)
     out = np.empty_like(data)
-    _on_threads(lambda at: np.copyto(out[at : at + _STEP], data[at : at + _STEP]), len(data))
+    on_threads(lambda at: np.copyto(out[at : at + _STEP], data[at : at + _STEP]), len(data))
 
 
 def cp(path, out):

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.jobs import OURS, TF
+from benchmarks.jobs import BARE_LOOP, BARE_LOOP_GOAL, OURS, TF
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -46,6 +46,24 @@ class Result(NamedTuple):
     def ratio(self) -> float:
         return self.sides[TF].best / self.sides[OURS].best
 
+    @property
+    def over_limit(self) -> float:
+        return self.sides[OURS].best / self.sides[self.limit].best
+
+    @property
+    def goal(self) -> str:
+        if self.limit == BARE_LOOP:
+            goal, is_met = f"{BARE_LOOP_GOAL} x {BARE_LOOP}", self.over_limit <= BARE_LOOP_GOAL
+        elif self.target:
+            goal, is_met = f"{self.target:g}", self.ratio >= self.target
+        else:
+            return ""
+        return goal if is_met else f"{goal} (missed)"
+
+    def memory(self, side: str) -> str:
+        in_child = self.name == "start_up"  # the work is not in the process that we measure
+        return "" if in_child else megabytes(self.sides[side].rss)
+
 
 def seconds(value: float) -> str:
     return f"{value * 1000:.3g} ms" if value < 0.9995 else f"{value:.3g} s"
@@ -72,25 +90,28 @@ def machine(*packages: str) -> str:
     )
 
 
-def tables(results: list[Result]) -> str:
-    main, details, others, sizes = [], [], [], ""
+def overview(results: list[Result]) -> str:
+    rows = []
+    for result in results:
+        ours, theirs = result.sides[OURS], result.sides[TF]
+        limit = f"{result.over_limit:.2f} x {result.limit}" if result.limit else ""
+        times = seconds(ours.best), seconds(theirs.best)
+        rows.append([result.title, *times, f"**{result.ratio:.3g}**", limit, result.memory(OURS)])
+    header = ["Job", "tfckpt", "TF", "Times TF's speed", "Time over the limit", "Memory"]
+    return markdown(header, rows)
+
+
+def details(results: list[Result]) -> str:
+    spreads, others, notes = [], [], []
     for result in results:
         both = ours, theirs = result.sides[OURS], result.sides[TF]
-        missed = " (missed)" if result.target and result.ratio < result.target else ""
-        limit = (
-            result.limit and f"{ours.best / result.sides[result.limit].best:.2f} x {result.limit}"
-        )
-        in_child = result.name == "start_up"  # the work is not in the process that we measure
-        memory = ["" if in_child else megabytes(side.rss) for side in both]
-        times, ratio = [seconds(side.best) for side in both], f"**{result.ratio:.3g}**"
-        main.append([result.title, *times, ratio, limit or "", memory[0]])
-        details.append(
+        spreads.append(
             [
                 result.title,
-                f"{result.target:g}{missed}" if result.target else "",
+                result.goal,
                 *(seconds(side.first_call) for side in both),
                 *(f"+{side.spread:.0%}" for side in both),
-                memory[1],
+                result.memory(TF),
             ]
         )
         others += [
@@ -99,21 +120,16 @@ def tables(results: list[Result]) -> str:
             if name not in (OURS, TF)
         ]
         if result.name == "deflated":
-            sizes = (
-                f" The deflated file has {ours.size / theirs.size:.3f} times the size of NumPy's."
-            )
-    header = ["Job", "tfckpt", "TF", "Times TF's speed", "Time over the limit", "Memory"]
+            notes.append(f"The deflated file has {ours.size / theirs.size:.3f} times NumPy's size.")
     more = ["Job", "Goal", "First call", "TF's", "Spread", "TF's", "TF's memory"]
     beside = ["Job", "Beside", "Its time", "tfckpt's time over it"]
-    where = machine("tensorflow-cpu", "numpy", "protobuf", "crc32c", "isal", "safetensors")
     return "\n\n".join(
         [
-            markdown(header, main),
-            where + sizes,
             "### Goals, first calls and spreads",
-            markdown(more, details),
+            markdown(more, spreads),
             "### Beside other ways",
             markdown(beside, others),
+            *notes,
         ]
     )
 

@@ -110,6 +110,19 @@ def average(paths, out):
     return save_v2(out, means)
 
 
+def transpose(path, out):
+    def turned(tensor):
+        return tf.linalg.matrix_transpose(tensor) if tensor.ndim > 1 else tensor
+
+    return save_v2(out, {name: turned(tensor) for name, tensor in restore_op(path).items()})
+
+
+def are_equal(a, b):
+    first, second = map(tf.train.load_checkpoint, (a, b))
+    names = first.get_variable_to_shape_map()
+    return all(np.array_equal(first.get_tensor(name), second.get_tensor(name)) for name in names)
+
+
 def compare(a, b):
     first, second = map(tf.train.load_checkpoint, (a, b))
     names = first.get_variable_to_shape_map()
