@@ -41,8 +41,10 @@ class Source(abc.ABC):
         return self.read(offset, size)
 
     def chunks(self, offset: int, size: int) -> Iterator[memoryview]:
-        for start in range(offset, offset + size, CHUNK):
-            yield self.read(start, min(CHUNK, offset + size - start))
+        def part(start: int) -> memoryview:
+            return self.read(start, min(CHUNK, offset + size - start))
+
+        return map(buffers.reusing(part), range(offset, offset + size, CHUNK))
 
     def checksum(
         self,
@@ -61,7 +63,7 @@ class Source(abc.ABC):
             return algorithm.extend(data, 0), len(data)
 
         crc = 0
-        for result in imap(part, range(offset, offset + size, step), threads):
+        for result in imap(buffers.reusing(part), range(offset, offset + size, step), threads):
             crc = algorithm.join(crc, *result)
         return crc
 

@@ -8,6 +8,8 @@ import functools
 import zlib
 from typing import Any
 
+from tfckpt.util import buffers
+
 
 @functools.cache
 def _library() -> tuple[Any, int]:
@@ -23,8 +25,11 @@ def crc32(data: bytes | bytearray | memoryview, start: int) -> int:
     return int((_library()[0] if len(data) > 1024 else zlib).crc32(data, start))
 
 
-def deflate(data: bytes | bytearray | memoryview) -> bytes:
+def deflate(data: bytes | bytearray | memoryview) -> memoryview:
     """A flushed, unfinished stream. Several of them in a row are one stream."""
     library, level = _library()
     stream = library.compressobj(level, wbits=-15)
-    return bytes(stream.compress(data) + stream.flush(library.Z_SYNC_FLUSH))
+    body, end = stream.compress(data), stream.flush(library.Z_SYNC_FLUSH)
+    out = buffers.empty((len(body) + len(end),), "uint8").data
+    out[: len(body)], out[len(body) :] = body, end
+    return out

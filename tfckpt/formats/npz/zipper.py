@@ -63,7 +63,7 @@ class Zipper:
         self._directory[name] = self._central(*facts)
 
     def add_small(self, name: bytes, extra: bytes, data: bytes) -> None:
-        packed = deflate(data) + self._end if self._method else data
+        packed = bytes(deflate(data)) + self._end if self._method else data
         facts = name, extra, zlib.crc32(data), len(packed), len(data), self._out.size
         self._out.write(self._local(*facts) + packed)
         self._directory[name] = self._central(*facts)
