@@ -39,6 +39,7 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
         {name for roles in known for name in roles.constants},
         {name for roles in known for name in roles.ambiguous},
         next((roles.unread for roles in known if roles.unread), None),
+        {name for roles in known for name in roles.metrics},
     )
 
 

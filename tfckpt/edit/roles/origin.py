@@ -86,6 +86,7 @@ class Origin(NamedTuple):
             {now[name] for name in roles.constants if name in now},
             {now[name] for name in roles.ambiguous if name in now},
             roles.unread,
+            {now[name] for name in roles.metrics if name in now},
         )
 
     def _current(self) -> Mapping[str, str]:
