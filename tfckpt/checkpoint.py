@@ -8,11 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfckpt import storage
-from tfckpt.edit import names, values
-from tfckpt.edit.ema import use_averages
-from tfckpt.edit.merge import merge
+from tfckpt.edit import names
 from tfckpt.edit.roles import Origin, Roles, classify
-from tfckpt.edit.transpose import transpose
 from tfckpt.errors import CheckpointError, InvalidError, warn
 from tfckpt.formats.base import WithMetadata
 from tfckpt.lazy.array import LazyArray, LazyArrays, specs, total_bytes
@@ -184,6 +181,8 @@ class Checkpoint(Mapping[str, Array]):
 
     def cast(self, dtype: Any) -> Checkpoint:
         """With all floats in another float dtype. Reading a value that overflows it is an error."""
+        from tfckpt.edit import values
+
         target = values.float_dtype(dtype)
         return contents_of(self).view(
             {name: values.cast(array, target) for name, array in self._arrays.items()}
@@ -195,6 +194,8 @@ class Checkpoint(Mapping[str, Array]):
         Each key is a glob, as in `select`, and each value is what `np.transpose` takes. A glob that
         matches nothing, axes that don't fit and two globs on one tensor are errors.
         """
+        from tfckpt.edit.transpose import transpose
+
         return contents_of(self).view(transpose(self._arrays, axes, self._contents.label))
 
     def without_optimizer(self) -> Checkpoint:
@@ -204,6 +205,8 @@ class Checkpoint(Mapping[str, Array]):
 
     def with_ema(self) -> Checkpoint:
         """With each variable's value replaced by its moving average. Having none is an error."""
+        from tfckpt.edit.ema import use_averages
+
         contents = contents_of(self)
         arrays, name_map = use_averages(self._arrays, contents.roles().certain(), contents.label)
         return contents._replace(arrays=arrays).apply(name_map)
@@ -220,6 +223,8 @@ class Checkpoint(Mapping[str, Array]):
 
     def __or__(self, other: Mapping[str, Any]) -> Checkpoint:
         """With the other's tensors added, or put in place of those with the same name."""
+        from tfckpt.edit.merge import merge
+
         if not isinstance(other, Mapping):
             return NotImplemented
         arrays, problems = as_lazy_arrays(other)

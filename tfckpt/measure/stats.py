@@ -26,7 +26,7 @@ class Stats(NamedTuple):
     min: float = math.inf
     max: float = -math.inf
     # (mean - min) / 2. Unlike the mean, it keeps its precision when all values are large.
-    rise: float = 0.0
+    half_offset: float = 0.0
     std: float = 0.0
     zeros: int = 0
     nan: int = 0
@@ -34,7 +34,7 @@ class Stats(NamedTuple):
 
     @property
     def mean(self) -> float:
-        return self.min + self.rise + self.rise
+        return self.min + self.half_offset + self.half_offset
 
     def merge(self, other: Stats) -> Stats:
         """Chan's formula. Unlike a sum of squares, it stays precise when the mean is large."""
@@ -45,14 +45,14 @@ class Stats(NamedTuple):
         finite = low.finite + high.finite
         a, b = low.finite / finite, high.finite / finite
         step = (high.min - low.min) / 2  # exact for integers
-        half_gap = (
-            (step if math.isfinite(step) else high.min / 2 - low.min / 2) + high.rise - low.rise
-        )
+        if not math.isfinite(step):
+            step = high.min / 2 - low.min / 2
+        half_gap = step + high.half_offset - low.half_offset  # between the two means
         std = math.hypot(
             low.std * math.sqrt(a), high.std * math.sqrt(b), half_gap * math.sqrt(4 * a * b)
         )
-        rise = low.rise + half_gap * b
-        return Stats(finite, low.min, max(low.max, high.max), rise, std, zeros, nan, inf)
+        half_offset = low.half_offset + half_gap * b
+        return Stats(finite, low.min, max(low.max, high.max), half_offset, std, zeros, nan, inf)
 
     def record(self) -> dict[str, float | None]:
         figures = {"min": self.min, "max": self.max, "mean": self.mean, "std": self.std}
@@ -106,11 +106,11 @@ def of_block(block: Array) -> Stats:
     else:
         values *= 1 / scale
         values -= low / scale
-    rise = float(values.mean())
-    values -= rise
+    offset = float(values.mean())
+    values -= offset
     std = math.sqrt(np.square(values, out=values).mean())
     return Stats(
-        len(values), low.item(), high.item(), rise / 2 * scale, std * scale, zeros, nan, inf
+        len(values), low.item(), high.item(), offset / 2 * scale, std * scale, zeros, nan, inf
     )
 
 
