@@ -27,7 +27,8 @@ def _is_npz(file: Sample) -> bool:
     if not file.head.startswith((b"PK\3\4", b"PK\5\6")) or file.name.lower().endswith(".zip"):
         return False
     first_name = file.head[30 : 30 + int.from_bytes(file.head[26:28], "little")]
-    return file.name.lower().endswith(".npz") or first_name.endswith(b".npy") or file.size == 22
+    is_empty = file.size == 22  # only the end record
+    return file.name.lower().endswith(".npz") or first_name.endswith(b".npy") or is_empty
 
 
 def _is_safetensors(file: Sample) -> bool:
@@ -53,7 +54,7 @@ SAFETENSORS = Format(
     _is_safetensors,
     ("metadata",),
     (".safetensors",),
-    True,
+    lossy=True,
 )
 # It has no suffix, because `save("x.pb")` writes V2 under that prefix.
 GRAPHDEF = Format("graphdef", LAST_RESORT, ".frozen", None, _is_graph)

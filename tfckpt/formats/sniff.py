@@ -37,7 +37,7 @@ class LookAlike(NamedTuple):
     advice: str
 
 
-Table = tuple[LookAlike, ...]
+LookAlikes = tuple[LookAlike, ...]
 
 
 def _starts(pattern: bytes) -> Callable[[Sample], object]:
@@ -217,7 +217,7 @@ OTHER_FORMATS = (
 TABLE = PLACEHOLDERS + OTHER_FORMATS
 
 
-def identify(file: Sample, table: Table, expected: str) -> str | None:
+def identify(file: Sample, table: LookAlikes, expected: str) -> str | None:
     """A message that says what the file is and what to do, if the table knows it."""
     for row in table:
         if row.matches(file):

@@ -10,7 +10,7 @@ from tfckpt.locate.state_file import follow, last_name
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
 
-_MAX_GRAPHS = 8  # if a folder has more, they are listed without being read
+_MAX_GRAPHS = 8  # if a folder has more, an error names them and none is read
 
 
 class Choice(NamedTuple):

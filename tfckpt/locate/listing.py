@@ -21,7 +21,7 @@ _NEVER_V1 = re.compile(
     re.I | re.S,
 )
 _LIKELY = re.compile(r"ckpt|checkpoint|\.index\Z|-\d+\Z", re.I)
-_MAX_UNLIKELY = 200
+_MAX_UNLIKELY = 200  # how many files with other names we look into
 
 _HIDDEN_FOLDER = re.compile(r"\..*|__MACOSX|__pycache__", re.S)
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 2000

@@ -83,7 +83,7 @@ def sample(folder: Folder, name: str) -> Sample:
     return sniff.sample(folder.file(name), name)
 
 
-def refuse_lookalike(folder: Folder, name: str, table: sniff.Table = sniff.TABLE) -> None:
+def refuse_lookalike(folder: Folder, name: str, table: sniff.LookAlikes = sniff.TABLE) -> None:
     """Raise if the file exists and the table recognises it as something that we can't read."""
     expected = "an index" if name.endswith(filenames.INDEX) else "a TensorFlow checkpoint"
     if folder.has_file(name) and (problem := sniff.identify(sample(folder, name), table, expected)):

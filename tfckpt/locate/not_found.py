@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from tfckpt.errors import DeniedError, InvalidError, NotFoundError
 from tfckpt.formats import V1, filenames
-from tfckpt.formats.sniff import JSON_MODELS, PLACEHOLDERS, TABLE, UNKNOWN, Sample, Table
+from tfckpt.formats.sniff import JSON_MODELS, PLACEHOLDERS, TABLE, UNKNOWN, LookAlikes, Sample
 from tfckpt.locate.graph_file import TRAINING_GRAPH
 from tfckpt.locate.listing import FolderListing, is_likely
 from tfckpt.locate.location import Location, refuse_lookalike, sample
@@ -202,7 +202,9 @@ def _is_packed(file: Sample) -> bool:
     return is_archive(file.head) and not any(row.matches(file) for row in TABLE)
 
 
-def _refuse_unrecognised(listings: list[FolderListing], table: Table, likely_only: bool) -> None:
+def _refuse_unrecognised(
+    listings: list[FolderListing], table: LookAlikes, likely_only: bool
+) -> None:
     """Raise for the file that matches the earliest row, since that best explains the folder."""
     for row in table:
         for listing in listings:

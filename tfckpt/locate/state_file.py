@@ -39,7 +39,7 @@ _FIELD = re.compile(
 )
 _ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|[abfnrtv\\"'?])""")
 _LEADS_OUT = re.compile(r"^[/\\]|^[A-Za-z]:[/\\]|://|(^|[/\\])\.\.[/\\]")
-_MAX_DEPTH = 4
+_MAX_DEPTH = 4  # how many of a path's last names are looked for inside the folder
 
 
 class State(NamedTuple):

@@ -9,7 +9,7 @@ UNKNOWN_CAUSE = f"The file changed after it was written. {FETCH_AGAIN}"
 _BINARY_MODE = "Transfer it again in binary mode; in Git, mark it `binary` in .gitattributes."
 _LINE_END_SAMPLE = 8 << 20
 
-_MARGIN = 4096
+_MARGIN = 4096  # bytes on each side of a range in which a run of zeros may go on
 _MIN_ZERO_RUN = 64
 
 

@@ -44,7 +44,7 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.E
 # Without O_NONBLOCK, opening a pipe would wait for a writer.
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _END = 4096  # bytes at each end of a file that are compared when only its change time differs
-_PAUSES = (0, 0.05, 0.25)  # seconds
+_PAUSES = (0, 0.05, 0.25)  # seconds between attempts to replace or delete a file
 
 
 class _Version(NamedTuple):

@@ -26,7 +26,7 @@ from tfckpt.util.crc import Bytes
 
 TEMPORARY = ".tfckpt-"
 _LOCK = "lock"  # the end of the name of the file that a running save holds
-_RESERVE = 64 << 20
+_RESERVE = 64 << 20  # bytes to allocate ahead of writing
 _ABANDONED_AFTER = 24 * 3600  # seconds; for file systems that have no locks
 _PAUSE = 0.01  # seconds between attempts on Windows, which can't wait for a lock
 

@@ -18,7 +18,7 @@ LOCAL_HEADER = struct.Struct("<4s5H3I2H")
 LOCAL_SIGNATURE, END_SIGNATURE, END64_SIGNATURE = b"PK\3\4", b"PK\5\6", b"PK\6\6"
 ENCRYPTED, UTF8_NAME = 0x1, 0x800
 _MAX_DEFLATE_RATIO = 1032
-_READ_AHEAD = 2304
+_READ_AHEAD = 2304  # bytes for a local header and the start of the data
 
 
 def damaged(source: Source, what: str, header_offset: int = -1) -> CheckpointError:

@@ -23,7 +23,12 @@ from tfckpt.storage.spool import Spool
 from tfckpt.util import text
 from tfckpt.util.crc import CRC32
 
-_FIRST_READ = 512
+_FIRST_READ = 512  # bytes, which hold nearly any .npy header
+_UNKNOWN = dtypes.by_number(0)
+_PICKLED = (
+    "it is pickled, and tfckpt never unpickles. If you trust the file, load it with "
+    "np.load(allow_pickle=True) and save plain arrays."
+)
 
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
@@ -45,9 +50,9 @@ def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
             if not info.orig_filename.endswith("/"):  # a folder's entry holds nothing
                 arrays[key] = _array(source, info, member, note, opened)
         except zips.Missing as error:
-            arrays[key] = UnreadableArray(dtypes.by_number(0), (), error)
+            arrays[key] = UnreadableArray(_UNKNOWN, (), error)
         except Malformed as error:
-            arrays[key] = UnreadableArray(dtypes.by_number(0), (), zips.damaged(source, str(error)))
+            arrays[key] = UnreadableArray(_UNKNOWN, (), zips.damaged(source, str(error)))
     return arrays
 
 
@@ -91,18 +96,14 @@ def _array(
             "it is no NumPy array, but another file that is packed with the arrays. Read it with "
             "zipfile, and leave it out with `select(exclude=...)` or `tfckpt convert --exclude`."
         )
-        return UnreadableArray(dtypes.by_number(0), (), InvalidError(problem, file.label))
+        return UnreadableArray(_UNKNOWN, (), InvalidError(problem, file.label))
     start = members.header_size(head)
     head = head[:start] if start <= len(head) else member.head(start)
     stored_dtype, shape, fortran = members.decode_header(head)
     source, dtype = member.source, dtypes.from_numpy(stored_dtype)
     if stored_dtype.hasobject or not stored_dtype.itemsize:
-        problem = (
-            "it is pickled, and tfckpt never unpickles. If you trust the file, load it with "
-            "np.load(allow_pickle=True) and save plain arrays."
-        )
-        problem = problem if stored_dtype.hasobject else "its items are empty."
-        return UnreadableArray(dtypes.by_number(0), shape, InvalidError(problem, source.label))
+        problem = _PICKLED if stored_dtype.hasobject else "its items are empty."
+        return UnreadableArray(_UNKNOWN, shape, InvalidError(problem, source.label))
 
     size = math.prod(shape) * stored_dtype.itemsize
     crc = None if member.deflated else info.CRC  # inflating checks it

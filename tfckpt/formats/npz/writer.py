@@ -11,7 +11,7 @@ import numpy as np
 from tfckpt.errors import InvalidError
 from tfckpt.formats.base import Target, Written, one_file
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, members
-from tfckpt.formats.npz.zipper import Part, Zipper, field
+from tfckpt.formats.npz.zipper import Packed, Zipper, field
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray, LazyArrays, needs_bulk, specs
@@ -77,7 +77,7 @@ class _Writer:
         """Add the numeric arrays, and return the others: strings and variants."""
         zipper = self._zipper
 
-        def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Part:
+        def pack(array: LazyArray, box: Box | None, context: ReadContext) -> Packed:
             return zipper.pack(members.widened(array).read_bytes(box, context))
 
         numeric = [(name, array) for name, array in arrays.items() if array.dtype.itemsize]

@@ -23,7 +23,7 @@ _SIZES = struct.Struct("<HHQQ")  # the zip64 field
 _LAST_DEFLATE_BLOCK = b"\3\0"
 
 
-class Part(NamedTuple):
+class Packed(NamedTuple):
     data: Bytes
     size: int  # before deflating
     crc: int
@@ -45,11 +45,11 @@ class Zipper:
         self._end = _LAST_DEFLATE_BLOCK if compress else b""
         self._directory: dict[bytes, bytes] = {}
 
-    def pack(self, data: Bytes) -> Part:
+    def pack(self, data: Bytes) -> Packed:
         """Checksum and deflate a part of a member. Any thread may call this."""
-        return Part(deflate(data) if self._method else data, len(data), CRC32.extend(data, 0))
+        return Packed(deflate(data) if self._method else data, len(data), CRC32.extend(data, 0))
 
-    def add(self, name: bytes, extra: bytes, parts: Iterable[Part]) -> None:
+    def add(self, name: bytes, extra: bytes, parts: Iterable[Packed]) -> None:
         """Stream a member. Its header gets the sizes and the CRC afterwards."""
         out, offset = self._out, self._out.size
         out.write(self._local(name, extra, 0, 0, 0, offset))

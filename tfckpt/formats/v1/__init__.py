@@ -9,7 +9,7 @@ A whole tensor is a slice too. Only the table's block checksums guard the data.
 from typing import NamedTuple
 
 
-class Field(NamedTuple):
+class ValueField(NamedTuple):
     """A value field of TensorProto."""
 
     number: int
@@ -18,17 +18,17 @@ class Field(NamedTuple):
     worst_size: int = 10  # of one element, as TensorFlow reckons it
 
 
-_INT = Field(7, "int_val")
+_INT = ValueField(7, "int_val")
 
 FIELDS = {
-    "float32": Field(5, "float_val", "<u4", 4),
-    "float64": Field(6, "double_val", "<u8", 8),
-    "complex64": Field(9, "scomplex_val", "<u4", 8),
-    "complex128": Field(12, "dcomplex_val", "<u8", 16),
-    "float16": Field(13, "half_val", worst_size=3),
-    "bool": Field(11, "bool_val", worst_size=1),
-    "string": Field(8, "string_val"),
-    "int64": Field(10, "int64_val"),
+    "float32": ValueField(5, "float_val", "<u4", 4),
+    "float64": ValueField(6, "double_val", "<u8", 8),
+    "complex64": ValueField(9, "scomplex_val", "<u4", 8),
+    "complex128": ValueField(12, "dcomplex_val", "<u8", 16),
+    "float16": ValueField(13, "half_val", worst_size=3),
+    "bool": ValueField(11, "bool_val", worst_size=1),
+    "string": ValueField(8, "string_val"),
+    "int64": ValueField(10, "int64_val"),
     "uint8": _INT._replace(worst_size=2),
     "quint8": _INT._replace(worst_size=2),
     "uint16": _INT._replace(worst_size=3),

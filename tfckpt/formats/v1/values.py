@@ -18,8 +18,8 @@ from tfckpt.messages.varint import Sliceable
 from tfckpt.storage.source import Source, Window
 from tfckpt.util import text
 
-_MAX_FIELDS = 16
-_SMALL = 4096
+_MAX_FIELDS = 16  # a message with more is left to protobuf
+_SMALL = 4096  # bytes; a smaller message is read at once
 
 
 def locate(message: Source, dtype: DType, shape: Shape, opened: OpenOptions) -> LazyArray:
@@ -43,7 +43,7 @@ def _only_field(data: Sliceable, number: int, start: int, stop: int) -> tuple[in
     """Where a field's bytes are. None unless it occurs once, packed, among a few fields."""
     every = wire.fields(lambda first, last: bytes(data[first:last]), start, stop)
     fields = list(itertools.islice(every, _MAX_FIELDS))
-    found = [field for field in fields if field.number == number]
+    found = [each for each in fields if each.number == number]
     if len(found) == 1 and found[0].is_delimited and fields[-1].stop == stop:
         return found[0].start, found[0].stop
     return None

@@ -142,7 +142,7 @@ class RemoteFile(Source):
     def __init__(self, client: Client, url: Url, version: Version) -> None:
         self._client, self._url, self._version = client, url, version
         self.label = url.label
-        # An answer to a read may name our version otherwise than `look` does.
+        # The answer to a read may have another tag than `look` gave for the same contents.
         self._same_versions = {version}
         self._spool = Spool()
         self._copy: Source | None = None  # on disk, if the server sends only whole files
