@@ -223,14 +223,12 @@ class Checkpoint(Mapping[str, Array]):
 
     def __or__(self, other: Mapping[str, Any]) -> Checkpoint:
         """With the other's tensors added, or put in place of those with the same name."""
-        from tfckpt.edit.merge import merge
-
         if not isinstance(other, Mapping):
             return NotImplemented
         arrays, problems = as_lazy_arrays(other)
         refuse(problems, "be added", self._contents.label)
         others = [contents_of(other)] if isinstance(other, Checkpoint) else []
-        return contents_of(self).view(merge(self._arrays, arrays), *others)
+        return contents_of(self).view(names.merge(self._arrays, arrays), *others)
 
     def __getitem__(self, name: str) -> Array:
         return read(name, contents_of(self).array(name))

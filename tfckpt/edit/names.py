@@ -1,4 +1,4 @@
-"""Select and rename tensors. The object graph, if there is one, is changed to match."""
+"""Select, rename and merge tensors. The object graph, if there is one, is changed to match."""
 
 import collections
 import contextlib
@@ -10,7 +10,7 @@ from typing import NoReturn
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError, warn
 from tfckpt.lazy.array import LazyArrays, UnreadableArray
 from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.add import add_keys
+from tfckpt.objectgraph.add import add_keys, graft
 from tfckpt.objectgraph.graph import Graph, TooLargeError
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.objectgraph.rename import apply_name_map
@@ -85,7 +85,7 @@ def apply(arrays: LazyArrays, name_map: NameMap) -> LazyArrays:
     if all(old == new for old, new in name_map.items()):
         return result
     if GRAPH not in arrays:
-        return with_first_graph(arrays, result)
+        return _with_first_graph(arrays, result)
     renamed = any(old != new for old, new in kept.items())
     if renamed and not any(keys.ATTRIBUTES in new for new in kept.values()):
         del result[GRAPH]  # all names are plain now, so the result is name-based
@@ -124,7 +124,40 @@ def _warn_of_lost_weights(name_map: NameMap) -> None:
         )
 
 
-def with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
+def merge(first: LazyArrays, second: LazyArrays) -> LazyArrays:
+    """As with dicts, a name in both takes its value from the second."""
+    result = {**first, **second}
+    added = [name for name in second if name not in first and keys.ATTRIBUTES in name]
+    if GRAPH not in first and GRAPH in second:
+        if plain := [name for name in first if name not in second and keys.ATTRIBUTES not in name]:
+            _refuse_mixture(plain)
+        # Start from the side that has a graph.
+        return merge(second, {name: array for name, array in first.items() if name not in second})
+    if GRAPH not in first:
+        return _with_first_graph(first, result)
+    _refuse_near_misses(first, [name for name in second if name not in first])
+    if added or GRAPH in second:
+        graph = Graph.of(first)
+        if GRAPH in second:
+            graft(graph, Graph.of(second))
+        owned = {name for owner in graph.owners(added) for name in owner.names}
+        add_keys(graph, [name for name in added if name not in owned])
+        result[GRAPH] = graph.to_array()
+    return result
+
+
+def _refuse_near_misses(arrays: LazyArrays, added: list[str]) -> None:
+    """Refuse `dense/kernel` where that variable has a longer key: it would not replace it."""
+    if plain := {name for name in added if keys.ATTRIBUTES not in name}:
+        for stored, readable in variable_names(arrays).items():
+            for name in plain & {readable, keys.plain(stored)}:
+                raise InvalidError(
+                    f"TensorFlow would ignore it. To replace that variable, name it '{stored}'.",
+                    tensor=name,
+                )
+
+
+def _with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
     """Add an object graph if the edit gave a name-based checkpoint `/.ATTRIBUTES/` names."""
     styled = [name for name in after if keys.ATTRIBUTES in name]
     if set(styled) <= before.keys():
@@ -132,13 +165,13 @@ def with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
     if len(styled) < len(after):
         if any(keys.ATTRIBUTES in name for name in before):
             return after  # it was mixed already
-        refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
+        _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
     graph = Graph()
     add_keys(graph, styled)
     return {**after, GRAPH: graph.to_array()}
 
 
-def refuse_mixture(plain: list[str]) -> NoReturn:
+def _refuse_mixture(plain: list[str]) -> NoReturn:
     raise InvalidError(
         f"TensorFlow would silently skip {text.quoted(plain, 5)} in an object-based checkpoint. "
         f"Make all names plain, or end them all in {keys.ATTRIBUTES}{keys.VALUE}."
