@@ -41,8 +41,9 @@ def main() -> None:
         folder = args.inputs or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
         ours = ["tfckpt.cli.convert", "tfckpt.cli.ls", "safetensors.numpy"]
+        ours += ["tfckpt.edit.transpose", "tfckpt.edit.values"]
         ours += [f"tfckpt.ops.{name}" for name in ("average", "diff", "freeze", "load")]
-        theirs = ["benchmarks.tensorflow_side", "benchmarks.graph_tensorflow_side"]
+        theirs = ["benchmarks.tensorflow_side"]
         launchers = {
             side: stack.enter_context(contextlib.closing(measuring.Launcher(modules)))
             for side, modules in [(jobs.OURS, ours), (jobs.TF, theirs)]

@@ -124,3 +124,11 @@ class Inputs:
 
         shape = (512_000 // self.scale, 1000)
         return self._made("partitioned", lambda: floats({"table": shape}), write)
+
+    def perceptron(self) -> str:
+        """1.07 GB, with its graph."""
+        width = 128 if self.small else 4096
+        return self._made("perceptron", lambda: width, lambda p, w: tf.save_perceptron(p, 16, w))
+
+    def frozen(self) -> str:
+        return self._made("frozen.pb", self.perceptron, lambda p, model: tf.freeze(model, p))

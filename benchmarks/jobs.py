@@ -1,4 +1,4 @@
-"""The rows of the benchmark that are about checkpoints.
+"""The rows of the benchmark.
 
 A row gives, for each side, the ways in which that side can do the job; the fastest counts.
 """
@@ -314,3 +314,32 @@ def compare_equal(inputs, out):
         lambda: {"same": tf.are_equal(*paths)},
         lambda: bare_loops.compare_equal(list(map(_data, paths))),
     )
+
+
+def freeze(inputs, out):
+    prefix, out = inputs.perceptron(), out + ".pb"
+    sides = {
+        OURS: [lambda: tfckpt.freeze(prefix, out, outputs="logits")],
+        ONE_THREAD: [lambda: tfckpt.freeze(prefix, out, outputs="logits", threads=1)],
+        TF: [lambda: tf.freeze(prefix, out)],
+        "cp": [lambda: limits.cp(_data(prefix), out)],
+    }
+    return Row("a 1 GB model, frozen", 5, [prefix], sides, limit="cp")
+
+
+def freeze_inference(inputs, out):
+    """TensorFlow's side only freezes, so this row shows what the added passes cost."""
+    row, prefix = freeze(inputs, out), inputs.perceptron()
+    row.sides[OURS] = [lambda: tfckpt.freeze(prefix, out + ".pb", outputs="logits", inference=True)]
+    del row.sides[ONE_THREAD]
+    return row._replace(title="a 1 GB model, frozen with `inference=True`")
+
+
+def frozen_constants(inputs, out):
+    path = inputs.frozen()
+    sides = {
+        OURS: [lambda: tfckpt.load(path, copy=False)],
+        "owned arrays": [lambda: tfckpt.load(path)],
+        TF: [lambda: tf.constants(path)],
+    }
+    return Row("a 1 GB frozen graph, as views", 20, [path], sides)

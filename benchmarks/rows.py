@@ -1,6 +1,6 @@
 """Every row of the benchmark, in the order of its tables."""
 
-from benchmarks import graph_jobs, jobs
+from benchmarks import jobs
 
 # The rows of the table in docs/performance.md. Each has a limit.
 HEADLINES = {
@@ -8,7 +8,7 @@ HEADLINES = {
     for row in (
         *(jobs.views, jobs.owned, jobs.npz, jobs.save, jobs.start_up),
         *(jobs.stats, jobs.compare, jobs.compare_equal, jobs.cast, jobs.average, jobs.transpose),
-        *(graph_jobs.freeze, graph_jobs.freeze_inference),
+        *(jobs.freeze, jobs.freeze_inference),
     )
 }
 ROWS = HEADLINES | {
@@ -16,7 +16,7 @@ ROWS = HEADLINES | {
     for row in (
         *(jobs.cold, jobs.npz_cold, jobs.deflated, jobs.replace, jobs.strip, jobs.partitions),
         *(jobs.row_checked, jobs.row_unchecked, jobs.v1_floats, jobs.v1_integers, jobs.save_v1),
-        *(jobs.strings, jobs.save_strings, graph_jobs.frozen_constants),
+        *(jobs.strings, jobs.save_strings, jobs.frozen_constants),
         *(jobs.tiny_list, jobs.tiny_read, jobs.tiny_save, jobs.tiny_npz),
     )
 }
