@@ -79,10 +79,10 @@ import numpy as np, tfckpt
 [getattr(tfckpt, name) for name in tfckpt.__all__]
 resident_mb = lambda: int(open("/proc/self/statm").read().split()[1]) * 4 >> 10
 before, kept, batches = resident_mb(), [], []
-for _ in range(20):
+for _ in range(30):
     batches.append(np.ones(1 << 20))
-    kept.append(np.ones(20_000, "u1"))
+    kept.append(np.ones(120_000, "u1"))
 del batches
 print(resident_mb() - before)
 """
-    assert int(run(script, tmp_path)) < 40  # of the 160 MB that were freed
+    assert int(run(script, tmp_path)) < 40  # of the 240 MB that were freed
