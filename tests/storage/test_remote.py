@@ -70,9 +70,10 @@ def sent(log):
 def test_listing_a_prefix_takes_two_requests_for_the_index(server):
     ckpt = tfckpt.open(publish(server))
     assert [record["name"] for record in ckpt.records()] == list(TENSORS)
-    assert "float32" in ckpt._repr_html_()
     size = (server.root / "m.index").stat().st_size
     assert server.take() == [("HEAD", "/m.index", 0), ("GET", "/m.index", size)]
+    assert "float32" in ckpt._repr_html_()  # like `ls`, it looks for a graph that tells the roles
+    assert server.take() == [("HEAD", "/m.meta", 0), ("HEAD", "/graph.pbtxt", 0)]
 
 
 @every_format
