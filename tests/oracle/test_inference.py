@@ -189,7 +189,11 @@ def another_choice(x):
     return tf.cond(v1.placeholder(tf.bool, [], "use_relu"), lambda: tf.nn.relu(x), lambda: x * 2)
 
 
-@pytest.mark.parametrize("layer", [averaged_loss, weight_norm, another_choice])
+def data_named_train(x):
+    return tf.where(tf.equal(v1.placeholder(tf.int32, name="ids_train"), 0), x * 0, x * 2)
+
+
+@pytest.mark.parametrize("layer", [averaged_loss, weight_norm, another_choice, data_named_train])
 def test_what_only_looks_like_training_stays(layer, resource, tmp_path):
     (tmp_path / "plain").mkdir()
     plain, unwarned = frozen_from(tmp_path / "plain", layer)
@@ -207,6 +211,17 @@ def test_a_choice_between_two_networks_is_no_training_flag(resource, tmp_path):
     frozen_from(tmp_path, layer, inference=True)
     big, small = (run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES, "big:0": b}) for b in (1, 0))
     np.testing.assert_allclose(big[0], small[0] + 1, rtol=1e-5, atol=1e-6)
+
+
+def test_an_input_that_skips_a_layer_is_no_training_flag(resource, tmp_path):
+    def layer(x):
+        kernel = v1.get_variable("kernel", initializer=2 * np.eye(3, dtype="float32"))
+        deep = v1.placeholder(tf.bool, [], "deep")
+        return tf.cond(deep, lambda: tf.nn.dropout(x @ kernel, 0.5), lambda: x * 1)
+
+    frozen_from(tmp_path, layer, inference=True)
+    deep, flat = (run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES, "deep:0": b}) for b in (1, 0))
+    np.testing.assert_allclose(deep[0], 2 * flat[0], rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("mode", ["add", "negate"])

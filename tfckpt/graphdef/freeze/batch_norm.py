@@ -2,7 +2,8 @@
 
 A statistic is computed from reductions over axis 0, the batch. Layer norm and instance norm reduce
 over other axes. The moving average of a statistic is the variable that an update mixes it into,
-such as with `v -= (v - statistic) * rate`.
+such as with `v -= (v - statistic) * rate`. A reduction that an update takes is a statistic whatever
+its axes are, as the graph may compute them, or have the batch on another axis.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ _SQUARES = ("SquaredDifference", "Square", "Pow", "Mul")
 _DIVISIONS = ("Div", "RealDiv")
 _SCALINGS = ("Mul", *_DIVISIONS)
 _READS = PASSES_ON | {"ReadVariableOp", "Cast"}
-_LINEAR = _READS | {"Add", "AddV2", "Sub", "StopGradient", *_SCALINGS}
+_LINEAR = _READS | {"Add", "AddV2", "AddN", "Sub", "StopGradient", *_SCALINGS}
 _MAX_FORMULA = 100  # nodes in the formula of a variance or an update
 
 
@@ -75,9 +76,12 @@ def updates(nodes: Nodes, forward: Nodes) -> list[str]:
     return [name for name in nodes if name in linear and nodes[name].op in WRITES]
 
 
-def may_be_part(node: Node) -> bool:
-    """Whether it has one of the ops that every batch norm in training has."""
-    return node.op in _ROOTS or _is_training(node)
+def may_be_in(nodes: Nodes) -> bool:
+    """Whether the nodes have a variance, or a reduction and an update, as batch norm has."""
+    ops = {node.op for node in nodes.values()}
+    has_variance = not ops.isdisjoint((*_ROOTS, "SquaredDifference"))
+    has_average = not ops.isdisjoint(_REDUCTIONS) and not ops.isdisjoint(WRITES)
+    return has_variance or has_average or any(map(_is_training, nodes.values()))
 
 
 def _is_training(node: Node) -> bool:
@@ -92,6 +96,8 @@ class Statistics:
         self._graph, self._subgraph, self._nodes, self._live = graph, subgraph, subgraph.nodes, live
         self._origin = Origins(self._nodes, PASSES_ON | {"Cast", "StopGradient"})
         self._variable = Origins(self._nodes, _READS | WRITES)
+        self._writes = [node for node in self._nodes.values() if node.op in WRITES]
+        self._stored = self._taken_by_updates()
         self._reductions = {n.name for n in live.values() if self._reduces_the_batch(n)}
         self._fused = {
             n.name: n for n in live.values() if _is_training(n) and not self._is_layer_norm(n)
@@ -109,14 +115,18 @@ class Statistics:
     def batch_norms(self) -> list[BatchNorm]:
         found = [BatchNorm(name, [name]) for name in self._fused]
         for node in self._live.values():
-            if node.op in _ROOTS and node.name in self._applied:
-                formula = self._formula(node)
+            # A fused op that is not in training may be given the batch's variance.
+            root = self._nodes[node.input(4).node] if node.op in FUSED else node
+            if (node.op in _ROOTS or node.op in FUSED) and root.name in self._applied:
+                formula = self._formula(root)
                 reductions = [each.name for each in formula if each.name in self._reductions]
                 ops = {each.op for each in formula}
                 is_centred = "SquaredDifference" in ops or "Sub" in ops
                 if is_centred and len(reductions) > 1 and not self._reduces_all(reductions[0]):
                     found.append(BatchNorm(node.name, reductions))
-        return found
+        # Some models only subtract the mean. Then only its update shows what it is.
+        means = sorted(n for n in self._reductions & self._applied if Ref(n) in self._stored)
+        return found or [BatchNorm(name, [name]) for name in means]
 
     def is_used(self, batch_norm: BatchNorm) -> bool:
         return any(n in self._fused or n in self._reductions for n in batch_norm.reductions)
@@ -137,11 +147,22 @@ class Statistics:
                 self._nodes[name] = node.with_attrs(is_training=AttrValue(b=False))
         self._subgraph.replace_uses(reads)
 
+    def _taken_by_updates(self) -> set[Ref]:
+        """The tensors that updates add up, as far back as those that the outputs use too."""
+        origin = Origins(self._nodes, PASSES_ON | {"Cast", "StopGradient", "Squeeze"})
+
+        def step(ref: Ref) -> Iterable[Ref]:
+            node = self._nodes[ref.node]
+            is_update = node.op in _LINEAR and node.name not in self._live
+            return map(origin, node.inputs if is_update else ())
+
+        return walk([origin(write.input(1)) for write in self._writes], step)
+
     def _reduces_the_batch(self, node: Node) -> bool:
         if node.op not in _REDUCTIONS:
             return False
         axes, rank = self._axes(node), self._rank(node.input(0))
-        return 0 in axes or (rank is not None and -rank in axes)
+        return 0 in axes or (rank is not None and -rank in axes) or Ref(node.name) in self._stored
 
     def _reduces_all(self, name: str) -> bool:
         """Whether it is over a whole tensor, as in the standardization of a single image."""
@@ -158,6 +179,8 @@ class Statistics:
 
     def _is_layer_norm(self, fused: Node) -> bool:
         """Keras 2 reshapes to a batch of one, with each row as a channel, to use the fused op."""
+        if any(self._origin.node(ref).op not in ("Const", "Fill") for ref in fused.inputs[1:3]):
+            return False  # Layer norm applies its scale and offset later, and passes 1 and 0 here.
         reshape = self._origin.node(fused.input(0))
         if reshape.op != "Reshape" or fused.attr("data_format").s != b"NCHW":
             return False
@@ -212,7 +235,7 @@ class Statistics:
 
     def _averages(self) -> dict[Ref, list[Node]]:
         """The updates of each statistic's moving average. They are turned off here."""
-        writes = [node for node in self._nodes.values() if node.op in WRITES]
+        writes = self._writes
         terms = {write.name: self._terms(write) for write in writes}
         # With `zero_debias`, a hidden variable gets the average, and the real one a quotient of it.
         debiased = {

@@ -2,7 +2,7 @@
 
 A training flag is an input, or a variable, that turns dropout or batch norm on and off. A fed
 `keep_prob` is one too. Each candidate is tried with both of its values on a copy of the model, and
-the value for predictions is the one that leaves only a part of what the other leaves.
+the value for predictions is the one that leaves less dropout and batch norm, but all of the layers.
 """
 
 from __future__ import annotations
@@ -31,17 +31,25 @@ from tfckpt.util import text
 MAX_FLAGS = 32  # that are tried. Dropout and batch norm are switched behind the others too.
 
 # A flag that switches something else, such as noise or augmentation, can be told only by its name.
-_TRAINING_NAME = re.compile(r"(?<!no_)(?<!not_)(?<!pre)(train(ing)?|learning_phase)(_\d+)?\Z", re.I)
+# Data can have a name like `x_train`, so "train" must stand alone or follow "is" or "phase".
+_TRAINING_NAME = re.compile(
+    r"((?<!no_)(?<!not_)(?<!pre)training|(^|/|is_?|phase_)train|learning_phase)(_\d+)?\Z", re.I
+)
 
 
 class _Training(NamedTuple):
-    """The names of the nodes that compute as in training. Inside a function, `function/node`."""
+    """The names of nodes that the outputs use. Inside a function, `function/node`."""
 
-    dropouts: set[str]
-    batch_norms: set[str]
+    dropouts: set[str]  # those that are on
+    batch_norms: set[str]  # those that use the batch's statistics
+    kernels: set[str]  # the variables of two or more axes, which stand for the model's layers
 
     def every(self) -> set[str]:
         return self.dropouts | self.batch_norms
+
+    def trains_less_than(self, other: _Training) -> bool:
+        """An input that skips a whole layer, and only so its dropout, is no training flag."""
+        return self.every() < other.every() and self.kernels >= other.kernels
 
 
 def switch_to_inference(model: Model) -> None:
@@ -65,11 +73,10 @@ def training_inputs(
 
 def _may_train(model: Model) -> bool:
     """A quick look, which spares most graphs the search."""
-    return any(
-        node.op in dropout.UNIFORM
-        or batch_norm.may_be_part(node)
-        or (node.op in PLACEHOLDERS and _TRAINING_NAME.search(node.name))
-        for subgraph in model.subgraphs()
+    subgraphs = model.subgraphs()
+    return any(batch_norm.may_be_in(subgraph.nodes) for subgraph in subgraphs) or any(
+        node.op in dropout.UNIFORM or (node.op in PLACEHOLDERS and _TRAINING_NAME.search(node.name))
+        for subgraph in subgraphs
         for node in subgraph.nodes.values()
     )
 
@@ -153,8 +160,8 @@ def _warn_of_randomness(model: Model) -> None:
     if drawn:
         model.warnings.append(
             f"the outputs still depend on the random numbers of {text.quoted(drawn, 3)}. That is "
-            "right for a model that samples. If it is noise or augmentation, name the tensor "
-            "after it as an input"
+            "right for a model that samples. If it is noise or augmentation, pin its flag with "
+            "--set (values= in Python), or name the tensor after it as an input"
         )
 
 
@@ -167,9 +174,9 @@ def _pin_flags(model: Model) -> tuple[dict[str, Array], _Training]:
         shape = model.graph.ops.shape(node, 0) or ()
         zero, one = (np.full([1] * len(shape), number, dtype.numpy) for number in (0, 1))
         with_zero, with_one = (_try(model, node.name, value) for value in (zero, one))
-        if with_one.every() < with_zero.every():
+        if with_one.trains_less_than(with_zero):
             flags[node.name] = one
-        elif with_zero.every() < with_one.every() or (
+        elif with_zero.trains_less_than(with_one) or (
             dtype.kind != "float" and _TRAINING_NAME.search(node.name)
         ):
             flags[node.name] = zero
@@ -191,8 +198,11 @@ def _try(model: Model, flag: str, value: Array) -> _Training:
 
 
 def _training(model: Model) -> _Training:
-    found = _Training(set(), set())
-    for subgraph, live in live_nodes(model).items():
+    used = live_nodes(model)
+    variables = (node for node in used[model].values() if node.op in VARIABLES)
+    kernels = {node.name for node in variables if len(node.attr("shape").shape.dim) > 1}
+    found = _Training(set(), set(), kernels)
+    for subgraph, live in used.items():
         for each in dropout.find(model.graph, subgraph, live):
             if not each.is_off:
                 found.dropouts.add(_name(subgraph, each.node.name))
