@@ -13,7 +13,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tfckpt.errors import CorruptCheckpointError, Malformed
-from tfckpt.graphdef.nodes import Node, inconsistent, shape_proto
+from tfckpt.graphdef.nodes import Node, Origins, Ref, inconsistent, shape_proto
 from tfckpt.graphdef.ops import BOOL
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, StoredArray, UnreadableArray, unknown_dtype
@@ -159,6 +159,13 @@ def small_values(node: Node, source: Source) -> Array | None:
     if not isinstance(values, FilledArray) or not 0 < math.prod(values.shape) <= _FEW:
         return None
     return values.values.take(range(math.prod(values.shape)), mode="clip")
+
+
+def first_size(shape: Ref, origin: Origins, source: Source) -> int | None:
+    """The first size in a shape, if it is constant. The shape is a Const, or a `Pack` of sizes."""
+    node = origin.node(shape)
+    sizes = small_values(origin.node(node.input(0)) if node.op == "Pack" else node, source)
+    return None if sizes is None or sizes.dtype.kind != "i" else int(sizes[0])
 
 
 def of_values(name: str, dtype: int, values: Array) -> Node:

@@ -73,13 +73,11 @@ class ControlFlow:
         if len(context.guards) > MAX_DEPTH:
             raise InvalidError(f"{node} is inside more than {MAX_DEPTH} conds, which is the limit.")
         if node.op in ENTERS:
-            return Context(
-                context.guards, context.depth + 1, context.loop or node.attr("frame_name").s
-            )
+            loop = context.loop or node.attr("frame_name").s
+            return Context(context.guards, context.depth + 1, loop)
         if node.op in EXITS and context.depth:
-            return Context(
-                context.guards, context.depth - 1, context.loop if context.depth > 1 else b""
-            )
+            loop = context.loop if context.depth > 1 else b""
+            return Context(context.guards, context.depth - 1, loop)
         return context
 
 

@@ -78,11 +78,7 @@ class Library:
 
     def called_by(self, node: Node | NodeDef) -> list[str]:
         """The functions that a node refers to, by its op or in its attributes."""
-        if (
-            not self.protos
-            and node.op not in CALLS
-            and not node.op.endswith(("If", "While", "Case"))
-        ):
+        if not self.protos and node.op not in CALLERS:
             return []
         attrs = node.attrs if isinstance(node, Node) else node.attr
         named = list(function_names(attrs))

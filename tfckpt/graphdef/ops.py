@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfckpt.graphdef.families import RANDOM
-from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, Ref, inconsistent, shape_of
+from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, inconsistent, shape_of
 from tfckpt.messages.graph import AttrValue, MetaGraphDef, OpDef, OpList
 from tfckpt.messages.pool import packaged
 
@@ -134,8 +134,4 @@ class Ops:
 
     def tensor_name(self, node: Node, port: int) -> str:
         """The shortest name that says which tensor is meant: `x`, but `queue:0`."""
-        return (
-            f"{node.name}:0"
-            if port == 0 and (self.count(node) or 0) > 1
-            else str(Ref(node.name, port))
-        )
+        return f"{node.name}:{port}" if port or (self.count(node) or 0) > 1 else node.name

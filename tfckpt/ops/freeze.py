@@ -13,7 +13,7 @@ from tfckpt.errors import InvalidError, NotFoundError, warn
 from tfckpt.formats import filenames
 from tfckpt.formats.base import Written
 from tfckpt.graphdef.families import VARIABLES
-from tfckpt.graphdef.freeze import passes, saved_model, write
+from tfckpt.graphdef.freeze import passes, write
 from tfckpt.graphdef.freeze.model import Model, Request
 from tfckpt.graphdef.freeze.values import Weights
 from tfckpt.graphdef.load import GraphFile
@@ -153,7 +153,7 @@ def save(
     with job("freezing", arrays, threads, progress) as freezing:
         with frozen.graph.errors():
             parts = write.lay_out(frozen, freezing)
-            parts = parts if where.name else saved_model.wrap(frozen, parts)
+            parts = parts if where.name else write.as_saved_model(frozen, parts)
         # Before the output is replaced, in case warnings are errors.
         for warning in frozen.warnings:
             warn(warning)
@@ -192,7 +192,7 @@ def _save_folder(
     stage = folder if folder.stat("") else folder.parent()
     with Staging(stage, graph_name, owner=folder.identity(), replaces=[]) as staging:
         files: saved_model_folder.Files = {}
-        for path in dict.fromkeys(saved_model.asset_paths(frozen).values()):
+        for path in dict.fromkeys(write.asset_paths(frozen).values()):
             assets, name = storage.split(path, options)
             if not assets.has_file(name):
                 problem = "the model needs this asset file, and it is missing. Copy it there."

@@ -62,7 +62,7 @@ class _Varies(enum.IntEnum):
 
 class BatchNorm(NamedTuple):
     name: str  # of the fused op, or of the root of the variance
-    reductions: list[str]  # it uses the batch for as long as one of these nodes does
+    reductions: list[str]  # the batch norm is in training while the outputs use one of these
 
 
 def updates(nodes: Nodes, forward: Nodes) -> list[str]:
@@ -97,14 +97,14 @@ class Statistics:
         self._origin = Origins(self._nodes, PASSES_ON | {"Cast", "StopGradient"})
         self._variable = Origins(self._nodes, _READS | WRITES)
         self._writes = [node for node in self._nodes.values() if node.op in WRITES]
-        self._stored = self._taken_by_updates()
+        self._in_updates = self._taken_by_updates()
         self._reductions = {n.name for n in live.values() if self._reduces_the_batch(n)}
         self._fused = {
             n.name: n for n in live.values() if _is_training(n) and not self._is_layer_norm(n)
         }
         self._varies = self._how_each_varies() if self._reductions else {}
 
-        # Unlike the statistics in a loss, those of a normalization go back into each example.
+        # `_applied` has the statistics that go back into each example, unlike those of a loss.
         def statistics(name: str) -> list[str]:
             return [n for n in live[name].feeders if self._varies.get(n) is _Varies.BY_BATCH]
 
@@ -125,7 +125,7 @@ class Statistics:
                 if is_centred and len(reductions) > 1 and not self._reduces_all(reductions[0]):
                     found.append(BatchNorm(node.name, reductions))
         # Some models only subtract the mean. Then only its update shows what it is.
-        means = sorted(n for n in self._reductions & self._applied if Ref(n) in self._stored)
+        means = sorted(n for n in self._reductions & self._applied if Ref(n) in self._in_updates)
         return found or [BatchNorm(name, [name]) for name in means]
 
     def is_used(self, batch_norm: BatchNorm) -> bool:
@@ -162,7 +162,9 @@ class Statistics:
         if node.op not in _REDUCTIONS:
             return False
         axes, rank = self._axes(node), self._rank(node.input(0))
-        return 0 in axes or (rank is not None and -rank in axes) or Ref(node.name) in self._stored
+        return (
+            0 in axes or (rank is not None and -rank in axes) or Ref(node.name) in self._in_updates
+        )
 
     def _reduces_all(self, name: str) -> bool:
         """Whether it is over a whole tensor, as in the standardization of a single image."""
@@ -184,10 +186,7 @@ class Statistics:
         reshape = self._origin.node(fused.input(0))
         if reshape.op != "Reshape" or fused.attr("data_format").s != b"NCHW":
             return False
-        shape = self._origin.node(reshape.input(1))
-        first = self._origin.node(shape.input(0)) if shape.op == "Pack" else shape
-        sizes = constants.small_values(first, self._graph.source)
-        return sizes is not None and bool(sizes[0] == 1)
+        return constants.first_size(reshape.input(1), self._origin, self._graph.source) == 1
 
     def _how_each_varies(self) -> dict[str, _Varies]:
         ops, found = self._graph.ops, dict[str, _Varies]()
@@ -216,7 +215,7 @@ class Statistics:
         def step(name: str) -> Iterable[str]:
             formula.append(node := self._nodes[name])
             sources = [self._origin.node(ref) for ref in node.inputs]
-            # Between the mean and the variance, the formula goes through each example again.
+            # The variance is a mean of squares of `x - mean`, so also follow those two ops.
             between: tuple[str, ...] = _SQUARES if name in self._reductions else ()
             if self._varies[name] is _Varies.BY_EXAMPLE and node.op in _SQUARES:
                 between = () if node.op == "SquaredDifference" else ("Sub",)
@@ -235,17 +234,16 @@ class Statistics:
 
     def _averages(self) -> dict[Ref, list[Node]]:
         """The updates of each statistic's moving average. They are turned off here."""
-        writes = self._writes
-        terms = {write.name: self._terms(write) for write in writes}
+        terms = {write.name: self._terms(write) for write in self._writes}
         # With `zero_debias`, a hidden variable gets the average, and the real one a quotient of it.
         debiased = {
             self._variable(self._nodes[ref.node].input(0)): write
-            for write in writes
+            for write in self._writes
             for ref, _ in terms[write.name]
             if self._nodes[ref.node].op in _DIVISIONS
         }
         found = collections.defaultdict(list)
-        for write in writes:
+        for write in self._writes:
             if statistic := self._averaged(write, terms[write.name]):
                 final = debiased.get(self._variable(write.input(0)), write)
                 found[statistic].append(final)

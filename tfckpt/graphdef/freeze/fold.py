@@ -67,11 +67,7 @@ class _Folder:
                         # The index keeps the dropouts of two branches from having one name.
                         taken.append((node, function, f"{node.name}/branch_{index}"))
         branches = has_branches(subgraph.nodes)
-        for (
-            node,
-            function,
-            scope,
-        ) in taken:  # a scope for each branch, so that they don't look alike
+        for node, function, scope in taken:
             self._model.budget.spend(function, node, scope)
             controls = (*node.controls, anchor(subgraph, node.input(0)))
             call = node._replace(inputs=node.inputs[1:], controls=controls)

@@ -61,6 +61,12 @@ class Rewritten:
     writes: list[Access] = dataclasses.field(default_factory=list)
     calls: list[Call] = dataclasses.field(default_factory=list)
 
+    def add_read(self, node: Node, handle: Handle, edge: Ref | None = None) -> None:
+        self.reads += [Access(name, node, node.name, edge) for name in sorted(handle.variables)]
+
+    def add_write(self, node: Node, handle: Handle) -> None:
+        self.writes += [Access(name, node, node.name) for name in sorted(handle.variables)]
+
 
 def cannot_freeze(node: Node, handle: Handle, problem: str = "") -> CheckpointError:
     return InvalidError(
@@ -95,10 +101,8 @@ class _Checker:
     def _check(self, rewritten: Rewritten, outputs: frozenset[Ref]) -> Accesses:
         flow = functools.cache(lambda: ControlFlow(rewritten.subgraph.nodes))
         ports = _ports_that_matter(rewritten.subgraph.nodes, outputs, self._ops)
-        reads, writes = (
-            [read for read in rewritten.reads if read.at in ports],
-            list(rewritten.writes),
-        )
+        reads = [read for read in rewritten.reads if read.at in ports]
+        writes = list(rewritten.writes)
         loops: dict[str, Accesses] = {}
         for node, function, branch in rewritten.calls:
             if branch and self._never_holds(rewritten, *flow().guard(*branch)):
@@ -120,9 +124,8 @@ class _Checker:
                     raise _read_after_write(read, written[read.variable])
 
         def can_happen(access: Access) -> bool:
-            return not any(
-                self._never_holds(rewritten, *g) for g in _context_of(access, flow()).guards
-            )
+            guards = _context_of(access, flow()).guards
+            return not any(self._never_holds(rewritten, *guard) for guard in guards)
 
         if writes := list(filter(can_happen, writes)):
             reads = list(filter(can_happen, reads))

@@ -180,9 +180,8 @@ def _pin_flags(model: Model) -> tuple[dict[str, Array], _Training]:
             dtype.kind != "float" and _TRAINING_NAME.search(node.name)
         ):
             flags[node.name] = zero
-        most = _Training(
-            *(max(each, key=len) for each in zip(most, with_zero, with_one, strict=True))
-        )
+        each_kind = zip(most, with_zero, with_one, strict=True)
+        most = _Training(*(max(names, key=len) for names in each_kind))
     for name, value in flags.items():
         pin(model, name, value)
     if flags:

@@ -43,10 +43,8 @@ def pin_values(model: Model) -> None:
     used = live_nodes(model)[model].keys()
     for name, value in model.request.values:
         if node := _placeholder(model, name):
-            dtype, shape = (
-                dtypes.by_number(node.attr("dtype").type),
-                model.input_infos[node.name].shape,
-            )
+            dtype = dtypes.by_number(node.attr("dtype").type)
+            shape = model.input_infos[node.name].shape
             values = _as_array(value, dtype)
             if values is None or (shape is not None and not fits(values.shape, shape)):
                 raise InvalidError(
@@ -146,10 +144,8 @@ def _warn_of_batch_size(model: Model, name: str, size: int) -> None:
     for node in live.values():
         first = None
         if node.op in _TAKES_SHAPE and (node.name in after or _TAKES_SHAPE[node.op] == 0):
-            shape = origin.node(node.input(_TAKES_SHAPE[node.op]))
-            shape = origin.node(shape.input(0)) if shape.op == "Pack" else shape
-            sizes = constants.small_values(shape, model.graph.source)
-            first = None if sizes is None or sizes.dtype.kind != "i" else sizes[0]
+            shape = node.input(_TAKES_SHAPE[node.op])
+            first = constants.first_size(shape, origin, model.graph.source)
         elif node.op == "Const" and "zeros" in node.name.lower():
             first = (*(model.graph.ops.shape(node, 0) or ()), None)[0]
         # A batch of sequences is often flattened, to a multiple of the batch size.

@@ -15,14 +15,7 @@ from tfckpt.graphdef import constants
 from tfckpt.graphdef.families import MERGES, VARIABLES
 from tfckpt.graphdef.flow import anchor
 from tfckpt.graphdef.freeze import hazards
-from tfckpt.graphdef.freeze.hazards import (
-    Access,
-    Call,
-    Handle,
-    HandleKind,
-    Rewritten,
-    cannot_freeze,
-)
+from tfckpt.graphdef.freeze.hazards import Call, Handle, HandleKind, Rewritten, cannot_freeze
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.functions import CALLERS, Function, callees, with_callees
 from tfckpt.graphdef.nodes import (
@@ -47,7 +40,7 @@ MAX_CHOICES = 200  # of variables that one handle may stand for, after Merges
 # The ops that pass on their first input, and from how many outputs.
 _FORWARDERS = {"Identity": 1, "Switch": 2, "Enter": 1, "Exit": 1, "NextIteration": 1}
 _FORWARDERS |= {f"Ref{op}": count for op, count in _FORWARDERS.items()}
-_REFERENCE_WRITES = {"Assign": "Identity", "AssignAdd": "Add", "AssignSub": "Sub"}
+_REFERENCE_WRITES = ("Assign", "AssignAdd", "AssignSub")
 _RESOURCE_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
 _NEEDS_A_VARIABLE = re.compile(
     r"\w*VariableOp|_\w*Var\w+Op|Resource(Gather|Scatter|Apply|Sparse)\w*"
@@ -150,9 +143,7 @@ class _Retyper:
 
         for ref in node.inputs:
             if (handle := rewritten.handles.get(ref)) and handle.kind is HandleKind.REFERENCE:
-                rewritten.reads += [
-                    Access(name, node, node.name) for name in sorted(handle.variables)
-                ]
+                rewritten.add_read(node, handle)
         if not all(name in self._model.functions for name in callees(node)):
             raise cannot_freeze(node, next(iter(passed.values())))
         names, copies = zip(*(self._function(n, passed, node) for n in callees(node)), strict=True)
@@ -168,9 +159,8 @@ class _Retyper:
                 node, next(iter(passed.values())), "it chooses at run time whether to use"
             )
         rewritten.handles |= {Ref(node.name, port): handle for port, handle in returned[0].items()}
-        node = _retyped(
-            _retyped(node, caller.argument_types, passed), caller.result_types, returned[0]
-        )
+        node = _retyped(node, caller.argument_types, passed)
+        node = _retyped(node, caller.result_types, returned[0])
         if shapes := list(node.attr("output_shapes").list.shape):
             for port in returned[0].keys() & range(len(shapes)):
                 shapes[port] = shape_proto(returned[0][port].shape)
@@ -224,21 +214,16 @@ class _Rewriter:
             if resources and not (merged and handle and handle.variables <= merged.variables):
                 raise cannot_freeze(node, resources[0], "it chooses between another resource and")
 
-    def _record(
-        self, accesses: list[Access], node: Node, handle: Handle, edge: Ref | None = None
-    ) -> None:
-        accesses += [Access(name, node, node.name, edge) for name in sorted(handle.variables)]
-
     def _read_value(self, node: Node, position: int, handle: Handle) -> None:
         if handle.kind is HandleKind.RESOURCE or self._ops.changes_input(node, position):
             raise cannot_freeze(node, handle)
         if handle.kind is HandleKind.REFERENCE:
-            self._record(self._rewritten.reads, node, handle)
+            self._rewritten.add_read(node, handle)
 
     def _forward(self, node: Node, handle: Handle) -> Node:
         op = node.op.removeprefix("Ref")
         if op == "Identity" and handle.kind is HandleKind.REFERENCE:
-            self._record(self._rewritten.reads, node, handle)
+            self._rewritten.add_read(node, handle)
         self._handles.update({Ref(node.name, port): handle for port in range(_FORWARDERS[op])})
         return node._replace(op=op).with_attrs(T=AttrValue(type=handle.dtype))
 
@@ -246,7 +231,7 @@ class _Rewriter:
         for position, handle in held.items():
             self._handles[Ref(node.name, position)] = handle
             if handle.kind is HandleKind.REFERENCE:
-                self._record(self._rewritten.reads, node, handle)
+                self._rewritten.add_read(node, handle)
         return _retyped(node, "T", held)
 
     def _merge(self, node: Node, held: dict[int, Handle]) -> Node:
@@ -255,7 +240,7 @@ class _Rewriter:
             if handle.dtype != first.dtype:
                 raise cannot_freeze(node, handle, "it chooses between another dtype and that of")
             if handle.kind is HandleKind.REFERENCE:
-                self._record(self._rewritten.reads, node, handle, node.inputs[position])
+                self._rewritten.add_read(node, handle, node.inputs[position])
         # A plain Merge of TF1 variables gives a value, through which nothing can be written.
         if first.kind is HandleKind.RESOURCE or node.op == "RefMerge":
             variables = frozenset().union(*(handle.variables for handle in held.values()))
@@ -272,22 +257,19 @@ class _Rewriter:
         if node.op not in _REFERENCE_WRITES:
             self._read_value(node, 0, handle)
             return node
-        self._record(self._rewritten.writes, node, handle)
+        self._rewritten.add_write(node, handle)
         self._handles[Ref(node.name)] = handle._replace(kind=HandleKind.RESULT)
-        node = node._replace(
-            op=_REFERENCE_WRITES[node.op], attrs={"T": AttrValue(type=handle.dtype)}
-        )
-        if node.op == "Identity":
-            return node._replace(
-                inputs=(node.input(1),), controls=self._after(node, node.inputs[:1])
-            )
-        return node
+        attrs = {"T": AttrValue(type=handle.dtype)}
+        if node.op == "Assign":  # Its result is the new value, and the old one is not needed.
+            controls = self._after(node, node.inputs[:1])
+            return Node(node.name, "Identity", (node.input(1),), controls, attrs)
+        return node._replace(op=node.op.removeprefix("Assign"), attrs=attrs)
 
     def _on_resource(self, node: Node, handle: Handle) -> Node:
         dtype = AttrValue(type=handle.dtype)
         if node.op in _RESOURCE_WRITES or node.op == "DisableCopyOnRead":
             if node.op in _RESOURCE_WRITES:
-                self._record(self._rewritten.writes, node, handle)
+                self._rewritten.add_write(node, handle)
             return Node(node.name, "NoOp", controls=self._after(node, node.inputs))
         if node.op == "VarIsInitializedOp":
             return self._true(node)
@@ -297,10 +279,10 @@ class _Rewriter:
             raise cannot_freeze(node, handle, "it expects another dtype than that of")
         if node.op == "VariableShape":
             if handle.shape is None or None in handle.shape:  # then a write can change the shape
-                self._record(self._rewritten.reads, node, handle)
+                self._rewritten.add_read(node, handle)
             out_type = AttrValue(type=node.attr("out_type").type or INT32)
             return node._replace(op="Shape", attrs={"T": dtype, "out_type": out_type})
-        self._record(self._rewritten.reads, node, handle)
+        self._rewritten.add_read(node, handle)
         if node.op == "ReadVariableOp":
             return node._replace(op="Identity", attrs={"T": dtype})
         attrs = {"Tparams": dtype, "Tindices": node.attr("Tindices")}
@@ -315,9 +297,8 @@ class _Rewriter:
         return node._replace(op="GatherV2", inputs=(*node.inputs, axis), attrs=attrs)
 
     def _true(self, node: Node) -> Node:
-        return constants.scalar(node.name, BOOL, True)._replace(
-            controls=self._after(node, node.inputs)
-        )
+        controls = self._after(node, node.inputs)
+        return constants.scalar(node.name, BOOL, True)._replace(controls=controls)
 
     def _after(self, node: Node, lost: tuple[Ref, ...]) -> tuple[str, ...]:
         """Control edges in place of lost inputs, so that a node stays in its branch and loop."""

@@ -31,6 +31,7 @@ from tfckpt.graphdef.nodes import (
 from tfckpt.graphdef.ops import RESOURCE, STRING
 from tfckpt.graphdef.summary import signatures
 from tfckpt.graphdef.summary.restores import RESTORES, TABLE_IMPORTS, shared_name
+from tfckpt.graphdef.summary.variables import members
 from tfckpt.messages.graph import AssetFileDef
 from tfckpt.messages.wire import parse
 from tfckpt.util import text
@@ -51,25 +52,17 @@ _NOT_MODEL_STATE = re.compile(
 
 
 def init_ops(graph: GraphFile, nodes: Nodes) -> list[str]:
-    names = [name for collection in _INIT_COLLECTIONS for name in _collected(graph, collection)]
+    names = [name for collection in _INIT_COLLECTIONS for name in members(graph, collection)]
     if signatures.INIT_OP in graph.meta.signature_def:
         outputs = graph.meta.signature_def[signatures.INIT_OP].outputs.values()
         names += [Ref.parse(info.name).node for info in outputs]
-    return [name for name in names if name in nodes]
-
-
-def _collected(graph: GraphFile, collection: str) -> list[str]:
-    if collection not in graph.meta.collection_def:
-        return []
-    return [Ref.parse(name).node for name in graph.meta.collection_def[collection].node_list.value]
+    return sorted(name for name in names if name in nodes)
 
 
 def table_fillers(graph: GraphFile, nodes: Nodes) -> list[str]:
     """The nodes and calls that fill a table from anything but a checkpoint."""
     # An insert counts only among TF1's initializers, which are in a collection and under one node.
-    listed = [
-        name for name in (*_collected(graph, "table_initializer"), INITIALIZER) if name in nodes
-    ]
+    listed = (members(graph, "table_initializer") | {INITIALIZER}) & nodes.keys()
     inserts = graph.library.callers_of(upstream(nodes, listed), INSERTS) if listed else []
     if not (fillers := graph.library.callers_of(nodes, _FILLS_TABLE) + inserts):
         return []

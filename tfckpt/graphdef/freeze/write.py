@@ -1,4 +1,4 @@
-"""Write a frozen graph in bounded memory.
+"""Write a frozen graph in bounded memory, by itself or inside a SavedModel.
 
 GraphDefs that follow each other in a file merge into one, so each node is written by itself. A
 Const is laid out with its `tensor_content` last, and the weights are streamed in behind it.
@@ -6,6 +6,7 @@ Const is laid out with its `tensor_content` last, and the weights are streamed i
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -15,12 +16,22 @@ from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.functions import ARGUMENT, Function, function_names, input_name
 from tfckpt.graphdef.nodes import Node, Ref, shape_proto, walk
 from tfckpt.graphdef.ops import Ops
+from tfckpt.graphdef.summary.signatures import SERVING, TensorInfo
 from tfckpt.lazy.array import LazyArray, StoredArray
 from tfckpt.lazy.context import ByteRange, OpenOptions
 from tfckpt.lazy.dtypes import STRING, UINT8
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import Job, map_chunks
-from tfckpt.messages.graph import FunctionDef, FunctionDefLibrary, GraphDef, NodeDef, TensorProto
+from tfckpt.messages.graph import (
+    FunctionDef,
+    FunctionDefLibrary,
+    GraphDef,
+    MetaGraphDef,
+    NodeDef,
+    SavedModel,
+    TensorProto,
+)
+from tfckpt.messages.graph import TensorInfo as TensorInfoProto
 from tfckpt.messages.wire import field_start
 from tfckpt.storage.source import Source
 from tfckpt.util import text
@@ -48,7 +59,7 @@ def lay_out(model: Model, job: Job) -> list[Part]:
     # First a lower bound, which takes no memory to work out.
     weights = sum(value.array.nbytes for value in model.values.values())
     left_in_file = sum(t.content_range.size for node in in_functions for t in _tensors(node))
-    require_fit(weights + left_in_file, graph.label)
+    _require_fit(weights + left_in_file, graph.label)
 
     parts = []
     for node in model.nodes.values():
@@ -83,11 +94,11 @@ def lay_out(model: Model, job: Job) -> list[Part]:
         data = library.SerializeToString(deterministic=True)
         parts.append(Part(field_start(2, len(data)) + data))
     parts.append(Part(end.SerializeToString(deterministic=True)))
-    require_fit(size(parts), graph.label)
+    _require_fit(_size(parts), graph.label)
     return parts
 
 
-def size(parts: list[Part]) -> int:
+def _size(parts: list[Part]) -> int:
     return sum(len(part.head) + (part.array.nbytes if part.array else 0) for part in parts)
 
 
@@ -127,7 +138,7 @@ def _fetch_content(proto: NodeDef, source: Source) -> None:
             tensor.ClearField("content_range")
 
 
-def require_fit(nbytes: int, label: str) -> None:
+def _require_fit(nbytes: int, label: str) -> None:
     if nbytes > MAX_SIZE:
         raise InvalidError(
             f"the frozen graph would take {text.size(nbytes)} or more, and protobuf can't read a "
@@ -202,3 +213,48 @@ def _function_proto(function: Function, ops: Ops) -> FunctionDef:
             arg.Clear()
             arg.name, arg.type = name, function.retyped[ref][0]
     return proto
+
+
+def asset_paths(model: Model) -> dict[str, str]:
+    """For each node that gives the path of an asset, that path."""
+    used = {name: path for name, path in model.assets.items() if name in model.nodes}
+    return {name: constants.strings(path, model.graph.source)[0][0] for name, path in used.items()}
+
+
+def as_saved_model(model: Model, graph: list[Part]) -> list[Part]:
+    """The parts of saved_model.pb, given the frozen graph's. It has a signature, and no Saver."""
+    meta = MetaGraphDef()
+    meta.meta_info_def.tags.append("serve")
+    signature = meta.signature_def[SERVING]
+    signature.method_name = "tensorflow/serving/predict"
+    for info in model.remaining_inputs():
+        keys = model.input_keys.get(info.name, [])
+        # A caller must pass every input of a signature, so leave out those that have a default.
+        if keys or model.nodes[info.name].op != "PlaceholderWithDefault":
+            signature.inputs[keys[0] if keys else info.name].CopyFrom(_tensor_info(model, info))
+    for key, info in model.leaves.items():
+        signature.outputs[key].CopyFrom(_tensor_info(model, info))
+    if model.initializer:
+        meta.collection_def["saved_model_main_op"].node_list.value.append(model.initializer)
+    for name, path in asset_paths(model).items():
+        tensor = TensorInfoProto(name=f"{name}:0")
+        meta.asset_file_def.add(tensor_info=tensor, filename=os.path.basename(path))
+
+    # The graph is field 2 of its MetaGraphDef, and that is field 2 of the SavedModel.
+    tags = MetaGraphDef(meta_info_def=meta.meta_info_def).SerializeToString()
+    meta.ClearField("meta_info_def")
+    rest = Part(meta.SerializeToString(deterministic=True))
+    parts = [Part(tags + field_start(2, _size(graph))), *graph, rest]
+    version = SavedModel(saved_model_schema_version=1).SerializeToString()
+    parts.insert(0, Part(version + field_start(2, _size(parts))))
+    _require_fit(_size(parts), model.graph.label)
+    return parts
+
+
+def _tensor_info(model: Model, info: TensorInfo) -> TensorInfoProto:
+    node, port = Ref.parse(info.name)
+    dtype = model.graph.ops.dtype(model.nodes[node], port)
+    # An empty shape would mean a scalar, so an unknown rank is spelled out.
+    tensor = TensorInfoProto(name=f"{node}:{port}", tensor_shape=shape_proto(info.shape))
+    tensor.dtype = dtype
+    return tensor
