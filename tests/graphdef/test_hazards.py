@@ -7,7 +7,7 @@ import tfckpt
 from tests.helpers import graphs
 from tests.helpers.graphs import by_name, node, placeholder, variable
 from tfckpt import CheckpointError
-from tfckpt.messages.graph import GraphDef
+from tfckpt.messages.graph import AttrValue, GraphDef
 
 
 @pytest.fixture
@@ -44,3 +44,26 @@ def test_a_write_through_another_node_of_the_same_variable(freeze):
     twin.attr["shared_name"].s = b"w"
     with pytest.raises(CheckpointError, match=r"node 'out'.* after node 'write'"):
         freeze(twin, *nodes)
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_write_in_the_other_branch_counts_only_in_a_loop(in_a_loop, freeze):
+    enter, leave = ("Enter", "Exit") if in_a_loop else ("Identity", "Identity")
+    frame = AttrValue(s=b"loop")
+    nodes = (
+        variable("w", [1], "VarHandleOp"),
+        node("handle", enter, "w", frame_name=frame),
+        node("fed", enter, "x", frame_name=frame),
+        node("choice", "LogicalNot", "fed"),
+        node("switch", "Switch", "handle", "choice"),
+        node("read", "ReadVariableOp", "switch"),
+        node("write", "AssignVariableOp", "switch:1", "choice"),
+        node("written", "Identity", "choice", "^write"),
+        node("merge", "Merge", "read", "written"),
+        node("out", leave, "merge"),
+    )
+    if in_a_loop:  # The next iteration may take the branch that reads.
+        with pytest.raises(CheckpointError, match=r"node 'read'.* after node 'write'"):
+            freeze(*nodes)
+    else:
+        assert freeze(*nodes)["write"].op == "NoOp"

@@ -143,3 +143,10 @@ def test_an_output_that_feeds_another_gets_a_leaf_and_keeps_its_name(run):
     _, frozen = run(nodes, "--output-node", "first")
     assert frozen["first"].op == "Neg"
     assert leaves(GraphDef(node=frozen.values())) == {"out": ["first"], "first/output": ["first"]}
+
+
+@pytest.mark.parametrize(("sizes", "op"), [([2, 3], "Identity"), ([3], "SelectV2")])
+def test_a_settled_choice_stays_if_it_broadcasts(sizes, op, run):
+    inputs = shaped("flag", [], BOOL), shaped("chosen", sizes), shaped("other", [2, 3])
+    choice = node("out", "SelectV2", "flag", "chosen", "other", T=FLOAT)
+    assert run([*inputs, choice], "--set", "flag=true")[1]["out"].op == op

@@ -130,6 +130,13 @@ def with_a_sum_for_an_average(x):
     return models.normalized(x, *measured)
 
 
+def with_another_mean_kept(x):
+    measured = tf.nn.moments(x, [0, 1, 2])
+    for variable, value in zip(models.averages(), measured, strict=True):
+        v1.assign_sub(variable, (variable - value) * 0.1)
+    return models.normalized(x, tf.reduce_mean(x, [0, 1, 2]), measured[1])
+
+
 def with_only_the_variance_kept(x):
     (mean, variance), kept = tf.nn.moments(x, [0, 1, 2]), models.averages()[1]
     v1.assign_sub(kept, (kept - variance) * 0.1)
@@ -144,6 +151,7 @@ def with_only_the_variance_kept(x):
         lambda x: v1.nn.fused_batch_norm(x, tf.ones(3), tf.zeros(3))[0],
         lambda x: tf_keras.layers.BatchNormalization(renorm=True)(x, training=True),
         with_a_sum_for_an_average,
+        with_another_mean_kept,
         with_only_the_variance_kept,
     ],
 )

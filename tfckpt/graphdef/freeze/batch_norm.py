@@ -114,6 +114,10 @@ class Statistics:
 
     def batch_norms(self) -> list[BatchNorm]:
         found = [BatchNorm(name, [name]) for name in self._fused]
+        # A layer may compute its mean twice: once to subtract, and once inside the variance.
+        of_tensor = collections.defaultdict(list)
+        for name in self._reductions & self._applied:
+            of_tensor[self._origin(self._nodes[name].input(0))].append(name)
         for node in self._live.values():
             # A fused op that is not in training may be given the batch's variance.
             root = self._nodes[node.input(4).node] if node.op in FUSED else node
@@ -123,7 +127,9 @@ class Statistics:
                 ops = {each.op for each in formula}
                 is_centred = "SquaredDifference" in ops or "Sub" in ops
                 if is_centred and len(reductions) > 1 and not self._reduces_all(reductions[0]):
-                    found.append(BatchNorm(node.name, reductions))
+                    reduced = {self._origin(self._nodes[name].input(0)) for name in reductions}
+                    twins = [name for tensor in reduced for name in of_tensor[tensor]]
+                    found.append(BatchNorm(node.name, reductions + twins))
         # Some models only subtract the mean. Then only its update shows what it is.
         means = sorted(n for n in self._reductions & self._applied if Ref(n) in self._in_updates)
         return found or [BatchNorm(name, [name]) for name in means]
@@ -161,10 +167,10 @@ class Statistics:
     def _reduces_the_batch(self, node: Node) -> bool:
         if node.op not in _REDUCTIONS:
             return False
+        if Ref(node.name) in self._in_updates:
+            return True
         axes, rank = self._axes(node), self._rank(node.input(0))
-        return (
-            0 in axes or (rank is not None and -rank in axes) or Ref(node.name) in self._in_updates
-        )
+        return 0 in axes or (rank is not None and -rank in axes)
 
     def _reduces_all(self, name: str) -> bool:
         """Whether it is over a whole tensor, as in the standardization of a single image."""
