@@ -128,6 +128,7 @@ def test_public_names_have_a_docstring_and_an_example(name):
     assert PUBLIC[name].__doc__
     # The examples that need a framework are on its own page, which its nox session runs.
     pages = {"keras.load_weights": "](keras.md", "torch.load": "](porting.md"}
+    pages["keras.load_model"] = "](keras.md"
     assert pages.get(name, "```pycon\n>>> ") in api_entries()[name]
 
 

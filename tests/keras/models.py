@@ -77,7 +77,10 @@ def single_layer(keras, name):
 def inputs_of(model):
     shape = getattr(model, "sample_shape", None) or tuple(model.inputs[0].shape[1:])
     rng = np.random.default_rng(1)
-    if "int" in str(getattr(model, "inputs", None) and model.inputs[0].dtype):
+    dtype = str(getattr(model, "inputs", None) and model.inputs[0].dtype)
+    if "uint8" in dtype:
+        return rng.integers(256, size=(2, *shape), dtype="uint8")
+    if "int" in dtype:
         return np.array([[3, 1, 4, 0, 0], [2, 6, 5, 3, 1]], "int32")
     return rng.normal(size=(2, *shape)).astype("float32")
 
@@ -224,7 +227,8 @@ def masked(make):
 
 def explicit_mask(keras):
     x = keras.Input((5,), dtype="int32")
-    steps, mask = keras.layers.Embedding(7, 4)(x), keras.layers.Lambda(lambda x: x > 0)(x)
+    steps = keras.layers.Embedding(7, 4)(x)
+    mask = keras.layers.Lambda(lambda x: x > 0, name="positive")(x)
     steps = keras.layers.SimpleRNN(3, return_sequences=True)(steps, mask=mask)
     return keras.Model(x, keras.layers.SimpleRNN(3)(steps))
 
@@ -234,6 +238,16 @@ def masked_with_state(keras):
     steps = keras.layers.Embedding(7, 4, mask_zero=True)(x)
     state = keras.layers.GlobalAveragePooling1D()(steps)
     return keras.Model(x, keras.layers.GRU(4)(steps, initial_state=state))
+
+
+def always_training(keras):
+    x = keras.Input((4,))
+    y = keras.layers.BatchNormalization()(x, training=True)
+    return keras.Model(x, keras.layers.BatchNormalization()(y))
+
+
+def bytes_resized(keras):
+    return keras.Sequential([keras.Input(IMAGE, dtype="uint8"), keras.layers.Resizing(3, 4)])
 
 
 def scaled(keras, name=None, shape=(), metrics=()):
@@ -353,6 +367,8 @@ CHANGED = {
     "explicit mask": explicit_mask,
     "masked with state": masked_with_state,
     "bicubic": pooled(lambda k: k.layers.Resizing(3, 4, "bicubic")),
+    "bytes resized": bytes_resized,
+    "always training": always_training,
     "crop": pooled(lambda k: k.layers.RandomCrop(3, 3)),
 }
 SAVED_MODELS = "nested", "recurrent", "images", "subclassed"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import keras
@@ -142,6 +143,8 @@ def test_lookup_layer_is_no_weight():
         ("masked with state", "'gru': Keras 3 passes on"),
         ("bicubic", "'resizing': this backend's bicubic"),
         ("crop", "'random_crop': outside training"),
+        ("bytes resized", "'resizing': Keras 3 rounds an image"),
+        ("always training", "'batch_normalization': Keras 2 applied training=True"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*does not support masking")
@@ -177,6 +180,13 @@ def test_a_small_epsilon_is_warned_of_until_the_advice_is_taken():
     assert error_with(1.001e-5) < 1e-3
 
 
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only that backend had the fault")
+def test_the_padding_of_an_older_keras_is_warned_of(monkeypatch):
+    monkeypatch.setattr(keras, "__version__", "3.15.0")
+    with pytest.warns(tfckpt.CheckpointWarning, match="'conv2d_transpose': .* Upgrade Keras"):
+        load_weights(models.single_layer(keras, "Conv2DTranspose"), "layer Conv2DTranspose")
+
+
 def test_the_advice_on_hard_sigmoid_gives_the_old_outputs():
     layer = keras.layers.Dense(4, models.old_hard_sigmoid(keras))
     assert_loads(keras.Sequential([keras.Input((4,)), layer]), "hard_sigmoid")
@@ -187,11 +197,22 @@ def test_the_advice_on_random_crop_gives_the_old_outputs():
     assert_loads(build(keras), "crop")
 
 
-def test_the_example_of_the_manual():
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
+def test_the_examples_of_the_manual(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "keras.md").read_text(encoding="utf-8")
-    [example] = re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S)
-    exec(example, names := {})
-    assert error_of(names["model"], "sequential") < 1e-5
+    rebuilding, supplying, filling = re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S)
+    for name, copy in ("whole/sequential", "old_model"), ("whole/explicit mask", "with_lambda"):
+        shutil.copytree(name, tmp_path / copy)
+    shutil.copytree("sequential", tmp_path / "weights")
+    for example, name in (
+        (rebuilding, "sequential"),
+        (supplying, "explicit mask"),
+        (filling, "sequential"),
+    ):
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path)
+            exec(example, names := {"keras": keras, "tfckpt": tfckpt})
+        assert error_of(names["model"], name) < 1e-5
 
 
 @pytest.mark.filterwarnings("ignore:.*does not support masking")

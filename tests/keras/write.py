@@ -3,11 +3,13 @@
 import inspect
 import json
 import os
+import pickle
 import sys
 from pathlib import Path
 
 os.environ.update(TF_USE_LEGACY_KERAS="1", TF_CPP_MIN_LOG_LEVEL="2")
 
+import configs
 import models
 import numpy as np
 import tensorflow as tf
@@ -19,12 +21,23 @@ rng = np.random.default_rng(0)
 def randomized(model):
     """Initial values would hide a mix-up: every bias is zero."""
     for weight in model.weights:
+        if not isinstance(weight, tf.Variable):  # a lookup table
+            continue
         if weight.dtype.is_floating and "summary" not in weight.name:
             low = 0.5 if "variance" in weight.name else -1
             weight.assign(tf.cast(rng.uniform(low, 1, weight.shape), weight.dtype))
     for layer in model.layers:
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()
+    return model
+
+
+def calibrated(model):
+    """Give batch norm true statistics. Otherwise the signal in a deep network dies or overflows."""
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(rng.normal(0, 100, (16, *model.input_shape[1:])), training=True)
     return model
 
 
@@ -100,6 +113,47 @@ def save_special_cases():
     save(models.scaled(keras, metrics=metrics), "metrics")
 
 
+def save_whole(model, name):
+    # Tracing takes most of the time, and changes neither the config nor the weights.
+    model.save(f"whole/{name}", save_traces=False, signatures={})
+    record_whole(model, name)
+
+
+def record_published():
+    if running := os.environ.get("TFCKPT_RUNNING"):
+        for case in Path(running).glob("sm2-keras-*"):
+            record_whole(keras.models.load_model(case / "files", compile=False), case.name)
+
+
+def record_whole(model, name):
+    """Inputs for the model, with its outputs and its losses for them."""
+
+    def sample(tensor):
+        if tensor.dtype == tf.uint8:
+            return models.inputs_of(model)
+        if tensor.dtype.is_integer or isinstance(model.layers[0], keras.layers.Embedding):
+            return np.array([[3, 1, 4, 0, 0], [2, 6, 5, 3, 1]], tensor.dtype.name)
+        values = rng.normal(size=[size or 2 for size in tensor.shape]).astype("float32")
+        return values * 100 if name in configs.APPLICATIONS else values
+
+    inputs = tf.nest.map_structure(sample, model.input)
+    model.reset_states()
+    outputs = plain(model(inputs, training=False))
+    outputs = tf.nest.map_structure(lambda each: np.array(tf.cast(each, "float64")), outputs)
+    recorded = {"inputs": plain(inputs), "outputs": outputs, "loss": float(sum(model.losses))}
+    recorded["trainable"] = {layer.name: layer.trainable for layer in model.layers}
+    Path(f"whole/{name}.pickle").write_bytes(pickle.dumps(recorded))
+
+
+def plain(value):
+    """Without TensorFlow's own classes for dicts, lists and tuples."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(plain, value))
+    return value
+
+
 def layers_with_weights():
     """The public layers whose source makes a weight, and those that wrap other layers."""
 
@@ -117,16 +171,24 @@ def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
     for name in models.LAYERS:
-        save(models.single_layer(keras, name), f"layer {name}")
+        save_whole(save(models.single_layer(keras, name), f"layer {name}"), f"layer {name}")
     for name, build in (models.MODELS | models.HALF_PRECISION | models.CHANGED).items():
         model = save(build(keras), name)
+        if name not in ("subclassed", "custom layers"):
+            save_whole(model, name)
         if name in models.SAVED_MODELS:
             train(model, "adam").save(f"saved {name}")
             record(model, f"saved {name}")
     for seed in models.SEEDS:
-        save(models.random_graph(keras, seed), f"random {seed}")
+        save_whole(save(models.random_graph(keras, seed), f"random {seed}"), f"random {seed}")
+    for name, build in configs.MODELS.items():
+        save_whole(randomized(build()), name)
+    for name in configs.APPLICATIONS:
+        save_whole(calibrated(randomized(configs.application(name))), name)
+    record_published()
     save_training_checkpoints()
     save_special_cases()
+    Path("all layers.json").write_text(json.dumps(dir(keras.layers)), encoding="utf-8")
     Path("layers.json").write_text(json.dumps(layers_with_weights()), encoding="utf-8")
 
 

@@ -1,14 +1,43 @@
-"""Load the weights that Keras 2 saved in TensorFlow's format into a Keras 3 model."""
+"""Load into Keras 3 what Keras 2 saved in TensorFlow's format.
+
+`load_model` reads the stored config (`metadata`), and makes the model from it (`build`, with
+`builtin`, `operators` and `masks`). `load_weights` takes a model that the caller made. Both then
+pair the model's weights (`live`) with the stored ones (`stored`) in `match`, and assign them in
+`fill`. Keras is imported only when one of the two is called.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.ops.restore import RestoreResult
 
-__all__ = ["load_weights"]
+__all__ = ["load_model", "load_weights"]
+
+
+@storage.closes_files
+def load_model(
+    path: storage.Path | Checkpoint,
+    *,
+    custom_objects: Mapping[str, Any] | None = None,
+    storage_options: storage.Options = None,
+) -> Any:
+    """Rebuild a Sequential or functional model that Keras 2 saved with `model.save("folder")`.
+
+    The result is an uncompiled Keras 3 model with the stored weights. No stored code is loaded.
+    `custom_objects` supplies the classes and activations that Keras lacks, by their names, and the
+    function of each Lambda layer, by the layer's name. One error lists all that it must supply.
+    """
+    from tfckpt.keras.metadata import Metadata
+
+    contents = contents_of(path, storage_options)
+    metadata = Metadata(contents)  # a refusal need not wait for the import of Keras
+    from tfckpt.keras.build import rebuild
+
+    return rebuild(metadata, contents, custom_objects or {})
 
 
 @storage.closes_files

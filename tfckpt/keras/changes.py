@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 from keras import layers
 
-from tfckpt.keras.live import Weight, layer_configs
+from tfckpt.keras.live import Weight, calls_in
 from tfckpt.keras.stored import StoredWeight
 from tfckpt.util import text
 
@@ -79,9 +81,22 @@ def of_layers(every_layer: Sequence[Any]) -> Warnings:
             "the image on unchanged in Keras 3. Use Resizing(crop_to_aspect_ratio=True) there."
         )
     if keras.backend.backend() != "tensorflow" and (
-        found := _names(filter(_is_cubic, every_layer))
+        found := _names(filter(_resizes_differently, every_layer))
     ):
-        yield f"{found}: this backend's bicubic interpolation differs from TensorFlow's."
+        yield f"{found}: this backend's bicubic and Lanczos resizing differ from TensorFlow's."
+    if found := _names(filter(_pads_wrongly, every_layer)):
+        yield f"{found}: on PyTorch, Keras before 3.16 may pad these layers wrongly. Upgrade Keras."
+    if found := _names(filter(_rounds_pixels, every_layer)):
+        yield (
+            f"{found}: Keras 3 rounds an image of integers after resizing it, and Keras 2 did not. "
+            "Cast the image to a float first."
+        )
+    calls = (call for layer in every_layer for call in calls_in(layer))
+    if found := _names(call.operation for call in calls if _forces_training(call)):
+        yield (
+            f"{found}: Keras 2 applied training=True to these calls alone. Keras 3 may apply it to "
+            "the later layers too, or override it. Check the mode of dropout and batch norm."
+        )
     if found := _names(filter(_lacks_vocabulary, every_layer)):
         yield (
             f"{found}: a lookup layer's vocabulary is not among the weights, and this one is "
@@ -138,11 +153,11 @@ def makes_mask(layer: Any) -> bool:
 
 def _passes_mask(model: Any) -> bool:
     """Whether a functional model calls a layer with `mask=`, `attention_mask=` or the like."""
-    return isinstance(model, keras.Function) and any(
-        name.endswith("mask") and "__keras_tensor__" in keras.tree.flatten(value)
-        for layer in layer_configs(model)
-        for call in layer["inbound_nodes"]
-        for name, value in call["kwargs"].items()
+    return any(
+        name.endswith("mask") and isinstance(each, keras.KerasTensor)
+        for call in calls_in(model)
+        for name, value in call.arguments.kwargs.items()
+        for each in keras.tree.flatten(value)
     )
 
 
@@ -162,9 +177,27 @@ def _changes_mask(layer: Any) -> bool:
     return not outputs or len(outputs[0].shape) > 2
 
 
-def _is_cubic(layer: Any) -> bool:
+def _resizes_differently(layer: Any) -> bool:
     resizes = isinstance(layer, layers.Resizing | layers.UpSampling2D)
-    return resizes and layer.interpolation == "bicubic"
+    return resizes and layer.interpolation not in ("nearest", "bilinear")
+
+
+def _pads_wrongly(layer: Any) -> bool:
+    is_old = int(keras.__version__.split(".")[1]) < 16 and keras.backend.backend() == "torch"
+    is_affected = re.fullmatch("AveragePooling.D|Conv.DTranspose", type(layer).__name__)
+    return bool(is_old and is_affected and layer.padding == "same")
+
+
+def _forces_training(call: Any) -> bool:
+    """Older Keras 3 records a layer's default among the arguments of its call."""
+    parameter = inspect.signature(call.operation.call).parameters.get("training")
+    is_default = parameter is not None and parameter.default is True
+    return call.arguments.kwargs.get("training") is True and not is_default
+
+
+def _rounds_pixels(layer: Any) -> bool:
+    is_smooth = isinstance(layer, layers.Resizing) and layer.interpolation != "nearest"
+    return is_smooth and "int" in getattr(getattr(layer, "input", None), "dtype", "")
 
 
 def _lacks_vocabulary(layer: Any) -> bool:

@@ -13,7 +13,7 @@ from tfckpt.errors import CorruptCheckpointError, InvalidError, warn, with_tenso
 from tfckpt.keras import changes
 from tfckpt.keras.live import LiveModel, Weight
 from tfckpt.keras.match import Match, find_model
-from tfckpt.keras.stored import StoredObject, read_objects
+from tfckpt.keras.stored import StoredObject, StoredWeight, read_objects
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import Array
 from tfckpt.objectgraph.keys import GRAPH
@@ -29,11 +29,8 @@ def fill(
         kind = f"{type(model).__module__}.{type(model).__name__}"
         raise InvalidError(f"expected a Keras 3 model or layer as the first argument, not {kind}.")
     live, file = LiveModel(model), contents.label
-    match = find_model(live.root, _root(contents), file)
-    for stored in match.stored.weights:
-        # A damaged entry's shape and dtype may be wrong, and must not be reported as a mismatch.
-        if isinstance(stored.array.error, CorruptCheckpointError):
-            raise with_tensor_name(stored.key, stored.array.error)
+    match = find_model(live.root, root_of(contents), file)
+    require_intact(match.stored)
 
     missing = [weight for weight in live.weights if weight not in match.sources]
     if not model.built and (match.unused or not live.weights):
@@ -45,8 +42,14 @@ def fill(
             file,
         )
     if strict and (missing or match.unused):
-        raise InvalidError(_mismatch(live, match, missing), file)
-    loaded = _read(match, contents, threads, progress)
+        counts = f"{text.count(len(missing), 'weight')} missing, {len(match.unused):,} unused"
+        raise InvalidError(
+            f"it does not fit the model ({counts}), so nothing was loaded. "
+            f"{mismatch(live, match, missing, match.unused)} "
+            "Build the model as it was saved, or pass strict=False to load the rest.",
+            file,
+        )
+    loaded = read(match, contents, threads, progress)
 
     # Warnings come first, as they may be turned into errors.
     for warning in dict.fromkeys(match.warnings):
@@ -57,9 +60,7 @@ def fill(
         warn(warning)
     for warning in changes.of_layers(live.every_layer):
         warn(warning)
-    for weight, value in loaded.items():
-        weight.assign(value)
-    _recompute_constants(live)
+    assign(live, loaded)
     return RestoreResult(
         [weight.path for weight in live.weights if weight in loaded],
         [weight.path for weight in missing],
@@ -67,7 +68,7 @@ def fill(
     )
 
 
-def _root(contents: Contents) -> StoredObject:
+def root_of(contents: Contents) -> StoredObject:
     if GRAPH not in contents.arrays:
         raise InvalidError(
             "it has no object graph to say which layer a tensor belongs to, so Keras 2 did not "
@@ -84,7 +85,16 @@ def _root(contents: Contents) -> StoredObject:
     return root
 
 
-def _mismatch(live: LiveModel, match: Match, missing: list[Weight]) -> str:
+def require_intact(root: StoredObject) -> None:
+    """A damaged entry's shape and dtype may be wrong, and must not be reported as a mismatch."""
+    for stored in root.weights:
+        if isinstance(stored.array.error, CorruptCheckpointError):
+            raise with_tensor_name(stored.key, stored.array.error)
+
+
+def mismatch(
+    live: LiveModel, match: Match, missing: list[Weight], unused: list[StoredWeight]
+) -> str:
     """Everything that is wrong, so that one round of fixes is enough."""
     misfits = {weight: match.misfits[weight] for weight in missing if weight in match.misfits}
     found = set(misfits.values())
@@ -95,21 +105,17 @@ def _mismatch(live: LiveModel, match: Match, missing: list[Weight]) -> str:
             for weight, stored in misfits.items()
         ],
         "Missing": [f"{w} {list(w.shape)}" for w in missing if w not in misfits],
-        "Unused": [f"{s} {list(s.array.shape)}" for s in match.unused if s not in found],
+        "Unused": [f"{s} {list(s.array.shape)}" for s in unused if s not in found],
     }
-    if match.unused:
+    if unused:
         unbuilt = (layer for layer in live.every_layer if not layer.built)
         lists["Never called, and so without weights"] = [f"'{layer.name}'" for layer in unbuilt]
     sentences = [f"{title}: {', '.join(items)}." for title, items in lists.items() if items]
     sentences += [f"{each[0].upper()}{each[1:]}." for each in match.warnings]
-    counts = f"{text.count(len(missing), 'weight')} missing, {len(match.unused):,} unused"
-    return (
-        f"it does not fit the model ({counts}), so nothing was loaded. {' '.join(sentences)} "
-        "Build the model as it was saved, or pass strict=False to load the rest."
-    )
+    return " ".join(sentences)
 
 
-def _read(
+def read(
     match: Match, contents: Contents, threads: int | None, progress: bool | None
 ) -> dict[Weight, Array]:
     """Every value, checked and in the dtype of its weight."""
@@ -137,8 +143,10 @@ def _in_range(weight: Weight, value: Array, name: str) -> Array:
     raise InvalidError(f"it overflows {weight}, which is {weight.dtype}. Widen that.", tensor=name)
 
 
-def _recompute_constants(live: LiveModel) -> None:
-    """Recompute the constants that some layers derive from their weights."""
+def assign(live: LiveModel, loaded: dict[Weight, Array]) -> None:
+    """Set the weights, and recompute the constants that some layers derive from them."""
+    for weight, value in loaded.items():
+        weight.assign(value)
     stale = [
         layer
         for layer in live.every_layer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -172,17 +171,11 @@ class LiveModel:
         return {str(name): item for name, item in items.items() if item is not None}
 
 
-def layer_configs(model: Any) -> Any:
-    """The config of each layer of a functional model, which alone lists that layer's calls."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about saving Lambda layers, which we don't do
-            # A subclass has a config of its own, so ask a plain model with the same graph.
-            plain = keras.Model(model.inputs, model.outputs, name="plain")
-            return plain.get_config()["layers"]
-    except Exception:
-        # A custom layer's get_config may raise anything. No call is known then.
-        return []
+def calls_in(model: Any) -> list[Any]:
+    """Keras's node for each call in a functional model, after those that feed it."""
+    # `get_config` lists the calls too, but it runs custom layers' code and warns of Lambda layers.
+    by_depth = getattr(model, "_nodes_by_depth", {})
+    return [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]
 
 
 def _old_name(layer: Any, name: str) -> str:

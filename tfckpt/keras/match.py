@@ -7,7 +7,7 @@ A checkpoint may hold the model under any attribute, so `find_model` tries each 
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfckpt.errors import InvalidError
@@ -71,10 +71,15 @@ def _objects(root: StoredObject) -> Iterator[tuple[Path, StoredObject]]:
 
 
 class Match:
-    """The stored weights that one stored object offers for a model."""
+    """The stored weights that one stored object offers for a model.
 
-    def __init__(self, model: Layer, stored: StoredObject) -> None:
-        self.stored = stored
+    `known` has the stored object of each Keras layer that was rebuilt from its stored config.
+    """
+
+    def __init__(
+        self, model: Layer, stored: StoredObject, known: Mapping[Any, StoredObject] | None = None
+    ) -> None:
+        self.stored, self._known = stored, known or {}
         self.sources: dict[Weight, StoredWeight] = {}  # the weights that can be loaded
         self.misfits: dict[Weight, StoredWeight] = {}  # found, but of another shape or type
         self.conflicts: list[str] = []  # reasons to load nothing
@@ -99,7 +104,10 @@ class Match:
         variables = [member for member in members if isinstance(member, StoredWeight)]
         self._match_weights(self._with_names(layer.own_weights, variables, by_attribute))
 
-        if layer.is_ordered and stored.layers:
+        is_known = layer.layers and all(inner.layer in self._known for inner in layer.layers)
+        if layer.is_ordered and is_known:
+            pairs = [(inner, self._known[inner.layer]) for inner in layer.layers]
+        elif layer.is_ordered and stored.layers:
             ordered = OrderedMatch(layer, stored)
             self.conflicts += ordered.conflicts
             self.warnings += ordered.warnings

@@ -18,7 +18,7 @@ from typing import Any
 import keras
 
 from tfckpt.keras import names
-from tfckpt.keras.live import Layer, layer_configs
+from tfckpt.keras.live import Layer, calls_in
 from tfckpt.keras.stored import StoredObject
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
@@ -227,7 +227,6 @@ class Connections:
     """
 
     def __init__(self, model: Layer) -> None:
-        self._model = model.layer
         self._is_sequential = isinstance(model.layer, keras.Sequential)
         operations = model.layer.layers if self._is_sequential else model.layer.operations
         self._positions = {
@@ -235,6 +234,16 @@ class Connections:
         }
         with_weights = {layer.name for layer in model.layers}
         self.has_weights = [operation.name in with_weights for operation in operations]
+
+        # A set of layers is an integer, with a bit for each layer's position.
+        self._calls = calls_in(model.layer)
+        self._sources: dict[int, int] = {}  # by a tensor's id, the layers that it depends on
+        self._upstream: dict[str, int] = {}  # by a layer's name, those that feed all of its calls
+        for call in self._calls:
+            name, feeding = call.operation.name, self._feeding(call.input_tensors)
+            self._upstream[name] = self._upstream.get(name, feeding) & feeding
+            for tensor in call.outputs:
+                self._sources[id(tensor)] = feeding | 1 << self._positions[name]
 
     def feeds(self, first: Layer, second: Layer) -> bool:
         """Whether every call of `second` is known to depend on `first`."""
@@ -262,34 +271,13 @@ class Connections:
         same code gives these layers another order.
         """
         group = sum(1 << self._positions[layer.name] for layer in layers)
-        for call in (call for layer in self._configs for call in layer["inbound_nodes"]):
-            feeding = (self._feeding(value, self._upstream) for value in call["kwargs"].values())
+        for call in self._calls:
+            feeding = map(self._feeding, call.arguments.kwargs.values())
             if len({bits & group for bits in feeding} - {0}) > 1:
                 return True
         return False
 
-    @cached_property
-    def _upstream(self) -> dict[str, int]:
-        """For each layer, the positions of the layers that feed it, as the bits of an integer."""
-        upstream: dict[str, int] = {}
-        for layer in self._configs:
-            calls = [self._feeding(call, upstream) for call in layer["inbound_nodes"]]
-            upstream[layer["name"]] = functools.reduce(operator.and_, calls) if calls else 0
-        return upstream
-
-    def _feeding(self, arguments: Any, upstream: Mapping[str, int]) -> int:
-        bits = (1 << self._positions[name] | upstream.get(name, 0) for name in _sources(arguments))
+    def _feeding(self, arguments: Any) -> int:
+        """The layers that the tensors among these arguments depend on."""
+        bits = (self._sources.get(id(each), 0) for each in keras.tree.flatten(arguments))
         return functools.reduce(operator.or_, bits, 0)
-
-    @cached_property
-    def _configs(self) -> Any:
-        return layer_configs(self._model)
-
-
-def _sources(value: Any) -> Iterator[str]:
-    """The names of the layers whose outputs are among a call's arguments."""
-    if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
-        yield value["config"]["keras_history"][0]
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _sources(item)

@@ -52,7 +52,8 @@ class StoredWeight:
 class StoredObject:
     """A model, a layer, a list, a dict or any other object that was saved."""
 
-    def __init__(self) -> None:
+    def __init__(self, number: int = -1) -> None:
+        self.number = number  # in the object graph
         self.children: dict[str, StoredObject | StoredWeight] = {}
         self.is_state = False  # an optimizer, a metric or the like
         self.trainable: list[StoredWeight] = []  # as a SavedModel lists them
@@ -79,11 +80,16 @@ class StoredObject:
     def shapes(self) -> tuple[Shape, ...]:
         return tuple(sorted(weight.shape for weight in self.weights))
 
+    @property
+    def every_layer(self) -> list[StoredObject]:
+        """The layers of a Sequential or functional model, with weights or without, in order."""
+        return self._numbered("layer")
+
     @cached_property
     def layers(self) -> list[StoredObject]:
         """The layers with weights of a Sequential or functional model, in order."""
         # Old versions number a layer only among all layers, and not among those with weights.
-        layers = self._numbered("layer") or self._numbered("layer_with_weights")
+        layers = self.every_layer or self._numbered("layer_with_weights")
         return [layer for layer in dict.fromkeys(layers) if layer.weights]
 
     @property
@@ -95,7 +101,7 @@ class StoredObject:
     def has_weights(self) -> list[bool]:
         """For every layer of a Sequential or functional model, whether it has weights."""
         with_weights = set(self.layers)
-        return [layer in with_weights for layer in self._numbered("layer")]
+        return [layer in with_weights for layer in self.every_layer]
 
     def members(self) -> Iterator[StoredObject | StoredWeight]:
         """The children, with the items of lists in place of the lists."""
@@ -139,7 +145,7 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
         elif attribute.name == keys.VALUE and key not in roles.averages:
             weights[node] = StoredWeight(key, attribute.full_name, arrays[key])
 
-    objects = {node: StoredObject() for node in graph.nodes}
+    objects = {node: StoredObject(number) for number, node in enumerate(graph.nodes)}
     layers = {
         to for node in graph.nodes for name, to in node.children.items() if _LAYER.fullmatch(name)
     }

@@ -1,0 +1,122 @@
+"""The classes and functions that both versions of Keras have, and how their arguments differ.
+
+Only a name that is listed here is looked up in Keras 3. Any other name is of the old program's own
+code, even if Keras 3 has since taken that name, as it has `RMSNormalization`.
+
+Importing this module lets Keras load a .keras file that uses `keras2_hard_sigmoid`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import Any
+
+import keras
+
+from tfckpt.keras.metadata import Config
+
+_CLASSES = {
+    "layers": r"""
+        Activation | ActivityRegularization | (Leaky|P)?ReLU | ELU | Softmax | Identity | Masking
+        | (Einsum)?Dense | Embedding | (Additive|MultiHead)?Attention
+        | Conv[123]D(Transpose)? | (Depthwise|Separable)Conv[12]D
+        | (Global)?(Average|Max)Pooling[123]D
+        | Add | Subtract | Multiply | Average | Maximum | Minimum | Concatenate | Dot
+        | (Batch|Group|Layer|Spectral|Unit)?Normalization
+        | (Alpha|Gaussian)?Dropout | SpatialDropout[123]D | GaussianNoise
+        | Flatten | Permute | RepeatVector | Reshape | (Cropping|UpSampling|ZeroPadding)[123]D
+        | (SimpleRNN|GRU|LSTM)(Cell)? | RNN | StackedRNNCells | ConvLSTM[123]D
+        | Bidirectional | TimeDistributed
+        | Rescaling | Resizing | CenterCrop
+        | Random(Brightness|Contrast|Crop|Flip|Rotation|Translation|Zoom)
+        | CategoryEncoding | Discretization | Hashing | HashedCrossing
+        | (Integer|String)Lookup | TextVectorization
+    """,
+    "initializers": r"""
+        Zeros | Ones | Constant | Identity | Orthogonal | Random(Normal|Uniform) | TruncatedNormal
+        | VarianceScaling | (Glorot|He|Lecun)(Normal|Uniform)
+    """,
+    "regularizers": "L1 | L2 | L1L2 | OrthogonalRegularizer",
+    "constraints": "MaxNorm | MinMaxNorm | NonNeg | UnitNorm",
+}
+_ACTIVATIONS = {
+    *("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "swish", "mish"),
+    *("sigmoid", "tanh", "softplus", "softsign", "exponential", "softmax", "log_softmax"),
+}
+# Keras 3 takes these through **kwargs.
+_OF_ANY_LAYER = {"name", "dtype", "activity_regularizer", "autocast", "zero_output_for_mask"}
+
+# Where a class of Keras 3 lacks one of these arguments, its value changes no result.
+_IRRELEVANT = {
+    *("batch_input_shape", "input_length", "query_shape", "key_shape", "value_shape"),
+    *("implementation", "enable_caching_device", "fused", "unroll", "rng_type", "dynamic"),
+    *("trainable", "has_input_vocabulary", "vocabulary_size"),
+    *("robust_masking", "softmax_robust_masking"),
+    # Subclasses inherited these, and never read them.
+    *("kernel_initializer", "kernel_regularizer", "kernel_constraint", "score_mode"),
+}
+# These change no result at the values given, nor does any argument that is None or False.
+_DEFAULTS = {"groups": 1, "renorm_momentum": 0.99}
+
+
+class Unsupported(Exception):
+    """What Keras 3 can't do for a layer. The text follows the layer's name."""
+
+
+def keras2_hard_sigmoid(x: Any) -> Any:
+    """Keras 3's hard_sigmoid has the slope 1/6."""
+    return keras.ops.clip(0.2 * x + 0.5, 0.0, 1.0)
+
+
+keras.saving.register_keras_serializable("tfckpt")(keras2_hard_sigmoid)
+
+
+def find_class(kind: str, entry: Config) -> Any:
+    """The class in `keras.<kind>` that an entry describes, or None."""
+    name, config = entry["class_name"], entry["config"]
+    if not re.fullmatch(_CLASSES[kind], name, re.VERBOSE):
+        return None
+    found = getattr(getattr(keras, kind), name, None)
+    # A built-in layer records its arguments. One that has none only shares the class's name.
+    own = _parameters(found) - _parameters(keras.Layer) if kind == "layers" else set()
+    return None if own and own.isdisjoint([*config, *_renamed(name, config)]) else found
+
+
+def find_activation(name: str) -> Any:
+    name = name.removesuffix("_v2")  # as in tf.nn.softmax's own name
+    if name == "hard_sigmoid":
+        return keras2_hard_sigmoid
+    return keras.activations.get(name) if name in _ACTIVATIONS else None
+
+
+def arguments(cls: Any, config: Config) -> Config:
+    """A layer's config as the arguments of Keras 3's class."""
+    known = _parameters(cls) | _OF_ANY_LAYER
+    config = _renamed(cls.__name__, config)
+    if "vocabulary" in known and not isinstance(config.get("vocabulary"), list | tuple):
+        raise Unsupported("keeps its vocabulary outside its config")
+    lacking = [
+        f"{name}={value!r}"
+        for name, value in config.items()
+        if name not in known | _IRRELEVANT
+        if value is not None and value is not False and value != _DEFAULTS.get(name)
+    ]
+    if lacking:
+        raise Unsupported(f"has {', '.join(lacking)}, which Keras 3's class doesn't take")
+    return {name: value for name, value in config.items() if name in known}
+
+
+def _renamed(class_name: str, config: Config) -> Config:
+    config = dict(config)
+    if class_name == "LeakyReLU" and "alpha" in config:
+        config["negative_slope"] = config.pop("alpha")
+    if class_name == "BatchNormalization" and isinstance(config.get("axis"), list | tuple):
+        if len(config["axis"]) != 1:
+            raise Unsupported("has several axes, and Keras 3's class takes one")
+        [config["axis"]] = config["axis"]
+    return config
+
+
+def _parameters(cls: Any) -> set[str]:
+    return set(inspect.signature(cls.__init__).parameters) - {"self", "args", "kwargs"}

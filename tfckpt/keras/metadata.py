@@ -1,0 +1,174 @@
+"""Read what Keras 2 recorded of a model in its SavedModel. This needs no Keras.
+
+Each model and layer has a JSON object with its `class_name` and `config`, and the model's config
+holds those of all its layers. They are in keras_metadata.pb or, in early TF 2, in the object graph
+of saved_model.pb. Both number the objects as the checkpoint does, with the model as object 0.
+"""
+
+from __future__ import annotations
+
+import graphlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+from tfckpt.checkpoint import Contents
+from tfckpt.errors import CorruptCheckpointError, InvalidError, Malformed
+from tfckpt.formats import filenames
+from tfckpt.messages.graph import KerasMetadata, SavedModel
+from tfckpt.messages.wire import parse
+from tfckpt.storage import damage
+from tfckpt.util import text
+
+Config = dict[str, Any]
+Call = tuple[str, int]  # a layer's name, and the number of one of its calls
+
+ALTERNATIVES = (
+    "Build the model in Keras 3 and fill it with tfckpt.keras.load_weights(), or run the graph "
+    "that tfckpt.freeze() makes of a SavedModel."
+)
+_FILE = "keras_metadata.pb"
+_CONSTANT = "_CONSTANT_VALUE"  # stands for the layer in a reference that holds a constant
+
+
+class Metadata:
+    def __init__(self, contents: Contents) -> None:
+        parent = contents.folders[0].parent()
+        is_inside = parent.child(filenames.VARIABLES).is_same(contents.folders[0])
+        file = next(filter(parent.has_file, (_FILE, "saved_model.pb")), None) if is_inside else None
+        if file is None:
+            raise InvalidError(
+                f"it has weights but no model, as it is not in a SavedModel. {ALTERNATIVES}",
+                contents.label,
+            )
+        source = parent.file(file)
+        self.label = source.label
+        source.verify_container()
+        try:
+            self._texts = _texts(source[:], in_graph=file != _FILE)
+        except Malformed as error:
+            raise self._damaged(error.args[0]) from None
+        self.model = self.of(0)
+        if not self.model:
+            raise InvalidError(
+                "it has no Keras config, which only Keras 2's model.save() writes. Check that "
+                f"{_FILE} was copied whole, if there was one. {ALTERNATIVES}",
+                self.label,
+            )
+        if not has_layers(self.model):
+            name = text.quoted([str(self.model.get("class_name"))])
+            raise InvalidError(
+                f"the model is of the subclass {name}, whose code is not stored. {ALTERNATIVES}",
+                self.label,
+            )
+
+    def of(self, number: int) -> Config:
+        """What is recorded of one object of the checkpoint. It is empty if nothing is."""
+        try:
+            found = json.loads(self._texts.get(number) or "{}", object_hook=_decode)
+        except RecursionError:
+            raise self._damaged("its JSON is nested too deeply") from None
+        except (ValueError, KeyError, TypeError):
+            raise self._damaged("its JSON doesn't parse") from None
+        if not isinstance(found, dict):
+            raise self._damaged("its JSON is not an object")
+        return found
+
+    def _damaged(self, problem: str) -> CorruptCheckpointError:
+        message = f"the model's config is damaged: {problem}. {damage.FETCH_AGAIN}"
+        return CorruptCheckpointError(message, self.label)
+
+
+def has_layers(entry: Config) -> bool:
+    """Whether this is a Sequential or functional model. Early TF 2 calls the latter `Model`."""
+    config = entry.get("config")
+    is_model = entry.get("class_name") in ("Sequential", "Functional", "Model")
+    return is_model and isinstance(config, dict) and "layers" in config
+
+
+def _texts(data: bytes, in_graph: bool) -> dict[int, bytes]:
+    if not in_graph:
+        return {node.node_id: node.metadata for node in parse(KerasMetadata, data).nodes}
+    return {
+        number: node.user_object.metadata
+        for graph in parse(SavedModel, data).meta_graphs[:1]
+        for number, node in enumerate(graph.object_graph_def.nodes)
+    }
+
+
+def _decode(value: Config) -> Any:
+    """Undo the encoding of what JSON lacks."""
+    match value.get("class_name"):
+        case None:
+            return value
+        case "__tuple__" | "TensorShape":
+            return None if value["items"] is None else tuple(value["items"])
+        case "__ellipsis__":
+            return ...
+        case "__numpy__" | "__tensor__":
+            return value["config"]["value"]
+    # Keras's deserializers would import the module, and a custom layer may pass this on to them.
+    value.pop("module", None)
+    return value
+
+
+def calls(config: Config) -> dict[Call, tuple[Any, Config]]:
+    """The first and the other arguments of each call that a functional model's outputs depend on.
+
+    A call comes after those that feed it. The config writes a call as its first argument, with a
+    reference in place of each tensor: [layer, call number, output number, the other arguments].
+    """
+    written = {
+        entry["name"]: [(call, _other_arguments(call)) for call in entry["inbound_nodes"]]
+        for entry in config["layers"]
+    }
+    # A nested model's calls mostly count from 1, as making it was its call 0. Every call is used,
+    # so the lowest number in a reference is that of the first.
+    first: dict[str, int] = {}
+    for name, number, *_ in _references([written, config["output_layers"]]):
+        first[name] = min(number, first.get(name, number))
+    arguments = {
+        (name, number): call
+        for name in written
+        for number, call in enumerate(written[name], first.get(name, 0))
+    }
+
+    def sources(value: Any) -> list[Call]:
+        found = ((name, number) for name, number, *_ in _references(value))
+        return [call for call in found if call in arguments]
+
+    needed: dict[Call, list[Call]] = {}
+    queue = sources(config["output_layers"])
+    for call in queue:
+        if call not in needed:
+            needed[call] = sources(arguments[call])
+            queue += needed[call]
+    return {call: arguments[call] for call in graphlib.TopologicalSorter(needed).static_order()}
+
+
+def resolve(value: Any, outputs: dict[Call, list[Any]]) -> Any:
+    """`value` with a tensor or a constant in place of each reference."""
+    return _map(value, lambda to: to[2] if to[0] == _CONSTANT else outputs[to[0], to[1]][to[2]])
+
+
+def _other_arguments(call: Any) -> Config:
+    reference = _references(call)[0]
+    return dict(reference[3]) if len(reference) == 4 else {}
+
+
+def _references(value: Any) -> list[list[Any]]:
+    found: list[list[Any]] = []
+    _map(value, found.append)
+    return found
+
+
+def _map(value: Any, function: Callable[[list[Any]], Any]) -> Any:
+    """Apply `function` to each reference in `value`."""
+    match value:
+        case list([str(), int(), _] | [str(), int(), _, dict()]):
+            return function(value)
+        case dict():
+            return {key: _map(item, function) for key, item in value.items()}
+        case list() | tuple():
+            return type(value)(_map(item, function) for item in value)
+    return value
