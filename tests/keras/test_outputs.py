@@ -187,6 +187,12 @@ def test_the_padding_of_an_older_keras_is_warned_of(monkeypatch):
         load_weights(models.single_layer(keras, "Conv2DTranspose"), "layer Conv2DTranspose")
 
 
+def test_the_masks_of_an_older_keras_are_warned_of(monkeypatch):
+    monkeypatch.setattr(keras, "__version__", "3.8.0")
+    with pytest.warns(tfckpt.CheckpointWarning, match="'embedding': .* Upgrade Keras"):
+        load_weights(models.MODELS["masked"](keras), "masked")
+
+
 def test_the_advice_on_hard_sigmoid_gives_the_old_outputs():
     layer = keras.layers.Dense(4, models.old_hard_sigmoid(keras))
     assert_loads(keras.Sequential([keras.Input((4,)), layer]), "hard_sigmoid")

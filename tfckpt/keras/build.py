@@ -25,6 +25,7 @@ from tfckpt.keras.stored import StoredObject
 from tfckpt.util import text
 
 _WEIGHT_OBJECTS = "initializer", "regularizer", "constraint"
+_LISTED = 500  # enough for one error to name all that a real model lacks
 _SIZES = "units", "filters", "input_dim", "output_dim"  # each is an axis of a weight
 
 
@@ -71,11 +72,11 @@ class _Builder:
         with keras.saving.custom_object_scope(dict(custom_objects)):
             self.model = self._layer(described.model, root)
         if self._problems:
-            pairs = text.some(f"{key!r}: {value}" for key, value in self._needed.items())
+            problems = text.some(self._problems, _LISTED)
+            pairs = (f"{key!r}: {value}" for key, value in self._needed.items())
             raise InvalidError(
-                f"the model can't be rebuilt from its config: {text.some(self._problems, 100)}. "
-                + (f"Write each for Keras 3, and pass custom_objects={{{pairs}}}." if pairs else "")
-                + ("" if pairs else ALTERNATIVES),
+                f"the model can't be rebuilt from its config: {problems}. "
+                f"Write each for Keras 3, and pass custom_objects={{{text.some(pairs, _LISTED)}}}.",
                 described.label,
             )
         # Setting a layer's flag sets those of the layers inside it, so the outer layers go first.

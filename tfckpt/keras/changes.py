@@ -84,8 +84,8 @@ def of_layers(every_layer: Sequence[Any]) -> Warnings:
         found := _names(filter(_resizes_differently, every_layer))
     ):
         yield f"{found}: this backend's bicubic and Lanczos resizing differ from TensorFlow's."
-    if found := _names(filter(_pads_wrongly, every_layer)):
-        yield f"{found}: on PyTorch, Keras before 3.16 may pad these layers wrongly. Upgrade Keras."
+    if found := _names(filter(_meets_old_fault, every_layer)):
+        yield f"{found}: Keras before 3.16 may pad or mask wrongly here. Upgrade Keras."
     if found := _names(filter(_rounds_pixels, every_layer)):
         yield (
             f"{found}: Keras 3 rounds an image of integers after resizing it, and Keras 2 did not. "
@@ -182,10 +182,12 @@ def _resizes_differently(layer: Any) -> bool:
     return resizes and layer.interpolation not in ("nearest", "bilinear")
 
 
-def _pads_wrongly(layer: Any) -> bool:
-    is_old = int(keras.__version__.split(".")[1]) < 16 and keras.backend.backend() == "torch"
-    is_affected = re.fullmatch("AveragePooling.D|Conv.DTranspose", type(layer).__name__)
-    return bool(is_old and is_affected and layer.padding == "same")
+def _meets_old_fault(layer: Any) -> bool:
+    if int(keras.__version__.split(".")[1]) >= 16:
+        return False
+    if re.fullmatch("AveragePooling.D|Conv.DTranspose", type(layer).__name__):
+        return bool(layer.padding == "same" and keras.backend.backend() == "torch")
+    return makes_mask(layer)
 
 
 def _forces_training(call: Any) -> bool:
