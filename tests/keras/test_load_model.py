@@ -137,6 +137,10 @@ def test_early_tensorflow_2(version):
     assert [layer.name for layer in model.layers] == ["input_1", "inner", "head"]
 
 
+def test_attention_that_took_no_masks():
+    assert error_of_older(load_model(OLDER / "2.8" / "model"), "2.8/model") < 1e-5
+
+
 @pytest.mark.parametrize("name", ["sm2-keras-dense", "sm2-keras-lstm", "sm2-keras-simple-rnn"])
 def test_published_model(name):
     if "TFCKPT_RUNNING" not in os.environ:

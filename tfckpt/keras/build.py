@@ -58,7 +58,7 @@ def rebuild(described: Metadata, contents: Contents, custom_objects: Mapping[str
 class _Builder:
     def __init__(self, described: Metadata, custom_objects: Mapping[str, Any], root: StoredObject):
         self.stored: dict[Any, StoredObject] = {}  # for each layer and model
-        self._masks = Masks()
+        self._masks = Masks(str(described.model.get("keras_version")))
         self._left_out: list[str] = []  # the layers that no output depends on
         self._shared: list[str] = []  # the layers with weights that several models or wrappers hold
         self._metadata, self._custom_objects = described, custom_objects

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from typing import Any
 
 import keras
@@ -25,16 +26,21 @@ _UNMASKED = (
 
 
 class Masks:
-    def __init__(self) -> None:
+    def __init__(self, keras_version: str) -> None:
+        # Before Keras 2.10, MultiHeadAttention neither applied its inputs' masks nor passed one on.
+        self._attention_takes_masks = not re.match(r"2\.[0-9]\.", keras_version)
         self.applied_by: list[Any] = []  # the layers that get a mask, and apply it differently
         self.cross_models = False  # whether a mask enters or leaves a nested model
         self._masks: dict[Any, Any] = {}
 
     def call(self, layer: Any, inputs: Any, options: Config) -> list[Any]:
         mask = options.get("mask", tree.map_structure(self._masks.get, inputs))
-        masks = [each for each in tree.flatten(mask) if each is not None]
         if isinstance(layer, layers.MultiHeadAttention):
-            options = {**options, "attention_mask": self._attention_mask(inputs, options)}
+            if self._attention_takes_masks:
+                options = {**options, "attention_mask": self._attention_mask(inputs, options)}
+            else:
+                mask = None
+        masks = [each for each in tree.flatten(mask) if each is not None]
         # A mask of whole steps only passes through TimeDistributed.
         is_wrapper = isinstance(layer, layers.TimeDistributed)
         passes_through = is_wrapper and bool(masks) and masks[0].ndim < 3
