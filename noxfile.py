@@ -146,13 +146,8 @@ def install_torch(session, *packages):
 def frameworks(session):
     """Keras 3 and PyTorch, with no TensorFlow, against what TensorFlow and tf_keras wrote."""
     install_torch(session, "keras==3.16.0", "jax==0.10.2", "safetensors")
-    scratch = Path(session.create_tmp()).resolve()
-    python = scratch / "tensorflow" / "bin" / "python"
-    session.run("uv", "venv", "-q", "--clear", python.parents[1], external=True)
-    install = "uv", "pip", "install", "-q", "-p", python, TENSORFLOW, "tf_keras==2.21.0"
-    session.run(*install, external=True)
-
-    files = str(scratch / "keras2")
+    python = separate_tensorflow(session)
+    files = str(Path(session.create_tmp()).resolve() / "keras2")
     env = {"TFCKPT_TENSORFLOW": str(python), "TFCKPT_KERAS2_FILES": files}
     env["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling takes most of the time
 

@@ -65,7 +65,7 @@ def main() -> None:
     report.chart(headlines or others, charts / "speed.png")
     print(f"\nThe chart is {charts / 'speed.png'}")
     if args.publish:
-        report.publish("speed", published)
+        report.publish(published)
 
 
 if __name__ == "__main__":

@@ -97,8 +97,8 @@ def overview(results: list[Result]) -> str:
         limit = f"{result.over_limit:.2f} x {result.limit}" if result.limit else ""
         times = seconds(ours.best), seconds(theirs.best)
         rows.append([result.title, *times, f"**{result.ratio:.3g}**", limit, result.memory(OURS)])
-    header = ["Job", "tfckpt", "TF", "Times TF's speed", "Time over the limit", "Memory"]
-    return markdown(header, rows)
+    header = ["Job", "tfckpt", "TF", "Times TF's speed", "Time, as a multiple of its limit"]
+    return markdown([*header, "Memory"], rows)
 
 
 def details(results: list[Result]) -> str:
@@ -153,8 +153,8 @@ def chart(results: list[Result], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def publish(section: str, content: str) -> None:
-    """Replace a marked section of the performance page."""
+def publish(content: str) -> None:
+    """Replace the marked section of the performance page."""
     page = DOCS / "performance.md"
-    before, start, rest = page.read_text().partition(f"<!-- {section} -->\n")
+    before, start, rest = page.read_text().partition("<!-- speed -->\n")
     page.write_text(f"{before}{start}{content}\n{rest[rest.index('<!-- end -->') :]}")

@@ -108,7 +108,6 @@ def cases(folder, shrink):
 def main() -> None:
     parser = argparse.ArgumentParser("benchmarks.scale")
     parser.add_argument("--small", action="store_true", help="tiny inputs, to test the benchmark")
-    parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
     args = parser.parse_args()
     rows = []
     launcher = measuring.Launcher(["tfckpt.ops.convert"])
@@ -129,9 +128,7 @@ def main() -> None:
                 print(*rows[-1], flush=True)
             for file in measuring.files_of([path]):
                 os.remove(file)
-    print(table := report.markdown(["Input", "Job", "Time", "Cores busy", "Peak RSS"], rows))
-    if args.publish:
-        report.publish("scale", table)
+    print(report.markdown(["Input", "Job", "Time", "Cores busy", "Peak RSS"], rows))
 
 
 if __name__ == "__main__":
