@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -71,4 +72,10 @@ def test_a_truncated_file(folder):
     file = folder / "keras_metadata.pb"
     file.write_bytes(file.read_bytes()[:20])
     with pytest.raises(tfckpt.CorruptCheckpointError, match="config is damaged"):
+        load_model(folder)
+
+
+def test_without_keras_the_error_says_what_to_install(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras", None)
+    with pytest.raises(ModuleNotFoundError, match="KERAS_BACKEND=jax"):
         load_model(folder)

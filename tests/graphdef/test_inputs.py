@@ -115,6 +115,16 @@ def test_a_constant_with_the_old_batch_size(first, is_warned, run):
     assert ("still holds the old batch size" in result.err) == is_warned
 
 
+@pytest.mark.parametrize(("op", "is_warned"), [("Neg", True), ("Mean", False)])
+@pytest.mark.parametrize("last", ["Squeeze", "Reshape"])
+def test_a_node_that_was_made_for_the_old_image_size(last, op, is_warned, run):
+    sizes = const("sizes", [2], INT32, int_val=[-1, 3])
+    first = node("first", op, "x", *["sizes"] * (op == "Mean"), T=FLOAT)
+    out = node("out", last, "first", *["sizes"] * (last == "Reshape"), T=FLOAT)
+    result, _ = run([shaped("x", [-1, 1, 1, 3]), sizes, first, out], "--input-shape", "x=1,9,9,3")
+    assert ("'out' was made for the old shape of 'x'" in result.err) == is_warned
+
+
 def test_an_unknown_rank_gets_a_hint(run):
     assert "--input-shape x=" in run(passed_on(None))[0].err
 

@@ -140,3 +140,11 @@ def test_a_refused_repair_changes_nothing(tmp_path, prepare, message):
     with pytest.raises(tfckpt.CheckpointError, match=message):
         tfckpt.history(tmp_path, repair=True)
     assert contents() == before
+
+
+def test_an_entry_serves_as_a_path(tmp_path):
+    for step in 1, 2:
+        tfckpt.save(tmp_path / f"model-{step}", {"w": float(step)})
+    first, last = tfckpt.history(tmp_path)
+    assert tfckpt.diff(first, last).changed["w"].max_abs == 1
+    assert tfckpt.average([first, last])["w"] == 1.5

@@ -35,6 +35,7 @@ def load_model(
 
     contents = contents_of(path, storage_options)
     metadata = Metadata(contents)  # a refusal need not wait for the import of Keras
+    _import_keras()
     from tfckpt.keras.build import rebuild
 
     return rebuild(metadata, contents, custom_objects or {})
@@ -58,6 +59,19 @@ def load_weights(
     left out. The result lists the weights that are `restored` and `missing`, by their paths in
     the model, and the stored tensors of the model that are `unused`.
     """
+    _import_keras()
     from tfckpt.keras.fill import fill
 
     return fill(model, contents_of(path, storage_options), strict, threads, progress)
+
+
+def _import_keras() -> None:
+    """Keras's own error asks for TensorFlow, which is only its default backend."""
+    try:
+        import keras  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error}. This needs Keras 3 and a backend, which need not be TensorFlow. Run "
+            "`pip install keras jax`, and set the environment variable KERAS_BACKEND=jax.",
+            name=error.name,
+        ) from None

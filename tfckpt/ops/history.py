@@ -28,6 +28,9 @@ class HistoryEntry:
     modified: float
     complete: bool
 
+    def __fspath__(self) -> str:
+        return self.path
+
     def __repr__(self) -> str:
         fields = vars(self) | {"path": storage.without_credentials(self.path)}
         return f"HistoryEntry({', '.join(f'{name}={value!r}' for name, value in fields.items())})"

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef import constants
-from tfckpt.graphdef.families import PASSES_ON, PLACEHOLDERS
+from tfckpt.graphdef.families import PASSES_ON, PLACEHOLDERS, SHAPES
 from tfckpt.graphdef.freeze.cut import find_input, placeholder_name
 from tfckpt.graphdef.freeze.fold import fold_conds, pin
 from tfckpt.graphdef.freeze.model import Model, live_nodes
@@ -25,6 +25,7 @@ from tfckpt.graphdef.nodes import (
     shape_of,
     shape_proto,
     shape_text,
+    walk,
 )
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.dtypes import STRING, Array, DType
@@ -35,6 +36,8 @@ from tfckpt.util import text
 _TAKES_SHAPE = {"Reshape": 1, "BroadcastTo": 1, "Slice": 2, "Fill": 0}
 _TAKES_SHAPE |= {"Conv2DBackpropInput": 0, "Conv3DBackpropInputV2": 0}
 _TAKES_SHAPE |= {"RandomUniform": 0, "RandomStandardNormal": 0, "TruncatedNormal": 0}
+# What follows these works at any size: global pooling, and the axis that a 1-D convolution adds.
+_ANY_SIZE = SHAPES | {"Mean", "Max", "Sum", "ExpandDims"}
 
 
 def pin_values(model: Model) -> None:
@@ -108,6 +111,8 @@ def set_shapes(model: Model) -> None:
             _forget_output_sizes(model, only_the_batch=fits(new[1:], old[1:]))
         if old and old[0] is not None and old[0] != new[0]:
             _warn_of_batch_size(model, node.name, old[0])
+        if old and not fits(new[1:], old[1:]):
+            _warn_of_other_sizes(model, node.name)
 
 
 def _as_shape(name: str, given: Any) -> tuple[int | None, ...]:
@@ -154,7 +159,25 @@ def _warn_of_batch_size(model: Model, name: str, size: int) -> None:
     if fixed:
         model.warnings.append(
             f"a constant at {text.quoted(fixed, 5)} still holds the old batch size of "
-            f"'{text.shorten(name)}', {size}, so another size may fail or give wrong results"
+            f"'{text.shorten(name)}', {size}, so another size may fail or give wrong results. "
+            "Name an output before it, or give the constant a new value with --set"
+        )
+
+
+def _warn_of_other_sizes(model: Model, name: str) -> None:
+    """A fixed reshape or a squeeze fits one size of image. OpenVINO may run it all the same."""
+    live, origin = live_nodes(model)[model], Origins(model.nodes, PASSES_ON)
+    users = consumers(model.nodes, controls=False)
+    sized = walk([name], lambda n: [u for u in users[n] if model.nodes[u].op not in _ANY_SIZE])
+
+    def is_fixed(node: Node) -> bool:
+        is_reshape = node.op == "Reshape" and origin.node(node.input(1)).op == "Const"
+        return node.name in sized and (is_reshape or node.op == "Squeeze")
+
+    if fixed := [node.name for node in live.values() if is_fixed(node)]:
+        model.warnings.append(
+            f"{text.quoted(fixed, 5)} was made for the old shape of '{text.shorten(name)}', so "
+            "another may fail or give wrong results. Name an output before it"
         )
 
 
