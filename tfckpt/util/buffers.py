@@ -74,8 +74,11 @@ _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 def reusing(function: Callable[[A], B]) -> Callable[[A], B]:
-    """The function with a pool of its own, which `empty` uses in all of its calls and threads."""
-    pool = _Pool()
+    """The function with a pool, which `empty` uses in all of its calls and threads.
+
+    If the caller has a pool already, it is that one.
+    """
+    pool = _pool.get() or _Pool()
 
     def call(argument: A) -> B:
         token = _pool.set(pool)
