@@ -56,7 +56,8 @@ def setting(tmp_path, monkeypatch):
     def fill(model, contents, *_):
         contents.array("z")
 
-    monkeypatch.setitem(sys.modules, "torch", types.ModuleType("torch"))
+    for framework in "torch", "keras":
+        monkeypatch.setitem(sys.modules, framework, types.ModuleType(framework))
     monkeypatch.setitem(sys.modules, "tfckpt.keras.fill", types.SimpleNamespace(fill=fill))
     monkeypatch.chdir(tmp_path)
     gc.disable()
