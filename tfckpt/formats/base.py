@@ -40,6 +40,10 @@ class WithMetadata(dict[str, LazyArray]):
     metadata: Mapping[str, str] = {}
 
 
+class InDataOrder(dict[str, LazyArray]):
+    """V2's arrays as they were read, in the order of their data. An edit gives a plain dict."""
+
+
 class Writer(Protocol):
     """A module with these functions. `write` gets only the dtypes and names that it allows."""
 

@@ -3,18 +3,18 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 
 from tfckpt.errors import InvalidError
-from tfckpt.formats.base import Target, Written, one_file
+from tfckpt.formats.base import InDataOrder, Target, Written, one_file
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, members
 from tfckpt.formats.npz.zipper import Packed, Zipper, field
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArray, LazyArrays, needs_bulk, specs
+from tfckpt.lazy.array import ArrayTable, LazyArray, LazyArrays, needs_bulk, specs
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
@@ -51,10 +51,11 @@ def name_problem(name: str) -> str | None:
 
 def write(arrays: LazyArrays, target: Target) -> Written:
     writer = _Writer(arrays, target)
-    if needs_bulk(len(arrays)) and not writer.widens:
+    was_read_plainly = isinstance(arrays, InDataOrder)
+    if needs_bulk(len(arrays)) and not writer.widens and not was_read_plainly:
         varying = writer.add_numbers_in_bulk(arrays)
     else:
-        varying = writer.add_numbers(arrays)
+        varying = writer.add_numbers(arrays, _long_rows_of_tiny(arrays) if target.compress else ())
     # These go last: some readers walk from array to array, and stop at the lengths of strings.
     for name, array in varying.items():
         writer.add_varying(name, array)
@@ -68,12 +69,11 @@ class _Writer:
         self._widened = {dtype for dtype in dtypes_used if members.wide_dtype(dtype) is not dtype}
         self.widens = bool(self._widened)
         self._compress = target.compress
-        self._in_long_rows = _long_rows_of_tiny(arrays) if target.compress else set()
         self._job = target.job
         self._out = target.staging.create()
         self._zipper = Zipper(self._out, target.compress)
 
-    def add_numbers(self, arrays: LazyArrays) -> LazyArrays:
+    def add_numbers(self, arrays: LazyArrays, in_long_rows: Container[str] = ()) -> LazyArrays:
         """Add the numeric arrays, and return the others: strings and variants."""
         zipper = self._zipper
 
@@ -81,7 +81,7 @@ class _Writer:
             return zipper.pack(members.widened(array).read_bytes(box, context))
 
         numeric = [(name, array) for name, array in arrays.items() if array.dtype.itemsize]
-        whole = {name: array for name, array in numeric if self._is_added_whole(name, array)}
+        whole = {n: array for n, array in numeric if self._is_added_whole(array, n in in_long_rows)}
         others = [(name, array) for name, array in numeric if name not in whole]
         whole_bytes = map_chunks(whole.items(), LazyArray.read_bytes, self._job)
         packed = map_chunks(others, pack, self._job._replace(expansion=4 if self.widens else 1))
@@ -97,14 +97,14 @@ class _Writer:
                 zipper.add(member, extra, itertools.chain([zipper.pack(head)], next(packed)))
         return {name: array for name, array in arrays.items() if not array.dtype.itemsize}
 
-    def _is_added_whole(self, name: str, array: LazyArray) -> bool:
+    def _is_added_whole(self, array: LazyArray, in_long_row: bool) -> bool:
         """Whether to add an array in one piece with its header, which is quicker for a tiny one.
 
         The choice changes the bytes of a compressed member, which must stay as they were released.
         """
         if self.widens:
             return False
-        return name in self._in_long_rows if self._compress else array.nbytes < _TINY
+        return in_long_row if self._compress else array.nbytes < _TINY
 
     def add_numbers_in_bulk(self, arrays: LazyArrays) -> LazyArrays:
         """What `add_numbers` does, but sooner for very many tiny arrays."""
@@ -136,16 +136,21 @@ class _Writer:
 
 
 def _long_rows_of_tiny(arrays: LazyArrays) -> set[str]:
-    """The names of the tiny arrays that come 64 or more in a row."""
-    is_tiny = (
-        s.nbytes < _TINY and s.dtype.itemsize > 0 and not s.partitions for s in specs(arrays)
-    )
-    found: set[str] = set()
-    for tiny, row in itertools.groupby(zip(arrays, is_tiny, strict=True), lambda pair: pair[1]):
-        names = [name for name, _ in row]
-        if tiny and len(names) >= 64:
-            found.update(names)
-    return found
+    """The names of the tiny arrays that come 64 or more in a row, which `bulk` would group."""
+    is_in_data_order = isinstance(arrays, InDataOrder | ArrayTable)
+    rows: list[list[str]] = [[]]
+    shard, end = None, 0  # of the last tiny array
+    for name, array in arrays.items():
+        if array.nbytes >= _TINY or not array.dtype.itemsize or array.partitions or array.error:
+            rows.append([])
+            continue
+        if is_in_data_order:  # a row also ends with its shard, or at a gap
+            [data] = array.ranges()
+            if data.source is not shard or data.offset > end + 256:
+                rows.append([])
+            shard, end = data.source, data.offset + data.size
+        rows[-1].append(name)
+    return {name for row in rows if len(row) >= 64 for name in row}
 
 
 def _extra(name: str, note: Note) -> bytes:
