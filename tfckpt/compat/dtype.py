@@ -60,13 +60,11 @@ class DType:
             return _ALIASES.get(other, other) == self.name
         if isinstance(other, int | float | np.number):
             return bool(other == self.as_datatype_enum)
-        if isinstance(other, type) and not issubclass(other, np.generic):
+        # Python's types, and NumPy's abstract ones such as np.floating, are not in sctypeDict.
+        if isinstance(other, type) and other not in np.sctypeDict.values():
             return _PYTHON_TYPES.get(other) == self.name
         if isinstance(other, np.dtype | type | np.ndarray):
-            try:
-                numpy = other.dtype if isinstance(other, np.ndarray) else np.dtype(other)
-            except TypeError:  # an abstract type, such as np.floating
-                return False
+            numpy = other.dtype if isinstance(other, np.ndarray) else np.dtype(other)
             return dtypes.from_numpy(numpy) is self._dtype
         return NotImplemented
 
