@@ -108,7 +108,7 @@ def separate_tensorflow(session):
 @nox.session
 def integration(session):
     """An S3 server, a Dask cluster and the notebook. Needs SeaweedFS's `weed`, or micromamba."""
-    notebook = "nbclient", "ipykernel", "ipywidgets", "pandas"
+    notebook = "nbclient", "ipykernel", "ipywidgets", "pandas", "matplotlib"
     session.install("-e", ".[test]", "s3fs", "dask[array,distributed]", *notebook)
     weed = os.environ.get("TFCKPT_WEED") or shutil.which("weed")
     if not weed:
