@@ -183,7 +183,9 @@ def test_a_saved_model_with_its_fields_in_any_order(version):
         MetaGraphDef(meta_info_def={"tags": ["serve"]}),
         MetaGraphDef(graph_def=GraphDef(node=[placeholder()])),
         MetaGraphDef(object_graph_def={"nodes": [{}]}),
-        MetaGraphDef(signature_def={"default": {"method_name": "predict"}}),
+        text_format.Parse(
+            'signature_def { key: "default" value { method_name: "predict" } }', MetaGraphDef()
+        ),
     ]
     for order in itertools.permutations(parts):
         meta = b"".join(part.SerializeToString() for part in order)
