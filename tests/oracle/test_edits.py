@@ -1,5 +1,6 @@
 """Each edit, proved by restoring its output into a live model."""
 
+import contextlib
 import random
 
 import keras
@@ -370,9 +371,12 @@ def test_keras_saved_model_loads_when_stripped(model, how, tmp_path):
     stripped = tfckpt.open(folder).without_optimizer()
     np.testing.assert_equal(weights_named(stripped, model), model.get_weights())
     assert not any("momentum" in name for name in stripped.with_variable_names())
-    tfckpt.save(f"{folder}/variables/variables", stripped)
+    is_partial = how != "export"  # an export holds no optimizer
+    warning = pytest.warns(tfckpt.CheckpointWarning, match="may no longer load")
+    with warning if is_partial else contextlib.nullcontext():
+        tfckpt.save(f"{folder}/variables/variables", stripped)
     inputs = np.ones((1, 3), "f4")
-    options = tf.saved_model.LoadOptions(allow_partial_checkpoint=how != "export")
+    options = tf.saved_model.LoadOptions(allow_partial_checkpoint=is_partial)
     serve = tf.saved_model.load(folder, options=options).signatures["serving_default"]
     np.testing.assert_allclose(*serve(tf.constant(inputs)).values(), model(inputs), rtol=1e-5)
 
