@@ -11,6 +11,7 @@ from tests.helpers import graphs
 from tests.helpers.graphs import GRAPHS
 from tests.helpers.support import ROOT
 from tfckpt import CheckpointError
+from tfckpt.messages.graph import MetaGraphDef
 
 SAMPLE = ROOT / "examples" / "sample"
 
@@ -83,3 +84,17 @@ def test_a_failure_leaves_no_folder(freeze, tmp_path):
     data.write_bytes(data.read_bytes()[::-1])
     assert freeze(tmp_path / "model", source=run).status == 1
     assert os.listdir(tmp_path) == ["run"]
+
+
+@pytest.mark.parametrize(("format", "is_filled"), [("graphdef", True), ("saved_model", False)])
+def test_default_attributes_are_filled_in_only_for_a_frozen_graph(format, is_filled, tmp_path):
+    """TensorFlow 1.15 refuses a MaxPool with `explicit_paddings`, even if that list is empty."""
+    meta = MetaGraphDef()
+    meta.graph_def.node.extend([graphs.placeholder(), graphs.node("y", "MaxPool", "x", T=1)])
+    pool = meta.meta_info_def.stripped_op_list.op.add(name="MaxPool")
+    pool.output_arg.add(name="output", type_attr="T")
+    pool.attr.add(name="explicit_paddings").default_value.list.SetInParent()
+    source = graphs.written(tmp_path / "model.meta", meta)
+    graph, _ = graphs.freeze(source, tmp_path / "made", outputs="y", format=format)
+    [pool] = (node for node in graph.node if node.op == "MaxPool")
+    assert ("explicit_paddings" in pool.attr) == is_filled

@@ -15,7 +15,6 @@ from tfckpt.graphdef import constants
 from tfckpt.graphdef.freeze.model import Model
 from tfckpt.graphdef.functions import ARGUMENT, Function, function_names, input_name
 from tfckpt.graphdef.nodes import Node, Ref, shape_proto, walk
-from tfckpt.graphdef.ops import Ops
 from tfckpt.graphdef.summary.signatures import SERVING, TensorInfo
 from tfckpt.lazy.array import LazyArray, StoredArray
 from tfckpt.lazy.context import ByteRange, OpenOptions
@@ -63,7 +62,7 @@ def lay_out(model: Model, job: Job) -> list[Part]:
 
     parts = []
     for node in model.nodes.values():
-        proto = _node_proto(node, graph.ops)
+        proto = _node_proto(node, model)
         if value := model.values.get(node.name):
             tensor = proto.attr["value"].tensor
             tensor.dtype = value.array.dtype.number
@@ -153,11 +152,14 @@ _STALE = frozenset(
 )
 
 
-def _node_proto(node: Node, ops: Ops, name_of: Callable[[Ref], str] = str) -> NodeDef:
-    """The node without its device, and with the attributes that were left at their defaults."""
+def _node_proto(node: Node, model: Model, name_of: Callable[[Ref], str] = str) -> NodeDef:
+    """The node without its device."""
     controls = [f"^{name}" for name in dict.fromkeys(node.controls)]
     proto = NodeDef(name=node.name, op=node.op, input=[*map(name_of, node.inputs), *controls])
-    for key, value in {**ops.defaults(node.op), **node.attrs}.items():
+    # TF2 omits attributes that have their default. OpenCV needs them in a frozen graph, but in a
+    # SavedModel they would only stop an older TensorFlow that doesn't know them.
+    defaults = {} if model.request.is_saved_model else model.graph.ops.defaults(node.op)
+    for key, value in {**defaults, **node.attrs}.items():
         if key not in _STALE:
             proto.attr[key].CopyFrom(value)
     return proto
@@ -169,7 +171,7 @@ def _function_protos(model: Model) -> list[FunctionDef]:
 
     def add(name: str) -> list[str]:
         if name in model.functions:
-            protos[name] = _function_proto(model.functions[name], model.graph.ops)
+            protos[name] = _function_proto(model.functions[name], model)
         elif name in in_file:
             protos[name] = FunctionDef()
             protos[name].CopyFrom(in_file[name])
@@ -181,7 +183,7 @@ def _function_protos(model: Model) -> list[FunctionDef]:
     return [protos[name] for name in sorted(protos)]
 
 
-def _function_proto(function: Function, ops: Ops) -> FunctionDef:
+def _function_proto(function: Function, model: Model) -> FunctionDef:
     proto = FunctionDef()
     proto.CopyFrom(function.proto)
     for field in "node_def", "ret", "resource_arg_unique_id":
@@ -202,11 +204,11 @@ def _function_proto(function: Function, ops: Ops) -> FunctionDef:
                 shapes[position].CopyFrom(shape_proto(shape))
 
     def name_of(ref: Ref) -> str:
-        return input_name(function, ref, ops)
+        return input_name(function, ref, model.graph.ops)
 
     for node in function.nodes.values():
         if node.op != ARGUMENT:
-            proto.node_def.append(_node_proto(node, ops, name_of))
+            proto.node_def.append(_node_proto(node, model, name_of))
     for arg, ref in zip(signature.output_arg, function.outputs, strict=True):
         proto.ret[name := arg.name] = name_of(ref)
         if ref in function.retyped:
