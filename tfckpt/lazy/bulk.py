@@ -8,7 +8,7 @@ not help, as that work holds the GIL. The results are the same as without this m
 import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from typing import cast
 
 import numpy as np
@@ -49,7 +49,7 @@ class Columns(ArrayTable):
         for row, array in others.items():
             specs[row] = ArraySpec(array.dtype, array.shape, array.nbytes)
 
-    def _array(self, row: int) -> LazyArray:
+    def at(self, row: int) -> LazyArray:
         """Always the same object for a row, because an array remembers that it was verified."""
         if made := self._made.get(row):
             return made
@@ -63,7 +63,7 @@ class Columns(ArrayTable):
         return dict(zip(self.names, range(len(self.names)), strict=True))
 
     def __getitem__(self, name: str) -> LazyArray:
-        return self._array(self._rows[name])
+        return self.at(self._rows[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._rows
@@ -73,6 +73,9 @@ class Columns(ArrayTable):
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def values(self) -> ValuesView[LazyArray]:
+        return _Values(self)
 
     def _is_stored(self) -> Array:
         """Which rows describe a `StoredArray`."""
@@ -86,7 +89,7 @@ class Columns(ArrayTable):
         last_rows = rows[np.diff(self._ranges[0, rows], append=-1) != 0]
         try:
             for row in last_rows.tolist():
-                self._array(row).validate()
+                self.at(row).validate()
         except CheckpointError:
             return self
         return {self.names[row]: array for row, array in sorted(self.others.items())}
@@ -107,6 +110,15 @@ class Columns(ArrayTable):
         data = bytes(self._sources[int(sources[0])].read(int(offsets[0]), int(stops[-1])))
         values = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
         return values if list(map(crc32c, values, itertools.repeat(0))) == crcs.tolist() else None
+
+
+class _Values(ValuesView[LazyArray]):
+    """Goes by row, because the first lookup by name has to index all the names."""
+
+    _mapping: Columns
+
+    def __iter__(self) -> Iterator[LazyArray]:
+        return map(self._mapping.at, range(len(self)))
 
 
 class Group:
@@ -188,8 +200,8 @@ def load_copies(
     return loaded
 
 
-def _copies(group: Group, job: Job) -> Iterator[Array]:
+def _copies(group: Group, job: Job) -> list[Array]:
     shapes = map(operator.attrgetter("shape"), group.specs)
     dtypes = map(operator.attrgetter("dtype.numpy"), group.specs)
     view: Callable[..., Array] = np.ndarray
-    return map(np.ndarray.copy, map(view, shapes, dtypes, group.read(job)))
+    return list(map(np.ndarray.copy, map(view, shapes, dtypes, group.read(job))))
