@@ -33,8 +33,11 @@ def encode(value: int) -> bytes:
 
 def decode(data: Sliceable, position: int) -> tuple[int, int]:
     """The varint at `position`, and the position after it."""
+    head = data[position : position + MAX_SIZE]
+    if head and head[0] < 0x80:  # most are one byte long
+        return head[0], position + 1
     value = 0
-    for i, byte in enumerate(data[position : position + MAX_SIZE]):
+    for i, byte in enumerate(head):
         value |= (byte & 0x7F) << 7 * i
         if byte < 0x80:
             return value, position + i + 1

@@ -17,7 +17,7 @@ M = TypeVar("M", bound=Message)
 Read = Callable[[int, int], bytes]  # gives the bytes from a start to a stop
 
 _VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+_FIXED_SIZES = {_VARINT: 0, _DELIMITED: 0, 1: 8, 5: 4}  # by wire type; 0 where a varint follows
 
 
 class Field(NamedTuple):
@@ -45,10 +45,10 @@ def fields(read: Read, position: int, stop: int) -> Iterator[Field]:
     while position < stop:
         head = read(position, min(position + 2 * varint.MAX_SIZE, stop))
         tag, used = varint.decode(head, 0)
-        number, wire_type = divmod(tag, 8)
-        if number == 0 or wire_type not in (_VARINT, _DELIMITED, *_FIXED_SIZES):
+        number, wire_type = tag >> 3, tag & 7
+        size = _FIXED_SIZES.get(wire_type)
+        if number == 0 or size is None:
             raise Malformed(f"byte {position:,} starts no field")
-        size = _FIXED_SIZES.get(wire_type, 0)
         if not size:
             value, used = varint.decode(head, used)
             size = value if wire_type == _DELIMITED else 0
