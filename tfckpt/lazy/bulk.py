@@ -14,7 +14,17 @@ from typing import cast
 import numpy as np
 
 from tfckpt.errors import CheckpointError
-from tfckpt.lazy.array import ArraySpec, ArrayTable, LazyArray, LazyArrays, StoredArray, specs
+from tfckpt.lazy.array import (
+    MAX_PADDING,
+    MIN_GROUP,
+    TINY,
+    ArraySpec,
+    ArrayTable,
+    LazyArray,
+    LazyArrays,
+    StoredArray,
+    specs,
+)
 from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stream import Job
@@ -22,9 +32,7 @@ from tfckpt.storage.source import Source
 from tfckpt.util.crc import Bytes, crc32c
 from tfckpt.util.locks import cached_property
 
-_TINY = 4096  # bytes
-_MIN_GROUP, _MAX_GROUP = 64, 2048  # arrays
-_MAX_PADDING = 256  # bytes between two arrays of a group
+_MAX_GROUP = 2048  # arrays
 
 
 class Columns(ArrayTable):
@@ -97,8 +105,8 @@ class Columns(ArrayTable):
     def tiny_neighbours(self) -> Array:
         """For each row but the last, whether it and the next are tiny and lie side by side."""
         sources, offsets, sizes, _ = self._ranges
-        is_tiny = self._is_stored() & (sizes < _TINY)
-        is_near = (np.diff(sources) == 0) & (np.diff(offsets) - sizes[:-1] <= _MAX_PADDING)
+        is_tiny = self._is_stored() & (sizes < TINY)
+        is_near = (np.diff(sources) == 0) & (np.diff(offsets) - sizes[:-1] <= MAX_PADDING)
         neighbours: Array = is_near & is_tiny[:-1] & is_tiny[1:]
         return neighbours
 
@@ -178,12 +186,12 @@ def _tiny_stretches(arrays: LazyArrays) -> list[tuple[int, int]]:
     else:
         values = arrays.values()
         is_tiny = np.array(
-            [a.nbytes < _TINY and a.dtype.itemsize > 0 and not a.partitions for a in values], bool
+            [a.nbytes < TINY and a.dtype.itemsize > 0 and not a.partitions for a in values], bool
         )
         neighbours = is_tiny[:-1] & is_tiny[1:]
     edges = np.flatnonzero(np.diff(neighbours, prepend=False, append=False))
     starts, stops = edges[0::2], edges[1::2] + 1
-    is_long = stops - starts >= _MIN_GROUP
+    is_long = stops - starts >= MIN_GROUP
     return list(zip(starts[is_long].tolist(), stops[is_long].tolist(), strict=True))
 
 

@@ -14,7 +14,16 @@ from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, members
 from tfckpt.formats.npz.zipper import Packed, Zipper, field
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import ArrayTable, LazyArray, LazyArrays, needs_bulk, specs
+from tfckpt.lazy.array import (
+    MAX_PADDING,
+    MIN_GROUP,
+    TINY,
+    ArrayTable,
+    LazyArray,
+    LazyArrays,
+    needs_bulk,
+    specs,
+)
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
@@ -25,7 +34,6 @@ from tfckpt.util.crc import Bytes
 from tfckpt.util.threads import imap
 
 _MAX_NAME = 12_000  # bytes; zip has 16 bits for the length of a name and of its note
-_TINY = 4096  # bytes
 _BYTE = np.dtype(np.uint8)
 
 Note = dict[str, Any]
@@ -104,7 +112,7 @@ class _Writer:
         """
         if self.widens:
             return False
-        return in_long_row if self._compress else array.nbytes < _TINY
+        return in_long_row if self._compress else array.nbytes < TINY
 
     def add_numbers_in_bulk(self, arrays: LazyArrays) -> LazyArrays:
         """What `add_numbers` does, but sooner for very many tiny arrays."""
@@ -136,21 +144,21 @@ class _Writer:
 
 
 def _long_rows_of_tiny(arrays: LazyArrays) -> set[str]:
-    """The names of the tiny arrays that come 64 or more in a row, which `bulk` would group."""
+    """The names of the tiny arrays that `bulk` would group, as many of them come in a row."""
     is_in_data_order = isinstance(arrays, InDataOrder | ArrayTable)
     rows: list[list[str]] = [[]]
     shard, end = None, 0  # of the last tiny array
     for name, array in arrays.items():
-        if array.nbytes >= _TINY or not array.dtype.itemsize or array.partitions or array.error:
+        if array.nbytes >= TINY or not array.dtype.itemsize or array.partitions or array.error:
             rows.append([])
             continue
         if is_in_data_order:  # a row also ends with its shard, or at a gap
             [data] = array.ranges()
-            if data.source is not shard or data.offset > end + 256:
+            if data.source is not shard or data.offset > end + MAX_PADDING:
                 rows.append([])
             shard, end = data.source, data.offset + data.size
         rows[-1].append(name)
-    return {name for row in rows if len(row) >= 64 for name in row}
+    return {name for row in rows if len(row) >= MIN_GROUP for name in row}
 
 
 def _extra(name: str, note: Note) -> bytes:
