@@ -17,7 +17,7 @@ GRAPH, ASSETS = filenames.SAVED_MODEL[0], "assets"
 
 Files = dict[tuple[str, str], Output]  # by their subfolder, or "", and their name; the graph last
 
-_AT_THE_TOP = (*filenames.SAVED_MODEL, "fingerprint.pb", "keras_metadata.pb")
+_AT_THE_TOP = (*filenames.SAVED_MODEL, *filenames.SAVED_MODEL_EXTRAS)
 
 
 def existing_files(folder: Folder) -> list[tuple[str, str]]:
