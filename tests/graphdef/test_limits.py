@@ -11,7 +11,9 @@ from tests.helpers.graphs import RESOURCE, add_function, by_name, call, const, n
 from tfckpt import CheckpointError
 from tfckpt.graphdef import inline
 from tfckpt.graphdef.freeze import write
-from tfckpt.messages.graph import AttrValue, GraphDef
+from tfckpt.graphdef.nodes import Node
+from tfckpt.graphdef.ops import Ops
+from tfckpt.messages.graph import AttrValue, GraphDef, MetaGraphDef
 
 
 @pytest.fixture
@@ -182,3 +184,11 @@ def test_a_choice_between_very_many_variables_is_refused(freeze):
         last = nodes[-1].name
     with pytest.raises(CheckpointError, match="200"):
         freeze(GraphDef(node=nodes), dict.fromkeys(names, np.float32(1)), last)
+
+
+def test_looking_up_one_output_of_a_saver_does_not_copy_them_all():
+    """There is a lookup for each variable, so a copy would make the time quadratic."""
+    count, ops = 100_000, Ops(MetaGraphDef())
+    restore = Node("restore", "RestoreV2", attrs={"dtypes": AttrValue(list={"type": [1] * count})})
+    assert ops.dtype(restore, count - 1) == 1
+    assert peak_memory(lambda: ops.dtype(restore, count - 1)) < count
