@@ -42,7 +42,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         ours = ["tfckpt.cli.convert", "tfckpt.cli.ls", "safetensors.numpy"]
         ours += ["tfckpt.edit.transpose", "tfckpt.edit.values"]
-        ours += [f"tfckpt.ops.{name}" for name in ("average", "diff", "freeze", "load")]
+        ours += [f"tfckpt.api.{name}" for name in ("average", "diff", "freeze", "load")]
         theirs = ["benchmarks.tensorflow_side"]
         launchers = {
             side: stack.enter_context(contextlib.closing(measuring.Launcher(modules)))

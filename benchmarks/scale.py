@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="tiny inputs, to test the benchmark")
     args = parser.parse_args()
     rows = []
-    launcher = measuring.Launcher(["tfckpt.ops.convert"])
+    launcher = measuring.Launcher(["tfckpt.api.convert"])
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(launcher) as launch:
         path = os.path.join(folder, "model")
         for title, (writer, *arguments), jobs, cold in cases(folder, 1000 if args.small else 1):

@@ -13,39 +13,39 @@ __version__ = "1.2.0"
 _NAMES = {
     "checkpoint": ["Checkpoint", "open"],
     "errors": ["CheckpointError", "CheckpointWarning", "CorruptCheckpointError"],
-    "ops.average": ["average"],
-    "ops.convert": ["convert"],
-    "ops.diff": ["Diff", "diff"],
-    "ops.freeze": ["freeze"],
-    "ops.history": ["history"],
-    "ops.load": ["load"],
-    "ops.read_graph": ["Graph", "read_graph"],
-    "ops.save": ["save"],
-    "ops.saver": ["Saver"],
-    "ops.verify": ["Report", "verify"],
+    "api.average": ["average"],
+    "api.convert": ["convert"],
+    "api.diff": ["Diff", "diff"],
+    "graphs.freeze_graph": ["freeze"],
+    "api.history": ["history"],
+    "api.load": ["load"],
+    "graphs.read_graph": ["Graph", "read_graph"],
+    "api.save": ["save"],
+    "api.saver": ["Saver"],
+    "api.verify": ["Report", "verify"],
     "tensor": ["Tensor"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 
 if TYPE_CHECKING:
+    from tfckpt.api.average import average as average
+    from tfckpt.api.convert import convert as convert
+    from tfckpt.api.diff import Diff as Diff
+    from tfckpt.api.diff import diff as diff
+    from tfckpt.api.history import history as history
+    from tfckpt.api.load import load as load
+    from tfckpt.api.save import save as save
+    from tfckpt.api.saver import Saver as Saver
+    from tfckpt.api.verify import Report as Report
+    from tfckpt.api.verify import verify as verify
     from tfckpt.checkpoint import Checkpoint as Checkpoint
     from tfckpt.checkpoint import open as open
     from tfckpt.errors import CheckpointError as CheckpointError
     from tfckpt.errors import CheckpointWarning as CheckpointWarning
     from tfckpt.errors import CorruptCheckpointError as CorruptCheckpointError
-    from tfckpt.ops.average import average as average
-    from tfckpt.ops.convert import convert as convert
-    from tfckpt.ops.diff import Diff as Diff
-    from tfckpt.ops.diff import diff as diff
-    from tfckpt.ops.freeze import freeze as freeze
-    from tfckpt.ops.history import history as history
-    from tfckpt.ops.load import load as load
-    from tfckpt.ops.read_graph import Graph as Graph
-    from tfckpt.ops.read_graph import read_graph as read_graph
-    from tfckpt.ops.save import save as save
-    from tfckpt.ops.saver import Saver as Saver
-    from tfckpt.ops.verify import Report as Report
-    from tfckpt.ops.verify import verify as verify
+    from tfckpt.graphs.freeze_graph import freeze as freeze
+    from tfckpt.graphs.read_graph import Graph as Graph
+    from tfckpt.graphs.read_graph import read_graph as read_graph
     from tfckpt.tensor import Tensor as Tensor
 else:
     __all__ = sorted(_MODULE_OF)

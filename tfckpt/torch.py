@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfckpt import storage
+from tfckpt.api import load as loading
 from tfckpt.checkpoint import Checkpoint, contents_of, refuse
 from tfckpt.errors import CorruptCheckpointError, warn
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import Array
 from tfckpt.objectgraph.keys import GRAPH
-from tfckpt.ops import load as loading
 from tfckpt.util import text
 
 if TYPE_CHECKING:

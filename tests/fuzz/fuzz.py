@@ -43,8 +43,8 @@ with atheris.instrument_imports(include=["tfckpt"] if "--child" in sys.argv else
                 "tfckpt.storage.tars",
                 "tfckpt.graphdef",
                 "tfckpt.messages",
-                "tfckpt.ops.freeze",
-                "tfckpt.ops.read_graph",
+                "tfckpt.graphs.freeze_graph",
+                "tfckpt.graphs.read_graph",
             )
         ):
             importlib.import_module(module.name)

@@ -10,9 +10,9 @@ from tests.helpers import graphs
 from tests.helpers.graphs import RESOURCE, add_function, by_name, call, const, node, placeholder
 from tfckpt import CheckpointError
 from tfckpt.graphdef import inline
-from tfckpt.graphdef.freeze import write
 from tfckpt.graphdef.nodes import Node
-from tfckpt.graphdef.ops import Ops
+from tfckpt.graphdef.op_defs import Ops
+from tfckpt.graphs.freeze import write
 from tfckpt.messages.graph import AttrValue, GraphDef, MetaGraphDef
 
 

@@ -8,7 +8,7 @@ from tests.helpers import graphs
 from tests.helpers.graphs import GRAPHS, STRING, by_name, const, node, variable
 from tfckpt import CheckpointError
 from tfckpt.graphdef.load import load
-from tfckpt.graphdef.summary.roles import training_state
+from tfckpt.graphdef.roles import training_state
 from tfckpt.messages.graph import AttrValue, CollectionDef, GraphDef, MetaGraphDef, VariableDef
 from tfckpt.storage.source import Memory
 

@@ -68,7 +68,7 @@ RUNS = [
 @pytest.mark.parametrize("absolute", [True, False])
 def test_side_by_side(tmp_path, monkeypatch, session, options, saves, absolute):
     clock = types.SimpleNamespace(hours=0, time=lambda: 2e9 + 3600 * clock.hours)
-    monkeypatch.setattr("tfckpt.ops.saver.time", clock)
+    monkeypatch.setattr("tfckpt.api.saver.time", clock)
     monkeypatch.setattr(tf_saver_module, "time", clock)
     monkeypatch.chdir(tmp_path)
     root = tmp_path / "run"

@@ -3,11 +3,11 @@
 import argparse
 
 from tfckpt import storage
+from tfckpt.api.average import average
+from tfckpt.api.history import last_of_series
 from tfckpt.cli import common, writing
 from tfckpt.cli.output import EXIT_OK, note
 from tfckpt.errors import InvalidError
-from tfckpt.ops.average import average
-from tfckpt.ops.history import last_of_series
 from tfckpt.util import text
 
 

@@ -6,6 +6,8 @@ import itertools
 import re
 from typing import NamedTuple
 
+from tfckpt.api.convert import rescue
+from tfckpt.api.save import writable_arrays
 from tfckpt.checkpoint import Checkpoint, Record, contents_of
 from tfckpt.cli import common, hints, selection, writing
 from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say_all, say_json
@@ -15,8 +17,6 @@ from tfckpt.edit import names
 from tfckpt.edit.transpose import Axes, axes_by_name
 from tfckpt.errors import InvalidError, MissingTensorError
 from tfckpt.lazy.array import LazyArray, LazyArrays
-from tfckpt.ops.convert import rescue
-from tfckpt.ops.save import writable_arrays
 
 
 class _Edited(NamedTuple):

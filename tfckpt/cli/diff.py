@@ -3,12 +3,12 @@
 import argparse
 import dataclasses
 
+from tfckpt.api.diff import Diff, diff, differences, verdict
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli import common, hints, selection
 from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.objectgraph.keys import GRAPH
-from tfckpt.ops.diff import Diff, diff, differences, verdict
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,16 +8,16 @@ from tfckpt.cli.common import open_input
 from tfckpt.cli.graph import say_table
 from tfckpt.cli.output import EXIT_OK, note, say, say_json
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef.freeze.model import Model, Request
-from tfckpt.ops import freeze
-from tfckpt.ops.find_graph import graph_and_weights, named_graph
-from tfckpt.ops.read_graph import Table, tensor_row, training_note
+from tfckpt.graphs import freeze_graph
+from tfckpt.graphs.find_graph import graph_and_weights, named_graph
+from tfckpt.graphs.freeze.model import Model, Request
+from tfckpt.graphs.read_graph import Table, tensor_row, training_note
 from tfckpt.util import text
 
 
 def run(args: argparse.Namespace) -> int:
     options = args.storage_options
-    where = freeze.output_path(args.output, args.format, options)
+    where = freeze_graph.output_path(args.output, args.format, options)
     if where.exists and not args.force:
         raise InvalidError("it exists. Pass --force to replace it.", where.folder.label(where.name))
     if args.use_ema:
@@ -30,16 +30,16 @@ def run(args: argparse.Namespace) -> int:
     else:
         graph, weights = graph_and_weights(args.path, args.graph, args.step, options)
     request = Request(
-        outputs=freeze.names(args.output_node),
-        inputs=freeze.names(args.input_node),
+        outputs=freeze_graph.names(args.output_node),
+        inputs=freeze_graph.names(args.input_node),
         signature=args.signature,
         inference=args.inference,
         values=args.set,
         input_shapes=args.input_shape,
-        is_saved_model=args.format == freeze.SAVED_MODEL,
+        is_saved_model=args.format == freeze_graph.SAVED_MODEL,
     )
-    frozen = freeze.plan(graph, weights, request)
-    nbytes = freeze.save(frozen, where, args.threads, args.progress, options)
+    frozen = freeze_graph.plan(graph, weights, request)
+    nbytes = freeze_graph.save(frozen, where, args.threads, args.progress, options)
     (_say_json if args.json else _say_text)(frozen, storage.without_credentials(where.path), nbytes)
 
     for tensor in frozen.remaining_inputs():

@@ -5,13 +5,12 @@ import fnmatch
 import textwrap
 
 from tfckpt.cli.output import EXIT_OK, say, say_all, say_json
-from tfckpt.display import graph as view
 from tfckpt.display import terminal
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef.summary.forward import NodeInfo
-from tfckpt.graphdef.summary.signatures import TensorInfo
-from tfckpt.ops import read_graph
-from tfckpt.ops.read_graph import Graph, Table
+from tfckpt.graphs import read_graph, view
+from tfckpt.graphs.forward import NodeInfo
+from tfckpt.graphs.read_graph import Graph, Table
+from tfckpt.graphs.signatures import TensorInfo
 from tfckpt.util import text
 
 _MAX_ROWS = 20  # of the tree and of the variables, so that the summary fits a screen

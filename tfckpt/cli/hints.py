@@ -6,12 +6,12 @@ import os
 import shlex
 from collections.abc import Hashable, Iterator
 
+from tfckpt.api.save import Destination
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.edit import names
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.objectgraph import keys
-from tfckpt.ops.save import Destination
 from tfckpt.util import text
 
 

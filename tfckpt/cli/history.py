@@ -3,11 +3,11 @@
 import argparse
 
 from tfckpt import storage
+from tfckpt.api.history import history
 from tfckpt.cli.output import EXIT_OK, note, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.errors import NotFoundError
 from tfckpt.locate.resolve import resolve
-from tfckpt.ops.history import history
 from tfckpt.util import text
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfckpt import storage
+from tfckpt.api.verify import Problem, Report, verdict, verify
 from tfckpt.cli import common
 from tfckpt.cli.output import (
     EXIT_CHECK_FAILED,
@@ -18,7 +19,6 @@ from tfckpt.cli.output import (
     say_json,
 )
 from tfckpt.errors import CheckpointError
-from tfckpt.ops.verify import Problem, Report, verdict, verify
 from tfckpt.util import text
 
 _SCREENFUL = 20  # after this many names, their cause has scrolled away

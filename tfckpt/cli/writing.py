@@ -7,13 +7,13 @@ import warnings
 from typing import Any
 
 from tfckpt import formats, storage
+from tfckpt.api import commit
+from tfckpt.api.save import Destination, WriteOptions, destination, writable_arrays, write
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import V2, filenames
 from tfckpt.locate import unfinished
-from tfckpt.ops import commit
-from tfckpt.ops.save import Destination, WriteOptions, destination, writable_arrays, write
 from tfckpt.util import text
 
 _DATA_SUFFIX = re.compile(r"\.data-\d+-of-\d+\Z", re.I)

@@ -5,7 +5,7 @@ and describes the stored data as `ByteRange`s, so that `ReadContext` verifies it
 one tensor becomes an `UnreadableArray`, and the other tensors stay readable.
 
 A writer streams lazy arrays into staged files, in bounded memory, and returns a `Written`. It never
-touches the destination: ops/commit.py puts the files in place.
+touches the destination: api/commit.py puts the files in place.
 """
 
 from __future__ import annotations

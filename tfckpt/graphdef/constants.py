@@ -14,7 +14,7 @@ import numpy as np
 
 from tfckpt.errors import CorruptCheckpointError, Malformed
 from tfckpt.graphdef.nodes import Node, Origins, Ref, inconsistent, shape_proto
-from tfckpt.graphdef.ops import BOOL
+from tfckpt.graphdef.op_defs import BOOL
 from tfckpt.lazy import boxes, dtypes
 from tfckpt.lazy.array import LazyArray, StoredArray, UnreadableArray, unknown_dtype
 from tfckpt.lazy.boxes import Box

@@ -26,7 +26,7 @@ from tfckpt.graphdef.nodes import (
     require_sources,
     walk,
 )
-from tfckpt.graphdef.ops import Ops
+from tfckpt.graphdef.op_defs import Ops
 from tfckpt.messages.graph import AttrValue, FunctionDef, FunctionDefLibrary, NodeDef
 from tfckpt.util import text
 

@@ -10,7 +10,7 @@ from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError,
 from tfckpt.graphdef import binary
 from tfckpt.graphdef.functions import Library
 from tfckpt.graphdef.nodes import Nodes, by_name, from_proto, in_order, require_sources
-from tfckpt.graphdef.ops import Ops
+from tfckpt.graphdef.op_defs import Ops
 from tfckpt.messages import recognition
 from tfckpt.messages.graph import GraphDef, MetaGraphDef, SavedModel
 from tfckpt.storage import damage

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfckpt import storage
+from tfckpt.api.restore import RestoreResult
 from tfckpt.checkpoint import Checkpoint, contents_of
-from tfckpt.ops.restore import RestoreResult
 
 __all__ = ["load_model", "load_weights"]
 
@@ -36,7 +36,7 @@ def load_model(
     contents = contents_of(path, storage_options)
     metadata = Metadata(contents)  # a refusal need not wait for the import of Keras
     _import_keras()
-    from tfckpt.keras.build import rebuild
+    from tfckpt.keras.rebuild.build import rebuild
 
     return rebuild(metadata, contents, custom_objects or {})
 

@@ -7,6 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfckpt.api.load import load
+from tfckpt.api.restore import RestoreResult
 from tfckpt.checkpoint import Contents
 from tfckpt.edit import values
 from tfckpt.errors import CorruptCheckpointError, InvalidError, warn, with_tensor_name
@@ -17,8 +19,6 @@ from tfckpt.keras.stored import StoredObject, StoredWeight, read_objects
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import Array
 from tfckpt.objectgraph.keys import GRAPH
-from tfckpt.ops.load import load
-from tfckpt.ops.restore import RestoreResult
 from tfckpt.util import text
 
 

@@ -96,7 +96,7 @@ class Origin(NamedTuple):
 def _from_graph(source: Source, arrays: LazyArrays) -> Roles:
     """The roles that the update ops of a TF1 graph prove, whatever the optimizer was called."""
     from tfckpt.graphdef.load import load
-    from tfckpt.graphdef.summary.roles import training_state
+    from tfckpt.graphdef.roles import training_state
 
     _, is_text = identify(source) or (None, False)
     if source.size > (MAX_TEXT if is_text else MAX_BINARY):

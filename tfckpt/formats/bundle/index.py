@@ -96,7 +96,7 @@ def make_bridge(new: Written, staging: Staging, folder: Folder) -> Written | Non
     """The new checkpoint under other shard names, so that it can replace the old one in one step.
 
     A shard's name includes the number of shards, so the bridge's index claims one more. The result
-    is None if the old checkpoint uses other names anyway. ops/commit.py explains the steps.
+    is None if the old checkpoint uses other names anyway. api/commit.py explains the steps.
     """
     assert new.head
     index_name, staged_index = new.head
