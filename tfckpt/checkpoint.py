@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from tfckpt import storage
 from tfckpt.edit import names
+from tfckpt.edit.globs import Matcher
 from tfckpt.edit.roles import Origin, Roles, classify
 from tfckpt.errors import CheckpointError, InvalidError, warn
+from tfckpt.formats import V2, filenames
 from tfckpt.formats.base import WithMetadata
 from tfckpt.lazy.array import LazyArray, LazyArrays, specs, total_bytes
-from tfckpt.lazy.context import OpenOptions
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.memory import as_lazy_array
 from tfckpt.locate import graph_file
@@ -80,10 +81,26 @@ class Contents(NamedTuple):
             return names.variable_names(self.arrays) if GRAPH in self.arrays else {}
         return {}
 
+    def matcher(self) -> Matcher:
+        return Matcher(self.arrays, self.label)
+
     def array(self, name: str) -> LazyArray:
         if (array := self.arrays.get(name)) is None:
             raise names.missing_in(self.arrays, name, self.label)
         return array
+
+    def warn_of_tables_beside(self) -> None:
+        """TensorFlow Recommenders-Addons saves its tables in a folder beside the checkpoint."""
+        if self.format != V2.name:
+            return
+        folder, step = self.folders[0], filenames.split_step(self.label)[1]
+        name = "TFRADynamicEmbedding" + ("" if step is None else f"-{step}")
+        with contextlib.suppress(CheckpointError):
+            if folder.stat(name):
+                warn(
+                    f"{folder.label(name)} holds embedding tables of this model, which tfckpt "
+                    "neither checks nor copies. Keep that folder."
+                )
 
     def summary(self) -> str:
         size = text.size(total_bytes(self.arrays))
@@ -154,16 +171,16 @@ class Checkpoint(Mapping[str, Array]):
     def select(self, *globs: str, exclude: str | Iterable[str] = ()) -> Checkpoint:
         """The tensors that match any glob (all, if none is given) and none in `exclude`.
 
-        `*` crosses `/`. A glob that matches nothing is an error.
+        `*` crosses `/`. A glob that matches no key is tried on the variables' own names, and one
+        that matches nothing is an error.
         """
-        every, file = names.editable(self._arrays), self._contents.label
         if not all(isinstance(glob, str) for glob in globs):
             raise InvalidError("each glob is an argument of its own: write select(*globs).")
-        wanted = names.matching(every, globs, file) if globs else set(every)
-        wanted -= names.matching(every, [exclude] if isinstance(exclude, str) else exclude, file)
-        if every and not wanted:
-            raise InvalidError("no tensor is left. Exclude less.", file)
-        return contents_of(self).apply(names.keep(self._arrays, wanted.__contains__))
+        contents = contents_of(self)
+        wanted = contents.matcher().select(
+            globs, [exclude] if isinstance(exclude, str) else exclude
+        )
+        return contents.apply(names.keep(self._arrays, wanted.__contains__))
 
     def rename(self, new_names: Mapping[str, str] | Callable[[str], str], /) -> Checkpoint:
         """Rename by a mapping from old names to new ones, or by a function of the old name."""
@@ -180,13 +197,15 @@ class Checkpoint(Mapping[str, Array]):
         return contents_of(self).apply({name: new_names.get(name, name) for name in every})
 
     def cast(self, dtype: Any) -> Checkpoint:
-        """With all floats in another float dtype. Reading a value that overflows it is an error."""
+        """With the floats in another float dtype. Reading a value that overflows it is an error.
+
+        The optimizer's state and the step counter are only ever widened: float16 would turn Adam's
+        second moments into 0, and bfloat16 would turn its `beta_2` into 1.
+        """
         from tfckpt.edit import values
 
-        target = values.float_dtype(dtype)
-        return contents_of(self).view(
-            {name: values.cast(array, target) for name, array in self._arrays.items()}
-        )
+        target, contents = values.float_dtype(dtype), contents_of(self)
+        return contents.view(values.cast_all(self._arrays, target, contents.roles))
 
     def transpose(self, axes: Mapping[str, Sequence[int]], /) -> Checkpoint:
         """With the axes of some tensors reordered: `{"conv*/kernel": (3, 2, 0, 1)}`.
@@ -304,18 +323,18 @@ def open(
     *,
     step: int | None = None,
     verify: bool = True,
-    mmap: bool = True,
+    mmap: bool | None = None,
     storage_options: storage.Options = None,
 ) -> Checkpoint:
     """Open a checkpoint, reading only its index.
 
     `path` is a prefix, any file of a checkpoint, a training folder, a SavedModel, an archive, a
     .npz or a .safetensors, on disk or at a URL. `step` picks one of a series. `verify=False`
-    skips the checksums of what you read. `mmap=False` reads into memory instead of mapping.
-    `storage_options` go to fsspec.
+    skips the checksums of what you read. By default only V1 and V2 are memory-mapped: `mmap=True`
+    maps the other formats too, and `mmap=False` none. `storage_options` go to fsspec.
     """
     location = resolve(path, step, storage_options)
-    return Checkpoint(Contents.at(location, location.read(OpenOptions(verify, mmap))))
+    return Checkpoint(Contents.at(location, location.read(verify, mmap)))
 
 
 def contents_of(

@@ -46,7 +46,7 @@ class NotFoundError(CheckpointError, FileNotFoundError):
 
 
 class MissingShardError(CorruptCheckpointError, FileNotFoundError):
-    """A checkpoint lacks one of its data files."""
+    """A checkpoint lacks one of its files."""
 
 
 class MissingTensorError(CheckpointError, KeyError):
@@ -78,7 +78,7 @@ class NoRoomError(StorageError, InvalidError):
 
 
 class CheckpointWarning(UserWarning):
-    """tfckpt made a guess for you, or left something out."""
+    """News about a call that succeeded, such as which step it opened."""
 
 
 def is_about_the_data(error: CheckpointError) -> bool:

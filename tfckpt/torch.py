@@ -48,11 +48,14 @@ def load(
     else:
         wanted = [names] if isinstance(names, str) else names
         arrays = {name: contents.array(name) for name in wanted}
-    others = {name: array.dtype.name for name, array in arrays.items() if _holds_no_numbers(array)}
-    if names is not None:
-        problems = {name: f"PyTorch has no {dtype} tensors" for name, dtype in others.items()}
-        refuse(problems, "be loaded", contents.label, "Read each with tfckpt.load().")
-    elif others:
+    others = {name: array.dtype for name, array in arrays.items() if _holds_no_numbers(array)}
+    problems = {
+        name: f"PyTorch has no {dtype.name} tensors"
+        for name, dtype in others.items()
+        if names is not None or dtype not in (dtypes.STRING, dtypes.VARIANT)
+    }
+    refuse(problems, "be loaded", contents.label, "Leave out each, or read it with tfckpt.load().")
+    if others:
         warn(f"left out the tensors that hold no numbers: {text.quoted(others)}")
     too_new = {
         name: f"PyTorch {torch.__version__} has no {array.dtype.name}"

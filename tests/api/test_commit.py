@@ -342,7 +342,7 @@ def test_leaves_neighbours_and_the_state_file_alone(folder, old, new):
     tfckpt.save(folder / "m-1-2", OLD, **SHARDED_V1)
     for name in (
         "checkpoint",
-        "m.meta",
+        "m2.meta",
         "m.index.bak",
         "m-00000-of-00001",
         "m.data-00000-of-00001.bak",
@@ -354,14 +354,6 @@ def test_leaves_neighbours_and_the_state_file_alone(folder, old, new):
     prepare(folder, old)
     save(folder, NEW, new)
     assert {n: c for n, c in contents(folder).items() if n not in LAYOUTS[new][1]} == neighbours
-
-
-def test_v2_leaves_another_kind_of_file_at_its_prefix(folder):
-    prepare(folder, "npz")
-    before = contents(folder)
-    save(folder, NEW, "v2")
-    assert state(folder) == "new"
-    assert before.items() < contents(folder).items()
 
 
 @needs_fork

@@ -217,3 +217,9 @@ def test_the_figures_of_a_tensor_with_few_changed_rows(diff, dtype, rtol, atol):
     assert change.max_abs == abs(a - b).max()
     assert change.max_rel == pytest.approx((abs(a - b) / b).max())
     assert change.relative_norm == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(b))
+
+
+def test_a_diff_is_neither_true_nor_false(tmp_path):
+    path = tfckpt.save(tmp_path / "m", {"w": 1})
+    with pytest.raises(tfckpt.CheckpointError, match=r"\.same"):
+        bool(tfckpt.diff(path, path))

@@ -91,26 +91,6 @@ def test_ways_to_name_the_folder(tmp_path):
         tfckpt.history(tmp_path / "gone")
 
 
-@pytest.mark.parametrize(
-    ("named", "order"),
-    [(None, "129"), ("gone", "129"), ("/old/m-2", "192"), ("C:\\old\\m-1", "291")],
-)
-def test_repair_keeps_the_named_checkpoint_as_the_latest(tmp_path, named, order):
-    make(tmp_path, "m-1", "m-2", "m-9")
-    if named:
-        state(tmp_path, named)
-    expected = [f'{FIELD}: "m-{order[-1]}"', *(f'all_{FIELD}s: "m-{step}"' for step in order)]
-    assert repaired(tmp_path) == repaired(tmp_path) == expected
-
-
-def test_repair_keeps_timestamps(tmp_path):
-    make(tmp_path, "m-1", "m-3")
-    times = ["all_model_checkpoint_timestamps: 20.5", "all_model_checkpoint_timestamps: 30.5"]
-    paths = [f'{FIELD}: "/a/m-3"', f'all_{FIELD}s: "/a/m-2"', f'all_{FIELD}s: "/a/m-3"']
-    put(tmp_path, "checkpoint", "\n".join([*paths, *times, "last_preserved_timestamp: 10.5"]))
-    assert [line.split()[1] for line in repaired(tmp_path)[3:]] == ["10.5", "30.5", "10.5"]
-
-
 @pytest.mark.parametrize("prefix", ["", "é 'x'", "checkpoint"])
 def test_repair_with_odd_prefixes(tmp_path, prefix):
     make(tmp_path, prefix, mark="it")

@@ -304,10 +304,3 @@ def test_masked_values_inside_lists_are_refused(tmp_path, value):
         tfckpt.save(tmp_path / "m", {"w": value})
     path = tfckpt.save(tmp_path / "m", {"w": [np.ma.array([1, 2], mask=False)]})
     assert tfckpt.load(path)["w"].tolist() == [[1, 2]]
-
-
-@pytest.mark.parametrize("name", ["model.pt", "out.CSV", "w.h5"])
-def test_another_formats_suffix_gets_a_warning(tmp_path, name):
-    with pytest.warns(tfckpt.CheckpointWarning, match="prefix of a V2"):
-        assert tfckpt.open(tfckpt.save(tmp_path / name, {"w": 1})).format == "v2"
-    tfckpt.save(tmp_path / name, {"w": 1}, format="v2")  # asked for, so no warning

@@ -190,7 +190,7 @@ def test_deletes_nothing_of_others_whatever_the_state_file_says(tmp_path, recove
     others = ["m", "m-best", "m-1-2", "mm-1", "other-1", "../elsewhere/m-1"]
     for name in others + ([] if recover else ["m-1"]):
         tfckpt.save(folder / name, NEW)
-    tfckpt.save(folder / "m-2", NEW, format="npz")
+    (folder / "m-2").write_text("a note of the user's")
     (folder / "m-3.meta").write_text("a graph of the user's")
     before = contents(folder), contents(tmp_path / "elsewhere")
     paths = [*others, "m-1", "m-2", "*", tmp_path / "elsewhere/m-1"]
@@ -213,17 +213,17 @@ def test_deletes_nothing_of_others_whatever_the_state_file_says(tmp_path, recove
 )
 def test_retention_goes_on_after_a_restart(tmp_path, options):
     first = run(tmp_path, [9, 10, 8], **options)
-    (tmp_path / "checkpoint").unlink()
-    meta = tmp_path / ("m-00000008.meta" if "pad_step_number" in options else "m-8.meta")
-    meta.touch()
+    metas = [f"m-{n:08}.meta" if "pad_step_number" in options else f"m-{n}.meta" for n in (9, 10)]
+    for meta in metas:
+        (tmp_path / meta).touch()
     saver = Saver(OLD, max_to_keep=3)
     for _ in range(2):
         saver.recover_last_checkpoints(tmp_path / "m")
-    assert saver.last_checkpoints == [first.last_checkpoints[n] for n in (2, 0, 1)]
+    assert saver.last_checkpoints == first.last_checkpoints
     run(tmp_path, [11], saver)
-    assert (steps(tmp_path), meta.exists()) == ([9, 10, 11], False)
+    assert (steps(tmp_path), (tmp_path / metas[0]).exists()) == ([8, 10, 11], False)
     run(tmp_path, [12, 13], saver)
-    assert set(os.listdir(tmp_path)) == bundles("m-11", "m-12", "m-13") | {"checkpoint"}
+    assert set(os.listdir(tmp_path)) == bundles("m-11", "m-12", "m-13") | {"checkpoint", metas[1]}
 
 
 def test_deletes_at_most_one_per_save(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import tfckpt
 from tests.helpers.support import fingerprints, flip
+from tfckpt.util import text
 
 
 @pytest.mark.parametrize(
@@ -13,7 +14,8 @@ from tests.helpers.support import fingerprints, flip
 )
 def test_to_npz(cli, model, tmp_path, options, method):
     out = tmp_path / "w.npz"
-    assert cli("convert", model, out, *options) == (0, f"wrote {out} (npz, 5 tensors, 168 B)\n", "")
+    result = cli("convert", model, out, *options)
+    assert result == (0, f"wrote {out} (npz, 5 tensors, {text.size(out.stat().st_size)})\n", "")
     with np.load(out) as arrays, zipfile.ZipFile(out) as archive:
         assert fingerprints(arrays) == fingerprints(tfckpt.load(model))
         assert {member.compress_type for member in archive.infolist()} == {method}

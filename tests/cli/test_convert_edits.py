@@ -1,6 +1,5 @@
 """The edits of `tfckpt convert`."""
 
-import numpy as np
 import pytest
 
 import tfckpt
@@ -51,8 +50,11 @@ def test_flags(cli, flags, expected, output):
 
 
 def test_cast_leaves_integers(cli):
-    cli("convert", "in", "out", "--cast", "float32")
-    assert [value.dtype for value in tfckpt.load("out").values()] == [np.float32] * 4 + [np.int64]
+    assert (
+        "left 1 tensor of the optimizer's" in cli("convert", "in", "out", "--cast", "float32").err
+    )
+    kept = {name: value.dtype for name, value in tfckpt.load("out").items() if value.dtype != "f4"}
+    assert sorted(map(str, kept.values())) == ["float64", "int64"]
 
 
 def test_the_graph_follows(cli):

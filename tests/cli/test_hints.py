@@ -22,7 +22,7 @@ def scratch(tmp_path, monkeypatch):
     ("arguments", "hint"),
     [
         ((SAMPLE, "small/m", "--use-ema"), "tfckpt history small --repair"),
-        ((SAMPLE, "m.npz", "--use-ema", "--cast=bfloat16"), "stores bfloat16 as float32"),
+        ((SAVED_MODEL, "m.npz", "--variable-names", "--cast=bf16"), "stores bf16 as float32"),
         ((SAMPLE, "m.npz", "--use-ema", "--format=safetensors"), "its name says npz"),
         ((SAVED_MODEL, "m.npz"), "--variable-names gives"),
         ((SAVED_MODEL, "m", "--variable-names"), "name-based"),
@@ -41,7 +41,7 @@ def test_hint(cli, arguments, hint):
 def test_dropping_variables_inside_a_saved_model(cli):
     shutil.copytree(SAVED_MODEL, "model")
     result = cli("convert", "model", "model/variables/variables", "-f", "--exclude=hidden/*")
-    assert "may no longer load" in result.err
+    assert (result.status, "could no longer restore it" in result.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_verify_repeats_a_cause_that_has_scrolled_away(cli, tmp_path):
     assert "data file is missing" in cli("verify", "m").out.splitlines()[-2]
 
 
-@pytest.mark.parametrize(("output", "status"), [("w.csv", 0), ("w.bin", 0), ("w.pt", 2)])
+@pytest.mark.parametrize(("output", "status"), [("w.csv", 2), ("w.bin", 2), ("w.pt", 2)])
 def test_a_foreign_suffix_is_mentioned_once(cli, output, status):
     result = cli("convert", SAVED_MODEL, output)
     assert (result.status, result.err.count("\n"), output in result.err) == (status, 1, True)
@@ -121,7 +121,7 @@ def test_a_rename_file_points_to_variable_names(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("output", "status"),
-    [("out --format saved_model", 2), ("out/saved_model.pb", 2), ("saved_model", 0)],
+    [("out --format saved_model", 2), ("saved_model", 0)],
 )
 def test_asking_for_a_saved_model_names_freeze(cli, tmp_path, monkeypatch, output, status):
     monkeypatch.chdir(tmp_path)
@@ -136,4 +136,4 @@ def test_asking_for_a_keras_file_names_load_model(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = cli("convert", "old/", "model.keras")
     assert result.status == 2
-    assert '`model = tfckpt.keras.load_model("old/")` and `model.save("model.keras")`' in result.err
+    assert "tfckpt.keras.load_model(path).save(name)" in result.err

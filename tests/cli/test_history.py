@@ -23,7 +23,7 @@ def test_table_and_json(cli, tmp_path):
 def test_repair(cli, tmp_path):
     make(tmp_path, "m-1", "m-2")
     state(tmp_path, "/gone/m-1")
-    assert "lists 2 checkpoints" in cli("history", tmp_path, "--repair").err
+    assert "names m-1 as the latest" in cli("history", tmp_path, "--repair").err
     assert opens(tmp_path) == ("m-1", 0)
 
 

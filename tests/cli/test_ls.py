@@ -110,7 +110,7 @@ def test_metric_counters_are_not_the_models_parameters(cli, tmp_path):
     path = tfckpt.save(tmp_path / "c", trees.objects(counters | weights))
     listing = cli("ls", path, "--json", "--strip-optimizer").json
     assert (listing["parameters"], listing["parameters_by_role"]["metrics"]) == (4, 10)
-    assert listing["roles"]["model"] == 4 * 14  # they keep their role, and are not stripped
+    assert (listing["roles"]["model"], listing["roles"]["metrics"]) == (4 * 4, 4 * 10)
     assert "(metrics 10, model 4)" in tfckpt.open(path).with_variable_names()._repr_html_()
 
 

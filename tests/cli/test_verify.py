@@ -54,7 +54,7 @@ def test_an_index_that_is_being_copied_over_is_no_damage(cli, model, monkeypatch
 
 def test_finite(cli, model):
     status, out, _ = cli("verify", model, "--finite")
-    assert (status, "first NaN is at [1]" in out, "enc/bias" in out) == (1, True, True)
+    assert (status, "is NaN, at [1]" in out, "enc/bias" in out) == (1, True, True)
 
 
 def test_several_paths_are_all_reported(cli, model, objects, tmp_path):

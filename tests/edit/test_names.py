@@ -31,14 +31,6 @@ def test_select(plain, globs, exclude, expected):
     assert list(plain.select(*globs, exclude=exclude).values()) == expected
 
 
-def test_dropping_the_weights_of_keras_3_with_its_optimizer_warns(tmp_path):
-    paths = "optimizer/_trainable_variables/0", "optimizer/_trainable_variables/1", "model/mean"
-    checkpoint = opened(tmp_path, objects(dict.fromkeys(paths, 1)))
-    assert len(checkpoint.select("*/0/*")) == 2
-    with pytest.warns(tfckpt.CheckpointWarning, match="trainable weights"):
-        checkpoint.select("model/*")
-
-
 def test_rename_keeps_order_and_allows_swaps(plain):
     swapped = plain.rename({"enc/bias": "dec/bias", "dec/bias": "enc/bias"})
     assert list(swapped.items())[1:3] == [("dec/bias", 2), ("enc/bias", 3)]

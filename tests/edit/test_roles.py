@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.helpers.support import corpus
+from tests.helpers.support import FIXTURES, corpus
 from tests.helpers.trees import GRAPH, V, objects, opened, restored
 from tfckpt import CheckpointError
 
@@ -119,3 +119,47 @@ def test_published_checkpoints(case):
             if name.endswith(V) and "SLOT" not in name and checkpoint.tensors[name].size:
                 path = "net/" + name.removesuffix(V).replace("..", ".")
                 np.testing.assert_equal(restored(moved, path), checkpoint[name].tolist())
+
+
+def table(name):
+    return {f"{name}-keys": np.arange(5), f"{name}-values": np.ones((5, 2))}
+
+
+@pytest.mark.parametrize(
+    ("model", "state"),
+    [
+        (table("emb") | table("people/Adam"), table("emb/Adagrad")),
+        (table("emb/emb_mht_1of1"), table("m/emb_Adam_m_mht_1of1")),
+        ({"wi/kernel": [1.0], "a_momentum_v": [1.0]}, {"wi/kernel_momentum_v": [1.0]}),
+        ({"w": [1.0]}, {"w/Adam": [1.0], "good_steps": 0, "bad_steps": 0, "loss_scale": 1.0}),
+        ({"w": [1.0], "loss_scale": 1.0}, {}),
+    ],
+)
+def test_the_slots_of_recommenders_and_of_mesh_tensorflow(tmp_path, model, state):
+    assert set(opened(tmp_path, model | state).without_optimizer()) == set(model)
+
+
+def test_a_table_that_only_an_optimizer_holds_is_its_state(tmp_path):
+    slots, tables = {("w", "opt", "m"): 0}, ["emb", "opt/emb_m"]
+    checkpoint = opened(tmp_path, objects({"w": 1}, {"opt/emb": "emb"}, slots, tables))
+    kept = {"w" + V, GRAPH, "emb/.ATTRIBUTES/table-keys", "emb/.ATTRIBUTES/table-values"}
+    assert set(checkpoint.without_optimizer()) == kept
+
+
+def test_an_iterators_state_has_its_own_role():
+    records = tfckpt.open(FIXTURES / "2.21" / "v2-variant").records(roles=True)
+    assert [row["role"] for row in records if row["dtype"] == "variant"] == ["iterator state"]
+
+
+def test_slots_are_still_known_after_a_transpose(tmp_path):
+    checkpoint = opened(tmp_path, dict.fromkeys(["w", "w/Adam"], np.ones((2, 3))))
+    assert list(checkpoint.transpose({"w": (1, 0)}).without_optimizer()) == ["w"]
+
+
+def test_averages_of_an_optimizer_that_took_no_step_leave_the_weights(tmp_path):
+    values = {}
+    for optimizer, average in ("started", 5), ("fresh", 0):
+        values[f"{optimizer}/_trainable_variables/0"] = 1
+        values[f"{optimizer}/_model_variables_moving_average/0"] = average
+    smooth = opened(tmp_path, objects(values)).with_ema()
+    assert [smooth[f"{o}/_trainable_variables/0{V}"] for o in ("started", "fresh")] == [5, 1]

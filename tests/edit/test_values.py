@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.helpers.support import fingerprints, flip
+from tests.helpers.support import FIXTURES, fingerprints, flip
 from tests.helpers.trees import V, objects, opened, restored
 from tfckpt import CheckpointError
+from tfckpt.checkpoint import contents_of
 
 # The largest value, and the first that is past rounding down to it.
 LIMITS = {
@@ -123,8 +124,8 @@ def test_average_streams_across_formats(tmp_path):
 def test_all_else_comes_from_the_last(tmp_path):
     table = "t/.ATTRIBUTES/table"
     rests = [
-        {"step": 1, "text": b"a", "z": 1j, f"{table}-keys": [1, 2], f"{table}-values": [5.0, 6]},
-        {"step": 4, "text": b"bc", "z": 3j, f"{table}-keys": [2, 1], f"{table}-values": [6.0, 5]},
+        {"step": 1, "text": b"a", f"{table}-keys": [1, 2], f"{table}-values": [5.0, 6]},
+        {"step": 4, "text": b"bc", f"{table}-keys": [2, 1], f"{table}-values": [6.0, 5]},
     ]
     mean = tfckpt.average(
         opened(tmp_path, objects({"w": n}, tables=["t"]) | rests[n]) for n in (0, 1)
@@ -191,3 +192,52 @@ def test_one_overflow_among_many_values_is_an_error(tmp_path):
     values[-5] = -65520
     with pytest.raises(CheckpointError, match="-65520 overflows float16"):
         opened(tmp_path, {"w": values}).cast("float16")["w"]
+
+
+def test_complex_weights_and_weights_named_like_a_table_are_averaged(tmp_path):
+    def tensors(n):
+        pair = dict.fromkeys(["attention-keys", "attention-values"], np.float32([n]))
+        return pair | {"z": np.complex64(complex(n, np.inf)), "y": [complex(1e308, n)]}
+
+    mean = tfckpt.average(opened(tmp_path, tensors(n)) for n in (1, 3))
+    assert fingerprints(mean) == fingerprints(tensors(2))
+
+
+def test_no_counter_is_averaged(tmp_path):
+    counters = "global_step", "train/global_step", "epoch", "beta1_power", "Adam/iter"
+    weights = "w", "w/Adam", "quantizer/step"
+    mean = tfckpt.average(
+        opened(tmp_path, dict.fromkeys(counters + weights, n)) for n in (1.0, 3.0)
+    )
+    assert dict(mean) == dict.fromkeys(counters, 3) | dict.fromkeys(weights, 2)
+
+
+def test_the_files_of_one_checkpoint_count_once(tmp_path, cli):
+    for step, value in (1, 0.0), (2, 10.0):
+        tfckpt.save(tmp_path / f"m-{step}", {"w": value})
+    (tmp_path / "m-1.meta").touch()
+    files = sorted(tmp_path.glob("m-*"))
+    assert tfckpt.average(files)["w"] == 5
+    assert len(cli("average", *files, "-o", tmp_path / "mean.npz", "--json").json["inputs"]) == 2
+    assert tfckpt.load(tmp_path / "mean.npz")["w"] == 5
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("rename", [str, lambda name: name.replace("/", ".")])
+def test_a_cast_does_not_narrow_training_state(tmp_path, dtype, rename):
+    state = {"w/Adam_1": [2e-9], "Adam/beta_2": 0.999, "global_step": 70_001}
+    state = {name: np.float32(value) for name, value in state.items()}
+    checkpoint = opened(tmp_path, state | {"w": np.ones(1, "f4")}).rename(rename)
+    cast = dict(checkpoint.cast(dtype))
+    assert cast.pop("w").dtype.name == dtype
+    assert fingerprints(cast) == fingerprints({rename(n): v for n, v in state.items()})
+    assert {array.dtype.name for array in checkpoint.cast("float64").values()} == {"float64"}
+
+
+@pytest.mark.parametrize("name", ["2.21/v2-partitioned", "2.21/v2-max-shard-size"])
+def test_a_cast_joins_all_slices(tmp_path, name):
+    before = tfckpt.open(FIXTURES / name)
+    after = tfckpt.open(tfckpt.save(tmp_path / "m", before.cast("float64")))
+    assert any(array.partitions for array in contents_of(before).arrays.values())
+    assert not any(array.partitions for array in contents_of(after).arrays.values())
+    assert tfckpt.diff(before, after, ignore_dtype=True).same

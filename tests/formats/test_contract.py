@@ -91,15 +91,10 @@ def test_slices(format, save, index):
 def test_what_it_cannot_hold_is_named_all_at_once(format, save, tmp_path):
     tensors = {d: as_tensorflow_gives(d, sample(d, (2,))) for d in EVERY_DTYPE}
     tensors["wide"] = np.zeros(2, "V3") if format != "npz" else np.zeros(2, [("a", object)])
-    if format == "safetensors":
-        with pytest.warns(tfckpt.CheckpointWarning) as caught:
-            assert set(tfckpt.open(save(tensors))) == set(HOLDS[format])
-        message = str(caught[0].message)
-    else:
-        with pytest.raises(tfckpt.CheckpointError) as caught:
-            save(tensors)
-        message = str(caught.value)
-        assert not list(tmp_path.iterdir())
+    with pytest.raises(tfckpt.CheckpointError) as caught:
+        save(tensors)
+    message = str(caught.value)
+    assert not list(tmp_path.iterdir())
     assert {name for name in tensors if f"'{name}'" not in message} == set(HOLDS[format])
 
 
@@ -138,11 +133,13 @@ def test_listing_reads_no_data(save):
     assert 0 < sum(size for _, _, size in log) < big.nbytes // 2
 
 
-def test_floats_are_mapped_not_copied(save):
+def test_floats_are_mapped_not_copied(format, save):
     path = save({"w": sample("float32", (100, 300))})
-    ckpt = tfckpt.open(path)
+    for default in tfckpt.open(path)["w"], tfckpt.load(path, copy=False)["w"]:
+        assert is_mapped(default) == (format in ("v1", "v2"))
+    ckpt = tfckpt.open(path, mmap=True)
     views = ckpt["w"], ckpt.tensors["w"][10:20], np.asarray(ckpt.tensors["w"])
-    for view in *views, tfckpt.load(path, copy=False)["w"]:
+    for view in *views, tfckpt.load(ckpt, copy=False)["w"]:
         assert is_mapped(view) and not view.flags.writeable
     assert np.shares_memory(ckpt["w"], ckpt["w"])
     for copy in tfckpt.load(path)["w"], np.array(ckpt.tensors["w"]):

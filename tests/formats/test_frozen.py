@@ -74,7 +74,7 @@ def test_published_graphs(folder):
 
 @pytest.mark.parametrize("name", FILES[::2])
 def test_raw_constants_are_mapped_in_place(name):
-    with tfckpt.open(FROZEN / name) as checkpoint:
+    with tfckpt.open(FROZEN / name, mmap=True) as checkpoint:
         for tensor in "kernel", "indices":
             assert np.shares_memory(checkpoint[tensor], checkpoint[tensor])
             assert not checkpoint[tensor].flags.writeable
@@ -97,8 +97,8 @@ def test_converting_and_editing(tmp_path, output):
 def test_it_is_not_written(tmp_path):
     with pytest.raises(ValueError, match="graphdef can only be read"):
         tfckpt.save(tmp_path / "x.pb", {"w": 1}, format="graphdef")
-    with pytest.warns(tfckpt.CheckpointWarning, match="V2"):
-        assert tfckpt.open(tfckpt.save(tmp_path / "x.pb", {"w": 1})).format == "v2"
+    with pytest.raises(ValueError, match="tfckpt freeze"):
+        tfckpt.save(tmp_path / "x.pb", {"w": 1})
 
 
 @pytest.mark.parametrize("kind", packing.KINDS)

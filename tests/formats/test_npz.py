@@ -137,7 +137,9 @@ def test_zip64(path, monkeypatch, compress):
 
 
 def test_members_are_aligned(path):
-    ckpt = tfckpt.open(tfckpt.save(path, {"x" * n: np.ones(n, "u1") for n in range(1, 70)}))
+    ckpt = tfckpt.open(
+        tfckpt.save(path, {"x" * n: np.ones(n, "u1") for n in range(1, 70)}), mmap=True
+    )
     assert {array.ctypes.data % 64 for array in ckpt.values()} == {0}
 
 
@@ -184,7 +186,7 @@ def test_strings_that_numpy_wrote(path, dtype, order):
 
 def test_stored_members_are_mapped(path):
     np.savez(path, c=CUBE, f=np.asfortranarray(CUBE))
-    assert all(map(is_mapped, tfckpt.open(path).values()))
+    assert all(map(is_mapped, tfckpt.open(path, mmap=True).values()))
 
 
 def test_a_pickled_member_is_refused_and_never_loaded(path):
@@ -276,7 +278,7 @@ def test_opening_leaves_the_warning_filters_alone(path):
 def test_compressed_members_do_not_each_take_a_map(path):
     tensors = {f"w{n}": np.full(5000, n) for n in range(40)} | {"large": np.arange(300_000)}
     np.savez_compressed(path, **tensors)
-    arrays = dict(tfckpt.open(path))
+    arrays = dict(tfckpt.open(path, mmap=True))
     assert fingerprints(arrays) == fingerprints(tensors)
     assert is_mapped(arrays["large"]) and sum(map(is_mapped, arrays.values())) <= 3
     assert not any(array.flags.writeable for array in arrays.values())

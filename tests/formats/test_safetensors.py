@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -88,3 +89,17 @@ def test_a_dtypes_name_stays_text(tmp_path):
     header = json.dumps({"w": {"dtype": "\x1b[2J", "shape": [], "data_offsets": [0, 0]}}).encode()
     (tmp_path / "m").write_bytes(len(header).to_bytes(8, "little") + header)
     assert repr(tfckpt.open(tmp_path / "m").tensors["w"]) == "<Tensor 'w': \\x1b[2J [], 0 B>"
+
+
+@pytest.mark.parametrize(("code", "size"), [("F4", 4), ("F6_E2M3", 6), ("F8_E8M0", 8)])
+def test_packed_dtypes_are_listed_and_verified_but_not_read(path, tmp_path, code, size):
+    header = json.dumps({"w": {"dtype": code, "shape": [8], "data_offsets": [0, size]}}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(size))
+    tensor = pickle.loads(pickle.dumps(tfckpt.open(path).tensors["w"]))
+    assert (tensor.tf_dtype, tensor.shape, tensor.nbytes) == (code, (8,), size)
+    assert tfckpt.verify(path).ok and tfckpt.diff(path, path).same
+    for call in tfckpt.load, lambda path: tfckpt.convert(path, tmp_path / "m.npz"):
+        with pytest.raises(tfckpt.CheckpointError, match=code):
+            call(path)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert not tfckpt.verify(path).ok

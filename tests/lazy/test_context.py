@@ -39,7 +39,10 @@ def test_a_merge_keeps_each_sides_checking(tmp_path, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_merge_keeps_each_sides_mapping(tmp_path, format):
     path = tfckpt.save(tmp_path / "m", {"a": ONES, "b": ONES}, format=format)
-    mapped, unmapped = tfckpt.open(path).select("a"), tfckpt.open(path, mmap=False).select("b")
+    mapped, unmapped = (
+        tfckpt.open(path, mmap=True).select("a"),
+        tfckpt.open(path, mmap=False).select("b"),
+    )
     for view in mapped | unmapped, unmapped | mapped, mapped | {"b": unmapped.tensors["b"]}:
         for arrays in view, tfckpt.load(view, copy=False):
             assert is_mapped(arrays["a"]) and not is_mapped(arrays["b"])

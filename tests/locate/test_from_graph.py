@@ -39,8 +39,8 @@ def test_a_graph_with_variables_and_no_checkpoint(tmp_path, fixture):
 
 @pytest.mark.parametrize("other", ["m", "below/m", "m.npz", "frozen.pb"])
 def test_anything_else_comes_before_a_frozen_graph(tmp_path, other):
-    graph = copy("frozen.pb", tmp_path, "frozen.pb")
     tfckpt.save(tmp_path / other, {"mine": 1}, format="npz" if "npz" in other else "v2")
+    graph = copy("frozen.pb", tmp_path, "frozen.pb")
     assert list(tfckpt.open(tmp_path)) == ["mine"]
     assert tfckpt.open(graph).format == ("v2" if other == "frozen.pb" else "graphdef")
 

@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 import shutil
@@ -391,3 +392,39 @@ def test_a_frozen_graph_that_is_named_like_a_saved_model(tmp_path):
     for path in tmp_path, tmp_path / "saved_model.pb":
         with pytest.warns(tfckpt.CheckpointWarning, match="bare GraphDef and no SavedModel"):
             assert tfckpt.verify(path).ok
+
+
+def test_a_prefix_without_its_step_follows_the_state_file(tmp_path):
+    make(tmp_path, "m-200", "m-900", "other-1", "other-2")
+    state(tmp_path, "m-200")
+    assert (opens(tmp_path / "m"), opens(tmp_path / "other")) == (("m-200", 1), ("other-2", 1))
+
+
+def test_a_lone_meta_file_is_no_part_of_the_latest_checkpoint(tmp_path):
+    make(tmp_path, "m-1")
+    put(tmp_path, "m-2.meta", GRAPH)
+    state(tmp_path, "m-2")
+    assert opens(tmp_path) == ("m-1", 1)
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.EACCES, errno.EMFILE])
+@pytest.mark.parametrize("failing", ["", "run"])
+def test_a_folder_that_cannot_be_listed_is_not_empty(tmp_path, monkeypatch, number, failing):
+    make(tmp_path, "run/m-1")
+    scandir, folder = os.scandir, tmp_path / failing
+
+    def fail(path):
+        if os.path.exists(path) and os.path.samefile(path, folder):
+            raise OSError(number, "not now")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", fail)
+    saver = tfckpt.Saver({"w": np.ones(1)})
+    for call, path in [
+        (tfckpt.open, tmp_path),
+        (tfckpt.open, folder / "m"),
+        (tfckpt.history, folder),
+        (saver.recover_last_checkpoints, folder / "m"),
+    ]:
+        with pytest.raises(StorageError, match="cannot list it: not now"):
+            call(path)

@@ -365,22 +365,77 @@ def test_other_keras_optimizers_are_stripped(optimizer, tmp_path):
 
 
 @pytest.mark.parametrize("how", ["export", "saved_model"])
-def test_keras_saved_model_loads_when_stripped(model, how, tmp_path):
+def test_a_keras_saved_model_is_stripped_only_if_it_still_loads(model, how, tmp_path):
     folder = str(tmp_path / "exported")
     model.export(folder, verbose=False) if how == "export" else tf.saved_model.save(model, folder)
     stripped = tfckpt.open(folder).without_optimizer()
     np.testing.assert_equal(weights_named(stripped, model), model.get_weights())
     assert not any("momentum" in name for name in stripped.with_variable_names())
     is_partial = how != "export"  # an export holds no optimizer
-    warning = pytest.warns(tfckpt.CheckpointWarning, match="may no longer load")
-    with warning if is_partial else contextlib.nullcontext():
+    refusal = pytest.raises(tfckpt.CheckpointError, match="could no longer restore")
+    with refusal if is_partial else contextlib.nullcontext():
         tfckpt.save(f"{folder}/variables/variables", stripped)
     inputs = np.ones((1, 3), "f4")
-    options = tf.saved_model.LoadOptions(allow_partial_checkpoint=is_partial)
-    serve = tf.saved_model.load(folder, options=options).signatures["serving_default"]
+    serve = tf.saved_model.load(folder).signatures["serving_default"]
     np.testing.assert_allclose(*serve(tf.constant(inputs)).values(), model(inputs), rtol=1e-5)
 
 
 def weights_named(checkpoint, model):
     named = checkpoint.with_variable_names()
     return [named[weight.path] for weight in model.weights]
+
+
+def keras_3_before_its_first_step():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.Adam(use_ema=True), "mse")
+    model.optimizer.build(model.trainable_variables)
+    return model
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda ckpt: ckpt.select(exclude="*optimizer*"),
+        lambda ckpt: ckpt.select("model/*").without_optimizer(),
+        lambda ckpt: ckpt.with_ema(),
+        lambda ckpt: ckpt.without_optimizer().with_variable_names().with_ema(),
+    ],
+)
+def test_keras_3_keeps_its_weights(tmp_path, edit):
+    model = keras_3_before_its_first_step()
+    path = tf.train.Checkpoint(model=model, optimizer=model.optimizer).write(str(tmp_path / "c"))
+    edited = edit(tfckpt.open(path)).with_variable_names()
+    for weight in model.weights:
+        assert np.array_equal(edited[weight.path], weight.numpy())
+
+
+def test_a_cast_joins_slices_that_tensorflow_cannot(tmp_path, saved):
+    model = tf.train.Checkpoint(w=tf.Variable(tf.ones((100, 8), tf.float16)))
+    policy = tf.train.experimental.MaxShardSizePolicy(500)
+    options = tf.train.CheckpointOptions(experimental_sharding_callback=policy)
+    joined = saved(tfckpt.open(model.write(str(tmp_path / "c"), options)).cast("float16"))
+    model.w.assign(tf.zeros_like(model.w))
+    model.read(joined).assert_consumed()
+    assert model.w.numpy().all()
+
+
+def test_a_float_step_counter_with_no_name_is_not_averaged_or_cast(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        w, step = v1.Variable([1.0], name="w"), v1.Variable(0.0)
+        train = v1.train.GradientDescentOptimizer(1).minimize(w, step)
+        session.run(v1.global_variables_initializer())
+        saver, paths = v1.train.Saver(), []
+        for number in 1, 2:
+            session.run(train)
+            paths.append(saver.save(session, str(tmp_path / "m"), number))
+    mean = tfckpt.average(paths).cast("float16")
+    assert (mean["Variable"], mean["Variable"].dtype, mean["w"]) == (2, np.float32, -0.5)
+
+
+def test_the_slots_of_a_tpu_embedding_are_the_optimizers(tmp_path):
+    api = tf.tpu.experimental.embedding
+    features = {"watched": api.FeatureConfig(api.TableConfig(100, 8, name="video"))}
+    embedding = api.TPUEmbeddingForServing(features, api.Adam(0.1))
+    embedding.build()
+    path = tf.train.Checkpoint(emb=embedding).write(str(tmp_path / "c"))
+    assert set(tfckpt.open(path).without_optimizer()) == {"emb/video" + V, GRAPH}

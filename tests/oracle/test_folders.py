@@ -22,8 +22,7 @@ def test_a_stale_state_file(tmp_path, kind, stem):
     assert tf.train.latest_checkpoint(str(tmp_path)) is None
     tfckpt.history(tmp_path, repair=True)
     assert mark(tmp_path) == names[-1]
-    listed = tf.train.get_checkpoint_state(str(tmp_path)).all_model_checkpoint_paths
-    assert list(map(mark, listed)) == names
+    assert not tf.train.get_checkpoint_state(str(tmp_path)).all_model_checkpoint_paths
 
 
 @pytest.mark.parametrize("prefix", ["", ".", "checkpoint"])

@@ -153,3 +153,21 @@ def test_a_checkpoint_manager_resumes_from_our_folder(tmp_path):
     manager = tf.train.CheckpointManager(tf.train.Checkpoint(w=variable), str(tmp_path), 1)
     assert manager.restore_or_initialize() == paths[-1]
     np.testing.assert_array_equal(variable, VALUES["net/w"])
+
+
+def test_tensorflow_resumes_a_repaired_folder_and_keeps_what_was_kept_for_good(tmp_path):
+    def manager(folder, **options):
+        checkpoint = tf.train.Checkpoint(w=tf.Variable(1.0))
+        return tf.train.CheckpointManager(checkpoint, str(folder), 2, **options)
+
+    first = manager(tmp_path / "run", keep_checkpoint_every_n_hours=1e-12)
+    for step in range(1, 6):
+        first.save(step)
+    kept = {entry.step for entry in tfckpt.history(tmp_path / "run")} - {4, 5}
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    tfckpt.history(moved, repair=True)
+    resumed = manager(moved)
+    assert kept and resumed.checkpoints == [str(moved / "ckpt-4"), str(moved / "ckpt-5")]
+    for step in range(6, 12):
+        resumed.save(step)
+    assert {entry.step for entry in tfckpt.history(moved)} == kept | {10, 11}

@@ -184,7 +184,7 @@ def test_nothing_is_written_inside(packed, saved):
 @pytest.mark.parametrize("format", FORMATS)
 def test_stored_members_are_mapped_in_place(packed, saved, spooled, format):
     archive = packed(saved(FORMATS[format], format=format))
-    owner = array = tfckpt.open(archive)["a"]
+    owner = array = tfckpt.open(archive, mmap=True)["a"]
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     assert isinstance(owner, mmap.mmap) and len(owner) == archive.stat().st_size

@@ -58,10 +58,10 @@ def test_a_saver_takes_two_spellings_for_one_checkpoint(run, options, first):
 
 
 def test_a_saver_recovers_a_series_of_another_spelling(run):
-    tfckpt.save(run / "Model-1", OLD)
+    tfckpt.Saver(OLD).save(run / "Model", 1)
     saver = tfckpt.Saver(NEW, max_to_keep=2)
-    saver.save(run / "MODEL", 2)
     saver.recover_last_checkpoints(run / "model")
+    saver.save(run / "MODEL", 2)
     assert len(saver.last_checkpoints) == 2
     saver.save(run / "model", 3)
     assert [entry.step for entry in tfckpt.history(run)] == [2, 3]
@@ -88,7 +88,7 @@ def test_a_repair_keeps_what_the_state_file_says_in_another_spelling(run):
 def test_one_file_does_not_replace_part_of_a_checkpoint(run, name):
     tfckpt.Saver(OLD).save(run / "m")
     before = contents(run)
-    with pytest.raises(tfckpt.CheckpointError, match="another name"):
+    with pytest.raises(tfckpt.CheckpointError, match=r"one file of|a state file"):
         tfckpt.save(run / name, NEW, format="npz")
     assert contents(run) == before
 

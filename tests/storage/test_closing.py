@@ -15,6 +15,7 @@ from tests.helpers.faults import NEW, contents, held_files, lists_open_files, pr
 from tests.helpers.packing import files_of, pack
 from tests.helpers.support import FIXTURES, flip
 from tfckpt.compat import gfile, train
+from tfckpt.storage import closing
 from tfckpt.storage.descriptors import Descriptor
 
 pytestmark = [lists_open_files, pytest.mark.filterwarnings("ignore::tfckpt.CheckpointWarning")]
@@ -56,6 +57,7 @@ def setting(tmp_path, monkeypatch):
     def fill(model, contents, *_):
         contents.array("z")
 
+    monkeypatch.setattr(closing, "sys", types.SimpleNamespace(platform="win32"))
     for framework in "torch", "keras":
         monkeypatch.setitem(sys.modules, framework, types.ModuleType(framework))
     monkeypatch.setitem(sys.modules, "tfckpt.keras.fill", types.SimpleNamespace(fill=fill))
@@ -124,3 +126,10 @@ def test_a_flush_that_fails_leaves_nothing_open_or_staged(tmp_path, monkeypatch)
     with pytest.raises(tfckpt.CheckpointError, match="No space") as caught:
         save(tmp_path, NEW, "v2")
     assert (held_files(tmp_path), contents(tmp_path)) == ([], before), caught
+
+
+def test_a_debugger_finds_local_variables_except_on_windows(tmp_path, monkeypatch):
+    monkeypatch.setattr(closing, "sys", types.SimpleNamespace(platform="linux"))
+    with pytest.raises(KeyError) as caught:
+        tfckpt.load(make(tmp_path / "in", "v2"), "z")
+    assert caught.traceback[-1].frame.f_locals["name"] == "z"

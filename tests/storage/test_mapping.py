@@ -27,7 +27,7 @@ def test_saving_maps_nothing(tmp_path, monkeypatch):
 def test_a_write_through_a_view_harms_nothing_else(tmp_path, format):
     """As `torch.from_numpy(array).mul_(2)` does, which ignores the read-only flag."""
     path = tfckpt.save(tmp_path / "m", {"w": np.ones(5000, "f4")}, format=format)
-    checkpoint = tfckpt.open(path)
+    checkpoint = tfckpt.open(path, mmap=True)
     for view in checkpoint["w"], tfckpt.load(checkpoint, copy=False)["w"]:
         assert is_mapped(view) and not view.flags.writeable
         ctypes.memset(view.ctypes.data, 0, 400)
@@ -58,6 +58,14 @@ def test_a_file_larger_than_memory_is_mapped(tmp_path):
     (path := tmp_path / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
     os.truncate(path, 8 + len(header) + size)
     try:
-        assert is_mapped(tfckpt.open(path).tensors["w"][-5:])
+        assert is_mapped(tfckpt.open(path, mmap=True).tensors["w"][-5:])
     finally:
         path.unlink()
+
+
+def test_an_npz_can_be_saved_back_over_itself(tmp_path):
+    np.savez(path := tmp_path / "w.npz", a=np.arange(100_000.0))
+    weights = dict(tfckpt.open(path))
+    assert not is_mapped(weights["a"])  # else the next line would kill the process
+    np.savez(path, **weights)
+    assert np.array_equal(tfckpt.load(path)["a"], np.arange(100_000.0))

@@ -147,7 +147,7 @@ class TestWhereOpenFilesAreLocked:
     @pytest.mark.parametrize("layout", ["v1", "npz", "safetensors"])
     def test_a_mapped_file_stays_and_the_error_says_why(self, tmp_path, layout):
         values = np.arange(1 << 17, dtype=np.float32)
-        held = tfckpt.open(save(tmp_path, {"w": values}, layout))["w"]
+        held = tfckpt.open(save(tmp_path, {"w": values}, layout), mmap=True)["w"]
         before = contents(tmp_path)
         with pytest.raises(PermissionError, match=r"m: cannot replace it.*Windows.*mmap=False"):
             save(tmp_path, NEW, layout)

@@ -110,3 +110,19 @@ def test_space_is_reserved_by_a_call_that_is_never_emulated(tmp_path, monkeypatc
     tfckpt.save(tmp_path / "m", {"w": values})
     assert libc.fallocate64.called
     assert (tmp_path / "m.data-00000-of-00001").read_bytes() == values.tobytes()
+
+
+def test_a_ctrl_c_that_arrives_in_a_finalizer_is_not_dropped(tmp_path):
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    class Values:
+        def __array__(self, dtype=None, copy=None):
+            Interrupted()
+            return np.ones(3)
+
+    hook = sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt):
+        tfckpt.save(tmp_path / "m", {"w": Values()})
+    assert sys.unraisablehook is hook

@@ -56,3 +56,9 @@ under_way.wait()
 
 def test_work_in_the_background_outlives_the_main_thread():
     assert subprocess.check_output([sys.executable, "-c", OUTLIVE]).strip() == b"01234567"
+
+
+def test_the_threads_have_ended_when_the_last_result_comes():
+    results = parallel.imap(lambda _: threading.current_thread(), range(3), 2)
+    workers = [next(results) for _ in range(3)]
+    assert not any(worker.is_alive() for worker in workers)

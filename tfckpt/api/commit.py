@@ -24,7 +24,6 @@ from tfckpt import formats
 from tfckpt.errors import CheckpointError, DeniedError, InvalidError, warn
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.formats.base import Format, Written, sharded_v1_refusal
-from tfckpt.locate import state_file
 from tfckpt.locate.location import sample
 from tfckpt.storage.folder import Folder
 from tfckpt.util import signals
@@ -65,13 +64,8 @@ def check_replaceable(folder: Folder, name: str, format: Format, old: ExistingFi
         is_whole_set = format is V1 and name.endswith(filenames.v1_shard("", 0, 1))
         if filenames.V1_SHARD.fullmatch(name) and not is_whole_set:
             raise InvalidError("this names one shard of a V1 checkpoint. Give a prefix.", label)
-        if not name or ((stat := folder.stat(name)) and stat.is_folder):
+        if not name:
             raise InvalidError("this is a folder. Add a file name.", label)
-        stored = folder.stored_name(name)
-        if stored.endswith(filenames.INDEX) or filenames.DATA_SHARD.fullmatch(stored):
-            raise InvalidError(f"this is {stored}, a file of V2. Save under another name.", label)
-        if name in old.head and state_file.parse(sample(folder, name).head):
-            raise InvalidError("this is a state file. Save under another name.", label)
     counts = [int(shard[-5:]) for shard in old.v1_shards]
     # Only a complete set of shards is a checkpoint. Any other was left by a killed save.
     if any(counts.count(count) == count for count in set(counts)):
@@ -87,8 +81,9 @@ def publish(folder: Folder, name: str, new: Written, old: ExistingFiles, durable
     # A save that replaces nothing can lose nothing, so it need not wait for the disk.
     durable = (durable or bool(old.head)) and folder.installs_by_rename
     sync = folder.sync if durable else lambda: None
-    for output in new.files.values() if durable else ():
-        output.sync()
+    if durable:
+        for output in new.files.values():
+            output.sync()
 
     bridge = new.bridge(folder) if new.bridge and new.head and new.head[0] in old.head else None
     # Stopping halfway would leave files behind, so signals are delivered only afterwards. The
@@ -144,7 +139,8 @@ def _install(folder: Folder, new: Written, sync: Callable[[], None], keep: bool 
         with contextlib.suppress(CheckpointError):
             # The head may have been installed in spite of the error, and then its shards must stay.
             unused = os.path.exists(files[head].path) and folder.installs_by_rename
-            for shard in installed if unused or not folder.has_file(head) else ():
-                folder.remove(shard)
+            if unused or not folder.has_file(head):
+                for shard in installed:
+                    folder.remove(shard)
         raise
     sync()

@@ -5,13 +5,12 @@ from typing import Any
 
 from tfckpt import storage
 from tfckpt.api.save import save
-from tfckpt.api.verify import Problem, verify
+from tfckpt.api.verify import Problem, check_tensors
 from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.edit import names
 from tfckpt.errors import CorruptCheckpointError, InvalidError, is_about_the_data, warn
 from tfckpt.formats import V1
 from tfckpt.formats.v1 import reader as v1
-from tfckpt.lazy.context import OpenOptions
 from tfckpt.locate.resolve import resolve
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.util import text
@@ -56,7 +55,7 @@ def rescue(
     """All tensors that can be listed, those of them that are intact, and what was lost."""
     contents, lost = _open_intact_shards(src, step, storage_options)
     listed = Checkpoint(contents)
-    problems = verify(listed, threads=threads, progress=progress).problems
+    problems = check_tensors(contents.arrays, False, threads, progress)
     return listed, _without(contents, problems), lost + problems
 
 
@@ -68,7 +67,7 @@ def _open_intact_shards(
         return contents_of(src), []
     location = resolve(src, step, options)
     try:
-        return Contents.at(location, location.read(OpenOptions(mmap=False))), []
+        return Contents.at(location, location.read(mmap=False)), []
     except CorruptCheckpointError as error:
         if location.format is not V1 or not is_about_the_data(error):
             raise

@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, contents_of
@@ -68,6 +68,9 @@ class Diff:
             for name, change in differences(self)
         ]
         return sorted(records, key=_largest_first)
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidError('a Diff could be true for "same" or for "differs". Test its `.same`.')
 
     def __repr__(self) -> str:
         return f"<Diff: {verdict(self)}>"

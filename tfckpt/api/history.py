@@ -1,17 +1,16 @@
 """The checkpoints of a training folder, and the repair of its state file."""
 
-import contextlib
 import dataclasses
 from typing import Any
 
 from tfckpt import storage
+from tfckpt.api.repair import repair_state_file
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, is_about_the_data, warn
 from tfckpt.formats import V1, V2, V2_PARTS, filenames
-from tfckpt.locate import not_found, state_file, unfinished
-from tfckpt.locate.listing import FolderListing, newest
+from tfckpt.locate import not_found, unfinished
+from tfckpt.locate.listing import FolderListing
 from tfckpt.locate.location import Location
-from tfckpt.locate.state_file import State, follow, last_name
-from tfckpt.storage.folder import Folder, fold_case
+from tfckpt.storage.folder import Folder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,8 +56,8 @@ def history(
 ) -> list[HistoryEntry]:
     """The V1 and V2 checkpoints in a folder, oldest first: by step in a series, else by time.
 
-    `repair` rewrites the state file to list the complete ones by relative path, so that
-    TensorFlow finds them wherever the folder is.
+    `repair` makes the paths in the state file relative, so that TensorFlow finds the checkpoints
+    wherever the folder is. It keeps that file's list, less the checkpoints that are incomplete.
     """
     listing = FolderListing(_folder(directory, storage_options))
     listing.require_readable()
@@ -71,12 +70,7 @@ def history(
         series.setdefault((each.stem, each.step is None), []).append(each)
     ordered = [series[each.stem, each.step is None].pop() for each in by_time]
     if repair:
-        complete = [each for each in ordered if entries[each].complete]
-        # TensorFlow can't restore from several parts.
-        _repair(
-            listing.folder,
-            [c for c in complete if c.format is not V2_PARTS or len(c.index_files) == 1],
-        )
+        repair_state_file(listing.folder, [each for each in ordered if entries[each].complete])
     if warning := unfinished.newer_than(ordered[-1] if ordered else None, listing.folder):
         warn(warning)
     return _History(entries[each] for each in ordered)
@@ -142,45 +136,3 @@ def _is_complete(location: Location, labels: set[str]) -> bool:
             return False
         raise
     return True
-
-
-def _repair(folder: Folder, complete: list[Location]) -> None:
-    if not complete:
-        raise NotFoundError(
-            "it has no complete checkpoint for a state file to name.", folder.label()
-        )
-    state_file.refuse_if_occupied(folder, filenames.STATE_FILE)
-    state = state_file.read(folder, filenames.STATE_FILE)
-    latest = _named_among(complete, folder, state) or newest(complete)
-    if latest is None:
-        advice = 'Put `model_checkpoint_path: "NAME"` in the file `checkpoint`, with one of'
-        raise not_found.ambiguous(folder, complete, advice=advice)
-    # TensorFlow ignores an empty name, so the empty prefix is written as "./".
-    names = [each.name or "./" for each in sorted(complete, key=lambda each: each is latest)]
-    times = _times(folder, state, names) if state else {}
-    state_file.write(folder, filenames.STATE_FILE, names, times)
-
-
-def _named_among(locations: list[Location], folder: Folder, state: State | None) -> Location | None:
-    with contextlib.suppress(InvalidError, NotFoundError):  # the state file names no checkpoint
-        if state and (followed := follow(folder, state)):
-            return next(filter(followed.location.is_same, locations), None)
-    return None
-
-
-def _times(folder: Folder, state: State, names: list[str]) -> dict[str, list[float]]:
-    """Keep the state file's timestamps: a CheckpointManager ignores checkpoints without one."""
-    known = dict(zip(map(last_name, state.paths), state.timestamps, strict=False))
-    spellings = {fold_case(name): name for name in known}
-    for name in set(names) - known.keys():
-        if other := spellings.get(fold_case(name)):
-            files = ((name + end, other + end) for end in (filenames.INDEX, ""))
-            if any(folder.is_same_name(*pair) for pair in files):
-                known[name] = known[other]
-    if len(state.timestamps) != len(state.paths) or known.keys().isdisjoint(names):
-        return {}
-    # A manager never deletes a checkpoint that is no newer than `last_preserved_timestamp`.
-    return {
-        "all_model_checkpoint_timestamps": [known.get(n, state.last_preserved) for n in names],
-        "last_preserved_timestamp": [state.last_preserved],
-    }

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import functools
 import numbers
-import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 from tfckpt import formats, storage
 from tfckpt.api import commit
+from tfckpt.api.destination import Destination, check_graph, check_name, destination
 from tfckpt.checkpoint import Checkpoint, as_lazy_arrays, contents_of, refuse
-from tfckpt.errors import CheckpointError, InvalidError, warn
-from tfckpt.formats import V2, filenames
-from tfckpt.formats.base import Format, Target
+from tfckpt.errors import InvalidError, warn
+from tfckpt.formats import V1, V2
+from tfckpt.formats.base import Format, Target, Written
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArrays, specs, validate_all
-from tfckpt.lazy.context import OpenOptions
+from tfckpt.lazy.array import LazyArray, LazyArrays, specs, validate_all
+from tfckpt.lazy.dtypes import DType
 from tfckpt.lazy.stream import job
-from tfckpt.locate.location import Location
-from tfckpt.objectgraph.keys import GRAPH
-from tfckpt.storage.folder import Folder
+from tfckpt.objectgraph import keys
 from tfckpt.storage.staging import Staging
 from tfckpt.util import text
 
@@ -52,53 +50,7 @@ def save(
     """
     where = destination(path, format, storage_options)
     options = WriteOptions.of(where.format, max_shard_size, alignment, compress, metadata)
-    return where.spelled(write(where, tensors, options, threads, progress))
-
-
-class Destination(NamedTuple):
-    """Where a checkpoint is to be saved, and in which format."""
-
-    folder: Folder
-    name: str
-    format: Format
-    typed: str  # the path as the caller gave it
-
-    def spelled(self, name: str) -> str:
-        """The path of another name in the folder, as the caller would write it."""
-        return self.folder.typed_path(name or filenames.INDEX, os.path.dirname(self.typed))
-
-
-def destination(path: storage.Path, format: str | None, options: storage.Options) -> Destination:
-    folder, name = storage.split(path, options)
-    typed = os.path.expanduser(os.fsdecode(path))
-    chosen = format_named((formats.by_suffix(name) or V2).name if format is None else format)
-    if pattern := filenames.V1_PATTERN.fullmatch(name):
-        name = pattern["prefix"]  # a file of this very name would be hidden by the shards
-    if format is None and chosen is V2 and name.lower().endswith(filenames.FOREIGN_SUFFIXES):
-        suffix = name[name.rindex(".") :]
-        warn(
-            f"tfckpt writes no {suffix} files, so {folder.label(name)} is the prefix of a V2 "
-            "checkpoint. For one file, end the name in .npz or .safetensors."
-        )
-    if chosen is V2:
-        name = name.removesuffix(filenames.INDEX)
-    elif name.endswith(filenames.INDEX) or filenames.DATA_SHARD.fullmatch(name):
-        raise InvalidError(
-            f"only V2 has files named so. Choose another name for {chosen.name}.",
-            folder.label(name),
-        )
-    if os.path.basename(typed) in (os.curdir, os.pardir):
-        typed = os.path.join(typed, "")
-    return Destination(folder, name, chosen, typed)
-
-
-def format_named(name: str) -> Format:
-    known = next((format for format in formats.TABLE if format.name == name), None)
-    if known is None or known not in formats.writable():
-        problem = f"{name} can only be read" if known else f"there is no format {name!r}"
-        choices = ", ".join(sorted(format.name for format in formats.writable()))
-        raise InvalidError(f"{problem}. Choose one of: {choices}")
-    return known
+    return where.spelled(write(where, tensors, options, threads, progress).name)
 
 
 class WriteOptions(NamedTuple):
@@ -147,24 +99,35 @@ def _size(value: int | str) -> int:
 
 
 def writable_arrays(where: Destination, tensors: Mapping[str, Any]) -> LazyArrays:
-    """The arrays to write. A lossy format leaves out what it can't hold; others refuse it."""
+    """The arrays to write. Raises if the format can't hold one that the user would miss."""
     arrays, problems = as_lazy_arrays(tensors)
     format, writer = where.format, where.format.writer
     kinds = {spec.dtype for spec in specs(arrays)}
     unfit = {dtype for dtype in kinds if dtype.kind != "unknown" and not writer.holds(dtype)}
-    if format.lossy and unfit:
-        lost = [name for name, array in arrays.items() if array.dtype in unfit and name != GRAPH]
-        arrays = {name: array for name, array in arrays.items() if array.dtype not in unfit}
-        if lost:
-            warn(f"left out what {format.name} can't hold: {text.quoted(lost, 100)}")
+    if unfit and format not in (V1, V2):
+        arrays = _without_tensorflows_own(arrays, unfit, format)
     shape_problem = functools.cache(dtypes.shape_problem)  # many tensors share few shapes
     for name, array in zip(arrays, specs(arrays), strict=True):
         if array.dtype in unfit:
             problems[name] = f"{format.name} can't hold {array.dtype.name}"
         elif problem := writer.name_problem(name) or shape_problem(array.shape):
             problems[name] = problem
-    refuse(problems, f"be saved as {format.name}", where.folder.label(where.name))
+    advice = "Change each, or leave it out with `select(exclude=...)` or --exclude."
+    refuse(problems, f"be saved as {format.name}", where.label, advice)
     return arrays
+
+
+def _without_tensorflows_own(arrays: LazyArrays, unfit: set[DType], format: Format) -> LazyArrays:
+    """Leave out what the format can't hold and only TensorFlow could use."""
+
+    def is_dispensable(name: str, array: LazyArray) -> bool:
+        is_message = not array.is_weight and not array.shape  # such as that of an Assert node
+        return array.dtype is dtypes.VARIANT or keys.is_bookkeeping(name) or is_message
+
+    left_out = {n for n, a in arrays.items() if a.dtype in unfit and is_dispensable(n, a)}
+    if named := sorted(name for name in left_out if not keys.is_bookkeeping(name)):
+        warn(f"left out what {format.name} can't hold: {text.quoted(named, 100)}")
+    return {name: array for name, array in arrays.items() if name not in left_out}
 
 
 def write(
@@ -175,20 +138,20 @@ def write(
     progress: bool | None,
     *,
     series: str | None = None,
-) -> str:
-    """Save, and return the name that opens the result.
+) -> Written:
+    """Save, and return the files that were written.
 
     A Saver passes the prefix of its `series`. Its saves are always flushed to the disk, because
     it deletes older ones afterwards.
     """
     folder, name, format, _ = where
+    old = check_name(where)
     arrays = writable_arrays(where, tensors)
     validate_all(arrays)  # find a truncated input before gigabytes are written
-    old = commit.existing_files(folder, name, format)
-    commit.check_replaceable(folder, name, format, old)
-    _warn_of_folder(where, old)
-    _warn_of_changed_variables(where, arrays, old)
+    if old.head:
+        check_graph(where, arrays)
     if isinstance(tensors, Checkpoint):
+        contents_of(tensors).warn_of_tables_beside()
         options = options._replace(metadata={**contents_of(tensors).metadata, **options.metadata})
     owner = name if series is None else series
     with (
@@ -201,57 +164,4 @@ def write(
         with staging.committing():
             old = commit.existing_files(folder, name, format)  # another save may have ended since
             commit.publish(folder, name, written, old, durable=series is not None)
-    return written.name
-
-
-def _warn_of_folder(where: Destination, old: commit.ExistingFiles) -> None:
-    """A folder's path is a valid prefix too, but saving there leaves the folder's model as is."""
-    folder, name, _, _ = where
-    stat = folder.stat(name)
-    if not (stat and stat.is_folder):
-        return
-    inside = folder.child(name) if name else folder
-    if any(map(inside.has_file, filenames.SAVED_MODEL)):
-        variables = inside.child(filenames.VARIABLES).label(filenames.VARIABLES)
-        warn(
-            f"{inside.label()} is a SavedModel, and TensorFlow will go on loading its old weights. "
-            f"To replace them, save to {variables}"
-        )
-    elif name and not old.head:
-        warn(
-            f"{inside.label()} is a folder, so the checkpoint goes beside it, as "
-            f"{name}{filenames.INDEX}. To save into the folder, add a name: {inside.label('model')}"
-        )
-
-
-def _warn_of_changed_variables(
-    where: Destination, arrays: LazyArrays, old: commit.ExistingFiles
-) -> None:
-    """A SavedModel's graph restores every tensor of its index, with a fixed dtype and shape."""
-    folder, name, _, _ = where
-    if name != filenames.VARIABLES or not old.head or not _is_in_saved_model(folder):
-        return
-    try:
-        before = Location(folder, name, V2).read(OpenOptions(mmap=False))
-    except CheckpointError:  # a damaged index must not prevent the save that replaces it
-        return
-    changes = []
-    for key, was in before.items():
-        now = arrays.get(key)
-        if now is None:
-            changes.append(f"drops '{key}'")
-        elif now.dtype != was.dtype:
-            changes.append(f"makes '{key}' {now.dtype.name}, not {was.dtype.name}")
-        elif now.shape != was.shape and not key.endswith(("-keys", "-values")):  # tables may grow
-            changes.append(f"makes '{key}' {list(now.shape)}, not {list(was.shape)}")
-    if changes:
-        warn(
-            f"{folder.label(name)} belongs to a SavedModel, whose graph stays as it is and may no "
-            f"longer load: this save {text.some(changes, 5)}. To keep it loading, save elsewhere."
-        )
-
-
-def _is_in_saved_model(folder: Folder) -> bool:
-    if not folder.has_real_folders:  # a URL has no `..`, so go by the folder's name
-        return folder.label().rstrip("/").endswith(f"/{filenames.VARIABLES}")
-    return any(map(folder.child(os.pardir).has_file, filenames.SAVED_MODEL))
+    return written

@@ -6,21 +6,23 @@ import math
 import operator
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from tfckpt import storage
 from tfckpt.api import commit
+from tfckpt.api.destination import destination, format_named
 from tfckpt.api.history import describe
 from tfckpt.api.restore import RestoreResult, restore
-from tfckpt.api.save import WriteOptions, destination, format_named, write
-from tfckpt.checkpoint import Checkpoint, contents_of
+from tfckpt.api.save import WriteOptions, write
+from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.errors import CheckpointError, InvalidError, warn
 from tfckpt.formats import V1, V2, filenames
-from tfckpt.locate import state_file
+from tfckpt.locate import graph_file, state_file
 from tfckpt.locate.listing import FolderListing
 from tfckpt.locate.location import Location
+from tfckpt.locate.resolve import choose
 from tfckpt.util.locks import ForkSafeLock
 
 
@@ -117,7 +119,9 @@ class Saver:
         with self._lock:
             turn = self._turn = self._turn + 1
         by_name = dict(sorted(self._variables.items(), key=lambda item: str(item[0])))
-        name = write(where, by_name, self._write_options, threads, progress, series=series.name)
+        name = write(
+            where, by_name, self._write_options, threads, progress, series=series.name
+        ).name
         location = Location(where.folder, name, where.format)
         saved = _Saved(location, where.spelled(name), _key(location), time.time(), turn)
         if where.folder.is_same_name(name, self._state_name):  # if the disk ignores case
@@ -149,31 +153,34 @@ class Saver:
             if not self._variables:
                 return RestoreResult([], [], [])
             raise InvalidError("the path to restore from is None. Has anything been saved yet?")
-        contents = contents_of(path, self._storage_options)
+        if isinstance(path, Checkpoint):
+            contents = contents_of(path)
+        else:
+            location = _resolve_to_resume(path, self._storage_options)
+            contents = Contents.at(location, location.read())
         return restore(self._variables, contents, strict, self._reshape, threads, progress)
 
     @storage.closes_files
     def recover_last_checkpoints(self, prefix: storage.Path) -> None:
-        """Take over the complete checkpoints `prefix-<step>`, so that retention goes on.
+        """Take over the checkpoints `prefix-<step>` that the state file lists, in its order.
 
-        With `keep_checkpoint_every_n_hours`, only the last `max_to_keep`: the rest stay for good.
+        Retention then goes on. Those that it doesn't list stay for good.
         """
         if isinstance(prefix, list | tuple):  # TensorFlow's method takes a list
             raise InvalidError("pass the prefix that you give to save, not a list of paths.")
         series = destination(prefix, self._format, self._storage_options)
         listing = FolderListing(series.folder)
+        if series.folder.listing() is None and series.folder.denial:
+            raise series.folder.denial
         own = {each.key for each in self._kept}
         found = {}  # by key, as a V1 and a V2 checkpoint may share a prefix
-        for location in listing.series(series.name):
+        for location in _listed_for_deletion(listing, series.name, self._state_name):
             if (entry := describe(location, listing)).complete:
                 path = series.spelled(location.name)
                 saved = _Saved(location, path, _key(location), entry.modified)
                 if saved.key not in own and not self._respelled(saved):
                     found[saved.key] = saved
-        permanent = 0
-        if self._max_to_keep and self._interval < math.inf:
-            permanent = max(len(found) + len(own) - self._max_to_keep, 0)
-        self._kept = list(found.values())[permanent:] + self._kept
+        self._kept = [*found.values(), *self._kept]
 
     def __repr__(self) -> str:
         return f"<Saver of {len(self._variables):,} variables, {self._format}>"
@@ -195,7 +202,7 @@ class Saver:
                 evicted = kept.pop(0)
         older = [each for each in kept if each.key != latest.key]
         listed = [self._entry(each, latest) for each in [*older, latest]]
-        state_file.write(latest.location.folder, self._state_name, listed, owner=series)
+        state_file.write(latest.location.folder, self._state_name, listed[-1], listed, owner=series)
 
         # The Saver changes only now, so that a save which fails leaves it as it was.
         self._kept, self._latest = kept, latest
@@ -230,6 +237,33 @@ class Saver:
         return relative or storage.without_credentials(folder.path(name))
 
 
+def _resolve_to_resume(path: storage.Path, options: storage.Options) -> Location:
+    """If the latest checkpoint is absent, only another step of the same series may stand in."""
+    choice = choose(path, None, options)
+    if choice.instead_of and filenames.stem_of(choice.instead_of) != choice.location.stem:
+        raise InvalidError(
+            f"the state file names '{choice.instead_of}', which is not there, and this may be "
+            "another model. To restore from it all the same, pass this path.",
+            choice.location.label,
+        )
+    return choice.location
+
+
+def _listed_for_deletion(listing: FolderListing, stem: str, state_name: str) -> Iterator[Location]:
+    """The checkpoints of a series that the state file lists, in its order."""
+    if (state := state_file.read(listing.folder, state_name)) is None:
+        return
+    of_step: dict[int | None, list[Location]] = {}
+    for each in listing.series(stem):
+        of_step.setdefault(each.step, []).append(each)
+    # A CheckpointManager keeps for good what is no newer than its `last_preserved_timestamp`.
+    times = zip(state.paths, state.timestamps, strict=False)
+    preserved = {path for path, saved_at in times if saved_at <= state.last_preserved}
+    for path in state.paths:
+        if path not in preserved and (found := state_file.find_inside(listing.folder, path)):
+            yield from filter(found.is_same, of_step.get(found.step, []))
+
+
 def _whole(step: Any) -> int:
     try:
         return operator.index(step)
@@ -246,9 +280,12 @@ def _delete(saved: _Saved) -> None:
     if _key(saved.location) != saved.key:  # a link leads to another folder by now
         return
     folder, prefix = saved.location.folder, saved.location.prefix
-    meta = [prefix + filenames.META] if saved.adopted else []
     try:
-        for name in commit.existing_files(folder, prefix, V2).names + meta:
+        names = commit.existing_files(folder, prefix, V2).names
+        # This Saver writes no graph, so the last .meta file of a series is the only one there is.
+        if saved.adopted and len(graph_file.metas_of_series(folder, prefix)) > 1:
+            names.append(prefix + filenames.META)
+        for name in names:
             folder.remove(name)
     except CheckpointError as error:
         warn(f"saved, but an old checkpoint stays for you to delete. {error}")

@@ -10,13 +10,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfckpt import storage
-from tfckpt.checkpoint import Checkpoint, contents_of
+from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, is_about_the_data
+from tfckpt.formats import GRAPHDEF
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.stream import check, job, map_chunks
+from tfckpt.locate.resolve import choose
+from tfckpt.objectgraph.graph import Graph, TooLargeError
+from tfckpt.objectgraph.keys import GRAPH, is_bookkeeping
 from tfckpt.util import text
 from tfckpt.util.progress import Progress
 
@@ -28,7 +32,7 @@ _TASK_BYTES, _TASK_TENSORS = 1 << 30, 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """One finding. `tensor` is None where the index itself is damaged."""
+    """One finding. `tensor` is None where it concerns the checkpoint as a whole."""
 
     tensor: str | None
     message: str
@@ -63,11 +67,10 @@ class Report:
 
 def verdict(report: Report) -> str:
     total = f"{text.count(report.tensors, 'tensor')} ({text.size(report.nbytes)})"
-    if not report.tensors and report.problems:
-        return "too damaged to open"
-    return (
-        f"ok, {total}" if report.ok else f"{text.count(len(report.problems), 'problem')} in {total}"
-    )
+    if report.ok:
+        return f"ok, {total}"
+    problems = text.count(len(report.problems), "problem")
+    return f"{problems} in {total}" if report.tensors else f"{problems}, and no tensor to read"
 
 
 @storage.closes_files
@@ -89,7 +92,7 @@ def verify(
     gigabyte; its workers must be able to reach the same path.
     """
     try:
-        contents = contents_of(path, storage_options, step)
+        contents, problems = _open(path, step, storage_options)
     except CorruptCheckpointError as error:
         if not is_about_the_data(error):
             raise
@@ -97,21 +100,72 @@ def verify(
     arrays = contents.arrays
     nbytes = sum(array.nbytes for array in arrays.values())
     if executor is None:
-        problems = _examine(arrays, finite, threads, progress)
+        problems += check_tensors(arrays, finite, threads, progress)
     else:
         nonce = os.urandom(16)
         tasks = [(executor.submit(_task, nonce, t, finite, threads), t) for t in _tasks(arrays)]
-        problems = []
         with Progress(progress, "verifying", nbytes) as bar:
             for future, task in tasks:
                 problems += future.result()
                 bar.advance(sum(array.nbytes for array in task.values()))
+    if GRAPH in arrays and all(problem.tensor != GRAPH for problem in problems):
+        problems += _check_object_graph(contents)
+    contents.warn_of_tables_beside()
     return Report(contents.label, len(arrays), nbytes, problems)
+
+
+def _open(
+    path: storage.Path | Checkpoint, step: int | None, options: storage.Options
+) -> tuple[Contents, list[Problem]]:
+    """The checkpoint, and what is wrong with it as a whole."""
+    errors: list[CheckpointError] = []
+    if isinstance(path, Checkpoint):
+        contents = contents_of(path, options, step)
+    else:
+        choice = choose(path, step, options)
+        contents = Contents.at(choice.location, choice.location.read())
+        if choice.is_outside and choice.chosen_in:
+            problem = (
+                f"this folder has no weights of its own: its state file leads to {contents.label}. "
+                "Copy that checkpoint's files into the folder, or verify it by name."
+            )
+            errors.append(CheckpointError(problem, choice.chosen_in.label()))
+    try:
+        contents.folders[0].verify_container()
+    except CorruptCheckpointError as error:
+        errors.append(error)
+    if not contents.arrays and contents.format != GRAPHDEF.name:
+        problem = "it holds no tensors. Check that the program that saved it had built its model."
+        errors.append(CheckpointError(problem, contents.label))
+    return contents, [Problem(None, str(error)) for error in errors]
+
+
+def _check_object_graph(contents: Contents) -> list[Problem]:
+    """TensorFlow restores each key that the object graph names, and fails if one is absent."""
+    try:
+        graph = Graph.of(contents.arrays)
+    except TooLargeError:
+        return []
+    except CorruptCheckpointError as error:
+        if not is_about_the_data(error):
+            raise
+        return [Problem(GRAPH, str(error))]
+    named = [attribute.checkpoint_key for node in graph.nodes for attribute in node.attributes]
+    stored = {owner.attribute.checkpoint_key for owner in graph.owners(contents.arrays)}
+    problem = (
+        "the object graph names it, but the index lacks it, so TensorFlow can't restore this "
+        "checkpoint. Save it again; the other tensors can be read."
+    )
+    return [
+        Problem(key, str(CheckpointError(problem, contents.label, key)))
+        for key in dict.fromkeys(named)
+        if key not in stored and not is_bookkeeping(key)
+    ]
 
 
 def _task(nonce: bytes, arrays: LazyArrays, finite: bool, threads: int | None) -> list[Problem]:
     """`nonce` is random, because Dask would reuse the result of a task with equal arguments."""
-    return _examine(arrays, finite, threads, False)
+    return check_tensors(arrays, finite, threads, False)
 
 
 def _tasks(arrays: LazyArrays) -> Iterator[LazyArrays]:
@@ -128,7 +182,7 @@ def _tasks(arrays: LazyArrays) -> Iterator[LazyArrays]:
         yield task
 
 
-def _examine(
+def check_tensors(
     arrays: LazyArrays, finite: bool, threads: int | None, progress: bool | None
 ) -> list[Problem]:
     problems = []
@@ -156,7 +210,7 @@ def _non_finite(array: LazyArray, box: Box | None, context: ReadContext) -> _Fin
     with np.errstate(invalid="ignore"):
         if np.isfinite(values).all():
             return {}
-        masks = {"NaN": np.isnan(values), "infinity": np.isinf(values)}
+        masks = {"NaN": np.isnan(values), "infinite": np.isinf(values)}
     for what, mask in masks.items():
         if mask.any():
             first = np.unravel_index(int(mask.argmax()), mask.shape)
@@ -168,9 +222,10 @@ def _non_finite(array: LazyArray, box: Box | None, context: ReadContext) -> _Fin
 
 def _describe(name: str, chunks: list[_Finding]) -> str:
     clauses = []
-    for what in "NaN", "infinity":
+    for what in "NaN", "infinite":
         if found := [chunk[what] for chunk in chunks if what in chunk]:
             total = sum(count for count, _ in found)
-            clauses.append(f"the first {what} is at {found[0][1]}, of {total:,} in all")
+            are = f"is {what}," if total == 1 else f"are {what}, the first"
+            clauses.append(f"{text.count(total, 'value')} {are} at {found[0][1]}")
     advice = "Training may have diverged: try an earlier checkpoint."
     return str(CheckpointError(f"{'; '.join(clauses)}. {advice}", tensor=name))

@@ -3,9 +3,9 @@
 import argparse
 
 from tfckpt import storage
-from tfckpt.api.average import average
+from tfckpt.api.average import distinct_inputs, mean_of
 from tfckpt.api.history import last_of_series
-from tfckpt.cli import common, writing
+from tfckpt.cli import writing
 from tfckpt.cli.output import EXIT_OK, note
 from tfckpt.errors import InvalidError
 from tfckpt.util import text
@@ -19,9 +19,11 @@ def run(args: argparse.Namespace) -> int:
         paths = last_of_series(paths[0], args.last, args.storage_options)
     elif len(paths) == 1:
         raise InvalidError("there is only one input. Name more, or pass --last N for a folder.")
-    mean = average([common.open_input(args, path) for path in paths])
+    inputs = distinct_inputs(paths, args.storage_options)
+    if len(inputs) < len(paths):
+        paths = [each.label for each in inputs]
     shown = [storage.without_credentials(path) for path in paths]
-    if args.last:
+    if paths is not args.paths:
         note(f"averaging {text.some(shown)}")
-    writing.write_and_report(args, where, mean, {"inputs": shown})
+    writing.write_and_report(args, where, mean_of(inputs), inputs=shown)
     return EXIT_OK

@@ -1,20 +1,20 @@
 """`tfckpt convert`: its edits, and the plan that `--dry-run` prints."""
 
 import argparse
-import fnmatch
 import itertools
 import re
 from typing import NamedTuple
 
 from tfckpt.api.convert import rescue
+from tfckpt.api.destination import check_graph
 from tfckpt.api.save import writable_arrays
 from tfckpt.checkpoint import Checkpoint, Record, contents_of
-from tfckpt.cli import common, hints, selection, writing
-from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say_all, say_json
+from tfckpt.cli import common, hints, writing
+from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, NOTHING_STRIPPED, note, say_all, say_json
 from tfckpt.cli.verify import by_cause
 from tfckpt.display import terminal
 from tfckpt.edit import names
-from tfckpt.edit.transpose import Axes, axes_by_name
+from tfckpt.edit.transpose import Axes, axes_of
 from tfckpt.errors import InvalidError, MissingTensorError
 from tfckpt.lazy.array import LazyArray, LazyArrays
 
@@ -37,15 +37,17 @@ def run(args: argparse.Namespace) -> int:
 
     # Work out the hints before writing, as the output may replace the input.
     advice = [*edited.hints, *hints.about_output(args, intact, result, where)]
-    extra = {"lost": list(map(vars, lost))}
     if args.dry_run:
-        plan = _plan(original, edited, writable_arrays(where, result))
+        arrays = writable_arrays(where, result)
+        check_graph(where, arrays)
+        plan = _plan(original, edited, arrays)
         if args.json:
-            say_json({"plan": plan} | extra)
+            problems = [*lost, *writing.left_out(where, result, arrays)]
+            say_json({"plan": plan, "lost": list(map(vars, problems))})
         else:
             say_all(terminal.table(list(map(_row, plan)), "<<<"))
     else:
-        writing.write_and_report(args, where, result, extra)
+        writing.write_and_report(args, where, result, lost)
     for hint in advice:
         note(f"hint: {hint}")
     if lost and not args.json:
@@ -60,14 +62,13 @@ def _edit(args: argparse.Namespace, checkpoint: Checkpoint) -> _Edited:
     if args.strip_optimizer:
         steps.append(steps[-1].without_optimizer())
         if len(steps[-1]) == len(steps[-2]):
-            advice.append(selection.NOTHING_STRIPPED)
+            advice.append(NOTHING_STRIPPED)
     if args.include or args.exclude:
-        [keys] = selection.select([selection.candidates(steps[-1])], args.include, args.exclude)
-        steps.append(steps[-1].select(*keys))
+        steps.append(steps[-1].select(*args.include, exclude=args.exclude))
     if args.transpose:
-        by_key = _axes(steps[-1], args.transpose)
-        steps.append(steps[-1].transpose(by_key))
-        axes = {contents_of(steps[-1]).arrays[key]: order for key, order in by_key.items()}
+        steps.append(steps[-1].transpose(_orders(args.transpose)))
+        arrays = contents_of(steps[-1]).arrays.values()
+        axes = {array: order for array in arrays if (order := axes_of(array))}
     if args.variable_names:
         steps.append(steps[-1].with_variable_names())
         advice += hints.shared_variable_names(steps[-2])
@@ -76,38 +77,19 @@ def _edit(args: argparse.Namespace, checkpoint: Checkpoint) -> _Edited:
     return _Edited(steps, axes, advice)
 
 
-def _axes(checkpoint: Checkpoint, rules: list[list[str]]) -> dict[str, Axes]:
-    """The order of axes for each tensor that a --transpose matches."""
-    contents = contents_of(checkpoint)
-    candidates = selection.candidates(checkpoint)
-    chosen: dict[str, Axes] = {}
-    globs: dict[str, str] = {}
+def _orders(rules: list[list[str]]) -> dict[str, list[int]]:
+    """The order of axes for each glob of --transpose."""
+    orders = {}
     for glob, typed in rules:
         if not re.fullmatch(r"-?\d+(,-?\d+)*", order := re.sub(r"[ ()\[\]]", "", typed)):
             raise InvalidError(
                 f"--transpose takes a glob and then axes, like 3,2,0,1, not '{typed.strip()}'. "
                 "Put the glob in quotes, so that the shell leaves it alone."
             )
-        keys = sorted(candidates.matching(glob))
-        for key in keys:
-            if key in globs:
-                problem = (
-                    f"both '{globs[key]}' and '{glob}' would transpose it. Narrow one of them."
-                )
-                raise InvalidError(problem, contents.label, key)
-            globs[key] = glob
-        # The library checks the axes. It gets the names that the glob matches, for its messages.
-        matched = {
-            key if _matches(key, glob) else candidates.variable_names[key]: key for key in keys
-        }
-        arrays = {name: contents.arrays[key] for name, key in matched.items()}
-        checked = axes_by_name(arrays, {glob: [*map(int, order.split(","))]}, contents.label)
-        chosen |= {matched[name]: axes for name, axes in checked.items()}
-    return chosen
-
-
-def _matches(key: str, glob: str) -> bool:
-    return key == glob or fnmatch.fnmatchcase(key, glob)
+        if glob in orders:
+            raise InvalidError(f"both --transpose flags have the glob '{glob}'. Keep one.")
+        orders[glob] = list(map(int, order.split(",")))
+    return orders
 
 
 def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) -> Checkpoint:

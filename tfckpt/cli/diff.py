@@ -6,7 +6,15 @@ import dataclasses
 from tfckpt.api.diff import Diff, diff, differences, verdict
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli import common, hints, selection
-from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, note, say, say_all, say_json
+from tfckpt.cli.output import (
+    EXIT_CHECK_FAILED,
+    EXIT_OK,
+    NOTHING_STRIPPED,
+    note,
+    say,
+    say_all,
+    say_json,
+)
 from tfckpt.display import terminal
 from tfckpt.objectgraph.keys import GRAPH
 
@@ -17,14 +25,11 @@ def run(args: argparse.Namespace) -> int:
     if args.strip_optimizer:
         stripped = [side.without_optimizer() for side in sides]
         if list(map(len, stripped)) == list(map(len, sides)):
-            advice.append(selection.NOTHING_STRIPPED)
+            advice.append(NOTHING_STRIPPED)
         sides = stripped
     if args.include or args.exclude:
-        # A message about a glob concerns both sides, so it names no file.
-        inputs = [selection.candidates(side)._replace(file=None) for side in sides]
-        selected = selection.select(
-            inputs, args.include, args.exclude, by_variable_name=args.variable_names
-        )
+        inputs = list(map(contents_of, sides))
+        selected = selection.select(inputs, args.include, args.exclude, args.variable_names)
         sides = [_only(side, {GRAPH, *keys}) for side, keys in zip(sides, selected, strict=True)]
     if args.variable_names:
         advice += [hint for side in sides for hint in hints.shared_variable_names(side)]

@@ -6,9 +6,9 @@ import os
 import shlex
 from collections.abc import Hashable, Iterator
 
-from tfckpt.api.save import Destination
+from tfckpt.api.destination import Destination
 from tfckpt.checkpoint import Checkpoint, contents_of
-from tfckpt.edit import names
+from tfckpt.edit import names, values
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.objectgraph import keys
@@ -59,6 +59,15 @@ def about_output(
     if not args.use_ema and any(contents_of(source).roles().averages.values()):
         yield "it has moving averages, which often score better: --use-ema puts them in place"
     arrays = contents_of(result).arrays
+    if args.cast:
+        target = values.float_dtype(args.cast)
+        floats = (array.dtype for array in arrays.values() if array.dtype.kind == "float")
+        if count := sum(dtype is not target for dtype in floats):
+            yield (
+                f"--cast left {text.count(count, 'tensor')} of the optimizer's state and the step "
+                f"counter as stored, as {target.name} would spoil them. --strip-optimizer drops "
+                "the optimizer's"
+            )
     constants = arrays.values() if source.format == "graphdef" else ()
     if count := sum(array.dtype.is_quantized for array in constants):
         yield (
@@ -79,13 +88,6 @@ def _for_tensorflow(source: Checkpoint, result: Checkpoint, where: Destination) 
     if keys.GRAPH in source and keys.GRAPH not in result:
         yield "the result is name-based: tf.train.Checkpoint may silently skip its variables"
     folder = where.folder
-    if not folder.has_real_folders:
-        return
-    in_saved_model = where.name == filenames.VARIABLES and folder.child(os.pardir).has_file(
-        "saved_model.pb"
-    )
-    if in_saved_model and source.keys() - result.keys():
-        yield "saved_model.pb still expects every variable, so the SavedModel may no longer load"
     was_unfinished = filenames.PART.fullmatch(os.path.basename(source.path))
     if was_unfinished and folder.has_file(filenames.STATE_FILE):
         yield (

@@ -8,7 +8,6 @@ from tfckpt.cli.output import EXIT_OK, note, say_all, say_json
 from tfckpt.display import terminal
 from tfckpt.errors import NotFoundError
 from tfckpt.locate.resolve import resolve
-from tfckpt.util import text
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,15 +27,14 @@ def run(args: argparse.Namespace) -> int:
         ]
         say_all(terminal.table([terminal.HISTORY_COLUMNS, *terminal.history(rows)], ">><<<"))
     if args.repair:
-        listed = text.count(sum(entry.complete for entry in entries), "checkpoint")
-        note(f"the state file now lists {listed}")
         latest = resolve(args.path, None, args.storage_options)
+        note(f"the state file is repaired, and names {latest.handle} as the latest")
         if any(
             each.complete and each.step and each.step > (latest.step or each.step)
             for each in entries
         ):
             note(
-                f"hint: it still names {latest.name} as the latest, though a higher step is there. "
-                "To name the highest, delete the state file and repair again"
+                f"hint: it still names {latest.name}, though a higher step is there. To name the "
+                "highest, delete the state file and repair again"
             )
     return EXIT_OK

@@ -4,10 +4,12 @@ import argparse
 from collections import Counter
 
 from tfckpt.checkpoint import Contents, Record, add_roles, contents_of, list_tensors
-from tfckpt.cli import common, selection
-from tfckpt.cli.output import EXIT_OK, note, say, say_all, say_json
+from tfckpt.cli import common
+from tfckpt.cli.output import EXIT_OK, NOTHING_STRIPPED, note, say, say_all, say_json
 from tfckpt.display import terminal, tree
+from tfckpt.edit.globs import Matcher
 from tfckpt.edit.roles import Roles
+from tfckpt.errors import InvalidError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.measure import stats
 from tfckpt.util import text
@@ -16,7 +18,7 @@ from tfckpt.util import text
 def run(args: argparse.Namespace) -> int:
     contents = contents_of(common.open_input(args))
     roles, variable_names = contents.roles(), contents.variable_names()
-    arrays = _selected(args, contents, roles, variable_names)
+    arrays = _selected(args, contents, roles)
     records = list_tensors(arrays)
     add_roles(records, roles, variable_names)
     if args.stats:
@@ -46,24 +48,21 @@ def run(args: argparse.Namespace) -> int:
     return EXIT_OK
 
 
-def _selected(
-    args: argparse.Namespace, contents: Contents, roles: Roles, variable_names: dict[str, str]
-) -> LazyArrays:
+def _selected(args: argparse.Namespace, contents: Contents, roles: Roles) -> LazyArrays:
     every, include = contents.arrays, args.globs + args.include
     if not (include or args.exclude or args.strip_optimizer):
         return every
-    # A glob is tried first on the names that are listed, and then on the tensors' other names.
-    listed = {key: variable_names.get(key, key) if args.variable_names else key for key in every}
-    others = {listed[key]: key for key in every} if args.variable_names else variable_names
-    [wanted] = selection.select(
-        [selection.Candidates(dict.fromkeys(listed.values()), others, contents.label)],
-        include,
-        args.exclude,
-        stripped={listed[key] for key in roles.optimizer} if args.strip_optimizer else (),
-    )
-    if args.strip_optimizer and not roles.optimizer:
-        note(f"hint: {selection.NOTHING_STRIPPED}")
-    return {name: array for name, array in every.items() if listed[name] in wanted}
+    # With --variable-names, the globs are tried first on the names that are listed.
+    matcher = Matcher(every, contents.label, names_first=args.variable_names)
+    matcher.keys = dict.fromkeys(every)  # a listing shows the object graph too
+    wanted = matcher.select(include, args.exclude)
+    if args.strip_optimizer:
+        wanted -= roles.optimizer
+        if not roles.optimizer:
+            note(f"hint: {NOTHING_STRIPPED}")
+        elif not wanted:
+            raise InvalidError("no tensor is left. Exclude less.", contents.label)
+    return {name: array for name, array in every.items() if name in wanted}
 
 
 def _print_table(

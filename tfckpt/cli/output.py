@@ -11,6 +11,11 @@ EXIT_OK = 0
 EXIT_CHECK_FAILED = 1  # the command found damage, a difference or a NaN
 EXIT_ERROR = 2  # the command could not do its job
 
+NOTHING_STRIPPED = (
+    "--strip-optimizer dropped nothing, as it recognises no optimizer state here. "
+    "If `tfckpt ls` shows some, drop it with --exclude GLOB"
+)
+
 
 def note(message: str) -> None:
     print(f"tfckpt: {printable(message)}", file=sys.stderr)

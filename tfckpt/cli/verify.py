@@ -24,6 +24,7 @@ from tfckpt.util import text
 _SCREENFUL = 20  # after this many names, their cause has scrolled away
 
 
+@storage.listing_each_folder_once()
 def run(args: argparse.Namespace) -> int:
     statuses, records = [], []
     for path in args.paths:

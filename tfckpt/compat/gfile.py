@@ -53,6 +53,8 @@ def listdir(path: storage.Path) -> list[str]:
     with _at(path, "list it") as (folder, name):
         folder = folder.child(name) if name else folder
         listing = folder.listing()
+        if listing is None and folder.denial:
+            raise folder.denial
         if listing is None or not (listing or isdir(path)):
             raise NotFoundError("there is no folder to list. Check the path.", folder.label())
         return sorted(listing)

@@ -1,12 +1,21 @@
 """Put moving averages in the place of their variables."""
 
+import re
+from collections.abc import Iterable, Iterator
+
 from tfckpt.edit import names
 from tfckpt.edit.roles import Roles
 from tfckpt.edit.roles.named import average_stem
 from tfckpt.edit.transpose import axes_of
 from tfckpt.edit.values import cast
-from tfckpt.errors import InvalidError
+from tfckpt.errors import InvalidError, tensor_errors
 from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.context import ReadContext, ReadOptions
+
+# An average of Keras's, by its key or by its variable's name.
+_OF_KERAS = re.compile(
+    r"(?P<optimizer>.*)/_(variables|model_variables_moving_average)/\d+(/.*)?|.*_average", re.S
+)
 
 
 def use_averages(arrays: LazyArrays, roles: Roles, file: str) -> tuple[LazyArrays, names.NameMap]:
@@ -36,7 +45,31 @@ def use_averages(arrays: LazyArrays, roles: Roles, file: str) -> tuple[LazyArray
         if array.shape != arrays[variable].shape:
             raise InvalidError(f"its average '{average}' has another shape.", file, variable)
         replaced[variable] = cast(array, dtype)
+    for average in _not_started(arrays, paired):
+        del replaced[paired[average]]
     return {**arrays, **replaced}, name_map
+
+
+def _not_started(arrays: LazyArrays, averages: Iterable[str]) -> Iterator[str]:
+    """The averages of each optimizer that has taken no step. Keras 3 starts those at zero.
+
+    The smallest is read first, so in a trained model that is usually all that is read.
+    """
+    by_optimizer: dict[str, list[str]] = {}
+    for name in sorted(averages, key=lambda name: arrays[name].nbytes):
+        if match := _OF_KERAS.fullmatch(name):
+            by_optimizer.setdefault(match["optimizer"] or "", []).append(name)
+    for group in by_optimizer.values():
+        if not any(_has_nonzero(name, arrays[name]) for name in group):
+            yield from group
+
+
+def _has_nonzero(name: str, array: LazyArray) -> bool:
+    if not array.nbytes:
+        return False
+    with tensor_errors(name), ReadContext(ReadOptions()) as context:
+        array.validate()
+        return any(array.read(box, context).any() for box in array.chunks())
 
 
 def _lone_averages(arrays: LazyArrays, file: str) -> dict[str, str]:

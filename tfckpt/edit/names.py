@@ -2,12 +2,10 @@
 
 import collections
 import contextlib
-import fnmatch
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NoReturn
 
-from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError, warn
+from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
 from tfckpt.lazy.array import LazyArrays, UnreadableArray
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.add import add_keys, graft
@@ -49,22 +47,6 @@ def missing_in(arrays: LazyArrays, name: object, file: str | None) -> Checkpoint
     return MissingTensorError(problem, file, str(name))
 
 
-def matching(names: Collection[str], globs: Iterable[str], file: str | None) -> set[str]:
-    """The names that match any glob. A name matches itself, whatever characters it has."""
-    found: set[str] = set()
-    for glob in globs:
-        if glob in names:
-            found.add(glob)
-        elif hits := set(filter(re.compile(fnmatch.translate(glob)).match, names)):
-            found |= hits
-        else:
-            inner = f"*{glob.strip('*')}*"
-            fits = any(fnmatch.fnmatchcase(name, inner) for name in names)
-            advice = f"A glob spans the whole name: try '{inner}'." if fits else "See `tfckpt ls`."
-            raise MissingTensorError(f"no tensor matches '{glob}'. {advice}", file)
-    return found
-
-
 def editable(arrays: LazyArrays) -> dict[str, None]:
     """All names but the object graph's, in order. Edits never select or rename that one."""
     return dict.fromkeys(name for name in arrays if name != GRAPH)
@@ -77,7 +59,6 @@ def keep(arrays: LazyArrays, wanted: Callable[[str], bool]) -> NameMap:
 def apply(arrays: LazyArrays, name_map: NameMap) -> LazyArrays:
     """The arrays under their new names, in their old order."""
     _check_names(name_map)
-    _warn_of_lost_weights(name_map)
     kept = {old: new for old, new in name_map.items() if new is not None}
     result = {
         kept.get(name, GRAPH): p for name, p in arrays.items() if name in kept or name == GRAPH
@@ -112,16 +93,6 @@ def _check_names(name_map: NameMap) -> None:
     clashes = [f"{text.quoted(olds, 3)} -> '{new}'" for new, olds in sources.items() if olds[1:]]
     if clashes:
         raise InvalidError(f"names would collide: {text.some(clashes, 5)}. Keep them apart.")
-
-
-def _warn_of_lost_weights(name_map: NameMap) -> None:
-    """People exclude `*optimizer*` to shrink a checkpoint, but Keras 3's weights match that too."""
-    weights = [name for name in name_map if "optimizer/_trainable_variables/" in name]
-    if weights and not any(map(name_map.get, weights)):
-        warn(
-            f"this drops the model's trainable weights, which Keras 3 stores as '{weights[0]}' and "
-            "so on. To drop only the optimizer, use without_optimizer() or --strip-optimizer."
-        )
 
 
 def merge(first: LazyArrays, second: LazyArrays) -> LazyArrays:

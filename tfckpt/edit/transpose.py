@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Mapping, Sequence
 
-from tfckpt.edit import names
+from tfckpt.edit.globs import Matcher
 from tfckpt.errors import InvalidError
 from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays, require_readable
 from tfckpt.lazy.transposed import Axes as Axes
@@ -23,16 +23,7 @@ def axes_by_name(
     """The order of axes for each tensor that a glob matches. Raises if a rule is wrong."""
     if not isinstance(rules, Mapping) or not all(isinstance(glob, str) for glob in rules):
         raise InvalidError('pass a dict of globs and axes, such as {"*/kernel": (1, 0)}.')
-    every = names.editable(arrays)
-    globs: dict[str, str] = {}
-    for glob in rules:
-        for name in sorted(names.matching(every, [glob], file)):
-            if globs.setdefault(name, glob) != glob:
-                raise InvalidError(
-                    f"both '{globs[name]}' and '{glob}' would transpose it. Narrow one of them.",
-                    file,
-                    name,
-                )
+    globs = Matcher(arrays, file).one_each(rules, "transpose")
     orders = {glob: _parse_axes(glob, axes) for glob, axes in rules.items()}
     misfits = [name for name, glob in globs.items() if len(arrays[name].shape) != len(orders[glob])]
     if misfits:

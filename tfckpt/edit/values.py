@@ -3,14 +3,17 @@
 import contextlib
 import functools
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tfckpt.edit.roles import Roles
 from tfckpt.errors import InvalidError
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import ElementwiseArray, LazyArray
+from tfckpt.lazy.array import ElementwiseArray, LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Array, DType
+from tfckpt.lazy.partitioned import JoinedArray
 from tfckpt.util import buffers
 
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
@@ -27,6 +30,26 @@ def float_dtype(dtype: Any) -> DType:
         choices = ", ".join(each.name for each in dtypes.TABLE if each.kind == "float")
         raise InvalidError(f"can't cast to '{dtype}'. Choose one of: {choices}")
     return found
+
+
+def cast_all(arrays: LazyArrays, dtype: DType, find_roles: Callable[[], Roles]) -> LazyArrays:
+    """Cast the floats, except training state that would lose precision, and join all slices.
+
+    TensorFlow can't join the slices of some dtypes, such as float16.
+    """
+    floats = {name: a.dtype for name, a in arrays.items() if a.dtype.kind == "float"}
+    narrowed = {
+        n for n, old in floats.items() if old is not dtype and old.itemsize >= dtype.itemsize
+    }
+    spared = set[str]()
+    if narrowed:
+        roles = find_roles().certain()
+        spared = narrowed & {*roles.optimizer, *roles.counters, *roles.metrics}
+    return {name: _joined(a if name in spared else cast(a, dtype)) for name, a in arrays.items()}
+
+
+def _joined(array: LazyArray) -> LazyArray:
+    return JoinedArray(array) if array.partitions and array.dtype is not dtypes.VARIANT else array
 
 
 def cast(array: LazyArray, dtype: DType) -> LazyArray:

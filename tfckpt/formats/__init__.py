@@ -54,7 +54,6 @@ SAFETENSORS = Format(
     _is_safetensors,
     ("metadata",),
     (".safetensors",),
-    lossy=True,
 )
 # It has no suffix, because `save("x.pb")` writes V2 under that prefix.
 GRAPHDEF = Format("graphdef", LAST_RESORT, ".frozen", None, _is_graph)

@@ -62,7 +62,6 @@ class Format(NamedTuple):
     recognises: Callable[[Sample], bool]  # a file of this format, even a damaged one
     options: tuple[str, ...] = ()  # the options of `save` that apply
     suffixes: tuple[str, ...] = ()  # `save` chooses the format by these
-    lossy: bool = False  # `save` leaves out the dtypes that it can't hold, instead of refusing
 
     @property
     def reader(self) -> Reader:

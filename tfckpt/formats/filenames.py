@@ -23,20 +23,14 @@ SAVED_MODEL_EXTRAS = ("keras_metadata.pb", "fingerprint.pb")  # these lie beside
 VARIABLES = "variables"  # a SavedModel's folder of weights, and the prefix in it
 MAX_SHARDS = 99_999
 
-# The suffixes of files that tfckpt does not write. Any name is a valid V2 prefix, so without a
-# check `convert m out.onnx` would seem to succeed. Each group includes the one before it. A suffix
-# must not move to an earlier group, because commands that work today would then be refused.
-MODEL_SUFFIXES = (".h5", ".keras", ".onnx", ".tflite")  # `freeze` refuses these
-REFUSED_SUFFIXES = (  # `tfckpt convert` and `tfckpt average` refuse these
-    *MODEL_SUFFIXES,
-    *(".hdf5", ".pb", ".pt", ".pth", ".pkl", ".npy", ".safetensor"),
-    *(".json", ".zip", ".tar", ".gz", ".tgz"),
-)
-FOREIGN_SUFFIXES = (  # `save` warns of these
-    *REFUSED_SUFFIXES,
-    *(".hdf", ".pbtxt", ".bin", ".gguf", ".msgpack", ".pickle", ".joblib", ".mat"),
-    *(".yml", ".yaml", ".csv", ".tsv", ".txt", ".xls", ".xlsx", ".parquet", ".zarr"),
-    *(".bz2", ".xz", ".7z"),
+# The suffixes of files that `save` does not write. Any name is a valid V2 prefix, so without a
+# check `convert m out.onnx` would seem to succeed.
+FOREIGN_SUFFIXES = (
+    *(".h5", ".hdf", ".hdf5", ".keras", ".onnx", ".tflite", ".pb", ".pbtxt", ".meta"),
+    *(".pt", ".pth", ".bin", ".gguf", ".msgpack", ".safetensor"),
+    *(".npy", ".pkl", ".pickle", ".joblib", ".mat", ".zarr", ".parquet"),
+    *(".json", ".yml", ".yaml", ".csv", ".tsv", ".txt", ".xls", ".xlsx"),
+    *(".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"),
 )
 
 DATA_SHARD = re.compile(r"(?P<prefix>.*)\.data-(?P<id>\d{5})-of-(?P<count>\d{5})", re.S | re.A)

@@ -8,13 +8,15 @@ The data has no gaps. Quantized tensors are stored as integers, and the metadata
 
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from tfckpt.errors import CorruptCheckpointError, InvalidError
 from tfckpt.formats.base import Target, WithMetadata, Written, one_file
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import LazyArray, LazyArrays, StoredArray, unknown_dtype
-from tfckpt.lazy.context import ByteRange, OpenOptions
+from tfckpt.lazy.array import LazyArray, LazyArrays, RangeArray, StoredArray, unknown_dtype
+from tfckpt.lazy.boxes import Box
+from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.stream import map_chunks
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder
@@ -34,6 +36,8 @@ _CODES = {
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
 _DTYPES = {code: dtypes.BY_NAME[name] for name, code in _CODES.items()}
+# NumPy can't view these, as most share a byte among values. They are listed and verified only.
+_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "F8_E8M0": 8}
 _METADATA, _TRUE_DTYPES = "__metadata__", "tfckpt.dtypes.v1"
 _MAX_HEADER = 100_000_000  # the reference library's limit
 
@@ -96,6 +100,20 @@ def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
         ) from None
 
 
+class _PackedArray(RangeArray):
+    """A tensor with one of the dtypes in `_BITS`."""
+
+    def read(self, box: Box | None, context: ReadContext) -> dtypes.Array:
+        raise InvalidError(
+            f"tfckpt can't decode {self.dtype.name}. Read it with the safetensors package, or "
+            "leave it out.",
+            self.range.source.label,
+        )
+
+    def contents(self, context: ReadContext) -> Iterator[memoryview]:
+        return context.open(self.range).chunks(0, self.nbytes)
+
+
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) != len(pairs):
         raise ValueError("a name occurs twice")
@@ -116,16 +134,20 @@ def _arrays(header: dict[str, Any], source: Source, base: int, opened: OpenOptio
         if start != position or stop < start:
             raise ValueError(f"the data of '{name}' doesn't follow that of the tensor before")
         position = stop
-        if (dtype := _DTYPES.get(entry["dtype"])) is None:
-            unknown = dtypes.DType(0, str(entry["dtype"]), "unknown", 0, "object")
+        code, dtype = str(entry["dtype"]), _DTYPES.get(entry["dtype"])
+        if not (bits := 8 * dtype.itemsize if dtype else _BITS.get(code)):
+            unknown = dtypes.DType(0, code, "unknown", 0, "object")
             arrays[name] = unknown_dtype(unknown, shape, source.label)
             continue
-        if stop - start != math.prod(shape) * dtype.itemsize:
+        if 8 * (stop - start) != math.prod(shape) * bits:
             raise ValueError(f"the size of '{name}' doesn't fit its shape")
-        if true_dtypes.get(name) == f"q{dtype.name}":
-            dtype = dtypes.BY_NAME[true_dtypes[name]]
         range = ByteRange(source, base + start, stop - start, None, opened)
-        arrays[name] = StoredArray(dtype, shape, range)
+        if dtype is None:
+            arrays[name] = _PackedArray(dtypes.packed(code), shape, range)
+        elif true_dtypes.get(name) == f"q{dtype.name}":
+            arrays[name] = StoredArray(dtypes.BY_NAME[true_dtypes[name]], shape, range)
+        else:
+            arrays[name] = StoredArray(dtype, shape, range)
     if base + position < source.size:
         raise ValueError("it doesn't describe all of the data")
     return arrays

@@ -14,6 +14,7 @@ from tfckpt.graphdef.variables import Variables, members
 # An optimizer's step takes the variable, then its slots, and then values such as the rate.
 APPLY = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
 _SUBTRACTS = ("AssignSub", "AssignSubVariableOp")
+_ADDS = ("AssignAdd", "AssignAddVariableOp")
 _CARRIES_VALUE = {"ReadVariableOp", "Cast", *PASSES_ON}
 
 
@@ -25,6 +26,7 @@ class Updates(NamedTuple):
     settings: set[str]  # such as `beta1_power`
     averages: dict[str, str]  # each moving average of a variable, and that variable
     statistics: set[str]  # moving averages of other tensors, as in batch norm
+    counters: set[str]  # those to which each step adds a constant
 
 
 class TrainingState(NamedTuple):
@@ -33,6 +35,7 @@ class TrainingState(NamedTuple):
     optimizer: set[str]
     averages: dict[str, str]
     weights: set[str]  # those that an optimizer trains
+    counters: set[str]
 
 
 def training_state(graph: GraphFile, keys: Container[str]) -> TrainingState:
@@ -40,24 +43,25 @@ def training_state(graph: GraphFile, keys: Container[str]) -> TrainingState:
     with graph.errors():
         found = updates(graph)
         if not (found.trained or found.averages):
-            return TrainingState(set(), {}, set())
+            return TrainingState(set(), {}, set(), set())
         every = Variables(graph, keys).all()
     key = {v.name: v.stored.key for v in every if v.stored and v.stored.key in keys}
     return TrainingState(
         optimizer={key[name] for name in (found.slots | found.settings) & key.keys()},
         averages={key[a]: key[v] for a, v in found.averages.items() if a in key and v in key},
         weights={key[name] for name in found.trained & key.keys()},
+        counters={key[name] for name in found.counters & key.keys()},
     )
 
 
 def updates(graph: GraphFile) -> Updates:
-    nodes, found = graph.nodes, Updates(set(), set(), set(), {}, set())
+    nodes, found = graph.nodes, Updates(set(), set(), set(), {}, set(), set())
     handle, value = Origins(nodes, PASSES_ON), Origins(nodes, _CARRIES_VALUE)
     suffixes = set()
     for node in nodes.values():
         is_apply = APPLY.fullmatch(node.op)
         if (
-            not (is_apply or node.op in _SUBTRACTS)
+            not (is_apply or node.op in _SUBTRACTS + _ADDS)
             or handle.node(node.input(0)).op not in VARIABLES
         ):
             continue
@@ -72,6 +76,9 @@ def updates(graph: GraphFile) -> Updates:
                 (found.slots if is_slot else found.settings).add(other.name)
                 if is_slot and other.name.startswith(f"{target}/"):
                     suffixes.add(other.name.removeprefix(target))
+        elif node.op in _ADDS:
+            if value.node(node.input(1)).op == "Const":
+                found.counters.add(target)
         elif source := _averaged(node, target, value):
             if source.op in VARIABLES and source.name != target:
                 found.averages[target] = source.name
@@ -87,6 +94,7 @@ def updates(graph: GraphFile) -> Updates:
             found.slots.add(name)
     found.slots.difference_update(trainable)
     found.settings.difference_update(trainable, members(graph, "global_step"), found.slots)
+    found.counters.difference_update(found.trained)
     for name in trainable & found.averages.keys():
         del found.averages[name]
     return found

@@ -29,7 +29,7 @@ from tfckpt.storage.staging import Output, Staging
 Names = str | Iterable[str]
 
 GRAPHDEF, SAVED_MODEL = "graphdef", "saved_model"
-_OTHER_SUFFIXES = (".pbtxt", *filenames.MODEL_SUFFIXES)
+_OTHER_SUFFIXES = tuple(suffix for suffix in filenames.FOREIGN_SUFFIXES if suffix != ".pb")
 
 
 class OutputPath(NamedTuple):
@@ -102,7 +102,7 @@ def output_path(output: storage.Path, format: str, options: storage.Options) -> 
     stored = folder.stored_name(name)
     reserved = *filenames.SAVED_MODEL, filenames.STATE_FILE
     is_taken = stored in reserved or stored != filenames.prefix_of(stored)
-    if is_taken or formats.by_suffix(name) or name.endswith(_OTHER_SUFFIXES):
+    if is_taken or formats.by_suffix(name) or name.lower().endswith(_OTHER_SUFFIXES):
         raise InvalidError(
             "that name is for another kind of file, and a frozen graph is a binary GraphDef. "
             "Choose a name such as model.pb, or for a SavedModel a folder and "

@@ -46,7 +46,9 @@ class DType:
         return np.dtype(self._numpy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (_foreign, (self.numpy,)) if self.kind == "foreign" else (by_number, (self.number,))
+        if self.kind != "foreign":
+            return by_number, (self.number,)
+        return (_foreign, (self.numpy,)) if self.itemsize else (packed, (self.name,))
 
 
 TABLE = (
@@ -111,6 +113,12 @@ def from_numpy(dtype: np.dtype[Any]) -> DType:
 @functools.cache
 def _foreign(dtype: np.dtype[Any]) -> DType:
     return DType(0, str(dtype), "foreign", dtype.itemsize, dtype)
+
+
+@functools.cache
+def packed(name: str) -> DType:
+    """Another format's dtype, which neither TensorFlow nor NumPy has."""
+    return DType(0, name, "foreign", 0, "object")
 
 
 def shape_problem(shape: Shape) -> str | None:

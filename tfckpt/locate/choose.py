@@ -17,6 +17,8 @@ class Choice(NamedTuple):
     location: Location
     warning: str = ""  # why the choice was a guess, if it was one
     chosen_in: Folder | None = None  # the folder in which we looked for the latest, if we did
+    instead_of: str = ""  # the absent checkpoint that the state file names, if this replaces one
+    is_outside: bool = False  # the state file led out of its folder
 
 
 def in_folder(folder: Folder, step: int | None, state_name: str = filenames.STATE_FILE) -> Choice:
@@ -27,13 +29,14 @@ def in_folder(folder: Folder, step: int | None, state_name: str = filenames.STAT
     if state:
         names = f"{state_label} names {text.shorten(state.latest)}"
         if followed := follow(folder, state):
-            return Choice(followed.location, "" if followed.as_written else names, folder)
+            warning = "" if followed.as_written else names
+            return Choice(followed.location, warning, folder, is_outside=followed.is_outside)
         location = _without_state_file(folder, latest).location
-        return Choice(location, f"{names}, which is not there", folder)
-    location, warning, _ = _without_state_file(folder, "")
-    if folder.has_file(state_name) and location.name != state_name:
-        warning = f"{state_label} is not a readable state file"
-    return Choice(location, warning, folder)
+        return Choice(location, f"{names}, which is not there", folder, last_name(latest))
+    choice = _without_state_file(folder, "")._replace(chosen_in=folder)
+    if folder.has_file(state_name) and choice.location.name != state_name:
+        return choice._replace(warning=f"{state_label} is not a readable state file")
+    return choice
 
 
 def _in_folder_at_step(folder: Folder, latest: str, step: int) -> Choice:
@@ -49,7 +52,7 @@ def _in_folder_at_step(folder: Folder, latest: str, step: int) -> Choice:
     if all(each.step != step for each in candidates):
         candidates += unfinished.in_or_below(folder)
     if not candidates:
-        raise not_found.empty(listings, latest)
+        not_found.raise_no_checkpoint(listings, latest)
     return at_step(folder, candidates, step)
 
 
@@ -76,7 +79,7 @@ def _without_state_file(folder: Folder, latest: str) -> Choice:
             or by_content(folder, filenames.SAVED_MODEL[0])
         )
         if not found:
-            raise not_found.empty([FolderListing(folder)], latest)
+            not_found.raise_no_checkpoint([FolderListing(folder)], latest)
         return Choice(found)
     top = FolderListing(folder)
     if any(name in top.files for name in filenames.SAVED_MODEL) and (found := saved_model(folder)):
@@ -102,7 +105,7 @@ def _without_state_file(folder: Folder, latest: str) -> Choice:
     if all(file.format is GRAPHDEF for file in files) and not latest:
         files = _frozen_graphs(listings)
     if latest or not files:
-        raise not_found.empty(listings, latest)
+        not_found.raise_no_checkpoint(listings, latest)
     if len(files) > 1:
         raise not_found.ambiguous(folder, files)
     return Choice(files[0])

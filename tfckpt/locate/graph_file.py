@@ -1,5 +1,7 @@
 """Find the graph that goes with a checkpoint. Nothing is parsed here."""
 
+import os
+
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
@@ -8,12 +10,17 @@ TRAINING_GRAPH = "graph.pbtxt"  # what Estimator and Supervisor write
 
 
 def find(folder: Folder, name: str) -> Source | None:
-    """The graph of the checkpoint `name`: that of its SavedModel, or else one beside it."""
+    """The graph of the checkpoint `name`: the one that was saved with it, or else graph.pbtxt."""
+    return find_own(folder, name) or _first(folder, [TRAINING_GRAPH])
+
+
+def find_own(folder: Folder, name: str) -> Source | None:
+    """The graph of its SavedModel, its .meta file, or that of another step of its series."""
     prefix = filenames.prefix_of(name)
     return (
         _of_saved_model(folder, name)
         or _first(folder, [name + filenames.META, prefix + filenames.META])
-        or _first(folder, [*_of_series(folder, prefix), TRAINING_GRAPH])
+        or _first(folder, metas_of_series(folder, prefix))
     )
 
 
@@ -25,9 +32,12 @@ def of_format(folder: Folder, name: str, format: str) -> Source | None:
 def _of_saved_model(folder: Folder, name: str) -> Source | None:
     if name != filenames.VARIABLES:
         return None
-    parent = folder.parent()
-    is_inside = parent.child(filenames.VARIABLES).is_same(folder)
-    return _first(parent, filenames.SAVED_MODEL) if is_inside else None
+    # The two parents differ where the folder was reached through a link.
+    for parent in filter(None, [folder.parent(), folder.elsewhere(os.pardir)]):
+        is_inside = parent.child(filenames.VARIABLES).is_same(folder)
+        if is_inside and (found := _first(parent, filenames.SAVED_MODEL)):
+            return found
+    return None
 
 
 def alone(folder: Folder, name: str) -> Source | None:
@@ -43,7 +53,7 @@ def alone(folder: Folder, name: str) -> Source | None:
     return _first(inside, [*filenames.SAVED_MODEL, *metas, TRAINING_GRAPH])
 
 
-def _of_series(folder: Folder, prefix: str) -> list[str]:
+def metas_of_series(folder: Folder, prefix: str) -> list[str]:
     """Many training loops write the .meta only once, at one of the steps or with no step."""
     return [meta for meta in _metas(folder) if filenames.stem_of(meta) == filenames.stem_of(prefix)]
 

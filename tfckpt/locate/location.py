@@ -60,9 +60,15 @@ class Location(NamedTuple):
         names = self.index_files[0], other.index_files[0]
         return self.folder.is_same_name(*names) and self.folder.is_same(other.folder)
 
-    def read(self, opened: OpenOptions = OpenOptions()) -> LazyArrays:
+    def read(self, verify: bool = True, mmap: bool | None = None) -> LazyArrays:
+        """By default only V1 and V2 are mapped, as TensorFlow replaces those by renaming.
+
+        `np.savez` and others rewrite a file in place, which would kill a process that maps it.
+        """
+        if mmap is None:
+            mmap = self.format in (V1, V2, V2_PARTS)
         try:
-            return self.format.reader.read(self.folder, self.name, opened)
+            return self.format.reader.read(self.folder, self.name, OpenOptions(verify, mmap))
         except CorruptCheckpointError as error:
             for name in self.index_files:
                 if self.folder.label(name) == error.file and self.format is not GRAPHDEF:

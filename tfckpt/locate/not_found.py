@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import NoReturn
 
-from tfckpt.errors import DeniedError, InvalidError, NotFoundError
+from tfckpt.errors import DeniedError, InvalidError, MissingShardError, NotFoundError
 from tfckpt.formats import V1, filenames
 from tfckpt.formats.sniff import JSON_MODELS, PLACEHOLDERS, TABLE, UNKNOWN, LookAlikes, Sample
 from tfckpt.locate.graph_file import TRAINING_GRAPH
@@ -96,6 +96,20 @@ def refuse_incomplete(listing: FolderListing, prefix: str) -> None:
         )
 
 
+def refuse_lost_index(folder: Folder, prefix: str) -> None:
+    """Raise if only the data is left of a checkpoint that a state file names. That is damage."""
+    names = folder.names_starting(f"{prefix}.data-")
+    if folder.listing() is None:  # without a listing, try the usual numbers of shards
+        names = [filenames.data_shard(prefix, 0, count) for count in (1, 2)]
+    for name in names:
+        if filenames.DATA_SHARD.fullmatch(name) and folder.has_file(name):
+            try:
+                _no_index(FolderListing(folder), prefix, name)
+            except NotFoundError as error:
+                advice = "The state file names it as the latest. To open another, give its step."
+                raise MissingShardError(f"{error.args[0]} {advice}", error.file) from None
+
+
 def refuse_incomplete_variables(saved_model: Folder) -> None:
     refuse_incomplete(FolderListing(saved_model.child(filenames.VARIABLES)), filenames.VARIABLES)
 
@@ -145,11 +159,8 @@ def refuse_partial(listings: list[FolderListing], latest: str) -> None:
     _refuse_unrecognised(listings, PLACEHOLDERS, likely_only=True)
 
 
-def empty(listings: list[FolderListing], latest: str) -> NotFoundError:
-    """The error for folders that hold no checkpoint. The user named the first of them.
-
-    If a file in them gives a more exact reason, that error is raised instead.
-    """
+def raise_no_checkpoint(listings: list[FolderListing], latest: str) -> NoReturn:
+    """Say why these folders hold no checkpoint. The user named the first of them."""
     folder = listings[0].folder
     _require_folder(folder)
     for listing in listings:
@@ -169,12 +180,14 @@ def empty(listings: list[FolderListing], latest: str) -> NotFoundError:
             _refuse_emptied_saved_model(listing)
         advice = "Check the path, and that the .index and .data-* files were copied."
     for listing in listings:
-        for error in listing.denied.values():  # a V1 file can have any name
-            raise error
+        if isinstance(listing.folder.denial, DeniedError):
+            raise listing.folder.denial
+        if listing.denied:  # a V1 file can have any name, so any of these may be one
+            raise next(iter(listing.denied.values()))
     problem = "there is no checkpoint in this folder or a few levels below it."
     if latest:
         problem = f"its state file names '{text.shorten(latest)}', which is not there."
-    return NotFoundError(f"{problem} {advice}", folder.label())
+    raise NotFoundError(f"{problem} {advice}", folder.label())
 
 
 def _refuse_json(listings: list[FolderListing]) -> None:

@@ -28,19 +28,25 @@ _CUT_SHORT = re.compile(r"(-|\.|\.data-?)\Z")  # where a shell's completion stop
 def resolve(
     path: storage.Path, step: int | None = None, options: storage.Options = None
 ) -> Location:
+    return choose(path, step, options).location
+
+
+def choose(path: storage.Path, step: int | None, options: storage.Options) -> Choice:
+    """Like `resolve`, but it also tells how the checkpoint was found."""
     if not isinstance(step, numbers.Integral | None):
         raise InvalidError(f"step must be a whole number, not {step!r}.")
     folder, name = storage.split(path, options)
-    location, warning, chosen_in = _by_name(folder, name, step) if name else in_folder(folder, step)
+    choice = _by_name(folder, name, step) if name else in_folder(folder, step)
+    location = choice.location
     warnings = (
-        warning,
+        choice.warning,
         unfinished.caveat(location, name),
-        unfinished.newer_than(location, chosen_in),
+        unfinished.newer_than(location, choice.chosen_in),
         _misnamed(location),
     )
     if any(warnings):
         warn("; ".join([*filter(None, warnings), f"opening {location.label}"]))
-    return location
+    return choice
 
 
 def _misnamed(location: Location) -> str:
@@ -108,6 +114,9 @@ def _completed(folder: Folder, name: str, step: int | None) -> Choice:
         return _in_series(folder, stem, step)
     listing = FolderListing(folder)
     candidates = [each for each in listing.checkpoints if each.prefix == stem != prefix]
+    warning = f"{folder.label(name)} is not a whole name"
+    if not candidates and (latest := _latest_of_series(folder, stem)):
+        return Choice(latest, warning, folder)
     candidates = candidates or listing.series(stem)
     if not candidates and (saves := _unfinished_named(folder, prefix, stem)):
         return latest_unfinished(folder, saves)
@@ -115,7 +124,19 @@ def _completed(folder: Folder, name: str, step: int | None) -> Choice:
         not_found.refuse_name(folder, name)
     found = require_newest(folder, candidates)
     listing.require_later_steps_readable(found)
-    return Choice(found, f"{folder.label(name)} is not a whole name", folder)
+    return Choice(found, warning, folder)
+
+
+def _latest_of_series(folder: Folder, stem: str) -> Location | None:
+    """The step that the state file names. After a rollback, that is not the highest."""
+    state = state_file.read(folder, filenames.STATE_FILE)
+    if state is None:
+        return None
+    its_stem, step = filenames.split_step(filenames.prefix_of(state_file.last_name(state.latest)))
+    if its_stem != stem or step is None:
+        return None
+    followed = state_file.follow(folder, state)
+    return followed.location if followed and followed.location.folder.is_same(folder) else None
 
 
 def _unfinished_named(folder: Folder, prefix: str, stem: str) -> list[Location]:

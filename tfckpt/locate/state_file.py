@@ -18,13 +18,12 @@ from typing import NamedTuple
 from google.protobuf.text_encoding import CUnescape
 
 from tfckpt import formats
-from tfckpt.errors import DeniedError, InvalidError
+from tfckpt.errors import CorruptCheckpointError, DeniedError, InvalidError, NotFoundError
 from tfckpt.formats import filenames, sniff
 from tfckpt.locate import not_found
 from tfckpt.locate.listing import FolderListing, newest
 from tfckpt.locate.location import Location, exactly, sample
 from tfckpt.storage.folder import Folder
-from tfckpt.storage.local import LocalFolder
 from tfckpt.storage.staging import Staging
 from tfckpt.util import text
 
@@ -120,16 +119,17 @@ def _may_hold_a_model(file: sniff.Sample) -> bool:
 def write(
     folder: Folder,
     name: str,
+    latest: str,
     paths: Sequence[str],
     times: Mapping[str, Sequence[float]] = {},
     owner: str | None = None,
 ) -> None:
-    """Replace the file in one durable step. The latest path comes last.
+    """Replace the file in one durable step. Retention deletes `paths` in turn, first to last.
 
     Writers that share a folder must give different `owner`s, or each would delete the other's
     temporary file as a killed writer's.
     """
-    lines = [f"model_checkpoint_path: {_quote(paths[-1])}"]
+    lines = [f"model_checkpoint_path: {_quote(latest)}"]
     lines += [f"all_model_checkpoint_paths: {_quote(path)}" for path in paths]
     lines += [f"{field}: {value!r}" for field, values in times.items() for value in values]
     with Staging(folder, name, owner=name if owner is None else owner) as staging:
@@ -144,17 +144,32 @@ def write(
 class StateTarget(NamedTuple):
     location: Location
     as_written: bool  # False if we found it elsewhere than the state file says, or had to choose
+    is_outside: bool = False  # of the state file's folder
 
 
 def follow(folder: Folder, state: State) -> StateTarget | None:
-    paths = [state.latest, state.latest_as_typed]
-    # Where the locale is not UTF-8, Python spells the same bytes of a file name differently.
-    with contextlib.suppress(UnicodeError):
-        paths.append(os.fsdecode(text.encode_name(state.latest)))
-    for path in dict.fromkeys(paths):
-        if "\0" not in path and (found := _inside(folder, path) or _outside(folder, path)):
+    """The latest checkpoint. None if it is wholly absent, and an error if it has lost its index."""
+    for path in _spellings(state.latest, state.latest_as_typed):
+        if found := _inside(folder, path) or _outside(folder, path):
             return found
     return None
+
+
+def find_inside(folder: Folder, *spellings: str) -> Location | None:
+    """What a state file's path leads to within its folder. None if that is absent or broken."""
+    for path in _spellings(*spellings):
+        with contextlib.suppress(CorruptCheckpointError, InvalidError, NotFoundError):
+            if found := _inside(folder, path):
+                return found.location
+    return None
+
+
+def _spellings(path: str, *others: str) -> list[str]:
+    paths = [path, *others]
+    # Where the locale is not UTF-8, Python spells the same bytes of a file name differently.
+    with contextlib.suppress(UnicodeError):
+        paths.append(os.fsdecode(text.encode_name(path)))
+    return [each for each in dict.fromkeys(paths) if "\0" not in each]
 
 
 def last_name(path: str) -> str:
@@ -176,8 +191,8 @@ def _inside(folder: Folder, path: str) -> StateTarget | None:
 
 def _is_unmoved(folder: Folder, path: str, found: Location) -> bool:
     name = last_name(path)
-    if isinstance(folder, LocalFolder):
-        return folder.child(path.removesuffix(name)).is_same(found.folder)
+    if named := folder.elsewhere(path.removesuffix(name)):
+        return named.is_same(found.folder)
     return path == found.folder.path(name)
 
 
@@ -186,14 +201,15 @@ def _outside(folder: Folder, path: str) -> StateTarget | None:
 
     Such a folder is a copy, and a copy must not open its original.
     """
-    if not isinstance(folder, LocalFolder):  # no archive or server may lead to this machine's files
-        return None
     directory, name = os.path.split(path)
+    if not (other := folder.elsewhere(directory)):
+        return None
     stem, here = filenames.stem_of(name), FolderListing(folder)
     if any(each.stem == stem for each in here.checkpoints + here.without_index):
         return None
     with contextlib.suppress(DeniedError):  # the path may lead into another user's home
-        return _named(folder.child(directory), name)
+        if found := _named(other, name):
+            return found._replace(is_outside=not other.identity().startswith(folder.identity()))
     return None
 
 
@@ -209,6 +225,7 @@ def _named(folder: Folder, name: str) -> StateTarget | None:
         return StateTarget(found, True)
     if name != filenames.STATE_FILE and folder.has_file(name):
         not_found.refuse_name(folder, name)
+    not_found.refuse_lost_index(folder, "" if name == "." else filenames.prefix_of(name))
     if "*" in name or "?" in name:
         glob = name.replace("[", "[[]")
         matches = [

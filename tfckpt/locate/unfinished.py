@@ -12,6 +12,8 @@ from tfckpt.formats import V1, V2, V2_PARTS, filenames
 from tfckpt.locate.location import Location, is_part
 from tfckpt.storage.folder import Folder
 
+Listing = dict[str, bool]  # as `Folder.listing` gives it
+
 _MAX_FOLDERS = 50  # each costs a listing, and a job that keeps crashing leaves hundreds
 
 
@@ -22,7 +24,7 @@ def among(folder: Folder, files: Iterable[str]) -> list[Location]:
     return [Location(folder, name, V2_PARTS) for name in sorted(names)]
 
 
-def in_or_below(folder: Folder, listing: dict[str, bool] | None = None) -> list[Location]:
+def in_or_below(folder: Folder, listing: Listing | None = None) -> list[Location]:
     """The saves in a folder and in its temporary folders. `listing` limits the names to look at."""
     if listing is None:
         listing = folder.listing() or {}
@@ -46,14 +48,25 @@ def complete(saves: list[Location]) -> list[Location]:
 
 def moved_data(folder: Folder, prefix: str, data_files: list[str]) -> dict[str, str]:
     """The data files that a stopped merge took from its parts, each with the path that it had."""
-    moved = {}
-    for save in in_or_below(folder) if data_files else ():
-        parts = filenames.v1_files(save.name) if save.prefix == prefix else []
+    if not data_files:
+        return {}
+    moved, merged_at = {}, _modified(folder, [prefix + filenames.INDEX])
+    for save in _with_prefix(folder, prefix):
+        if merged_at and merged_at >= _modified(save.folder, save.index_files):
+            continue  # the merge wrote its index, and only failed to delete those of the parts
+        parts = filenames.v1_files(save.name)
         for number, part in enumerate(parts):
             before, after = filenames.data_shard(part, 0, 1), (prefix, number, len(parts))
             if save.folder.has_file(part + filenames.INDEX) and not save.folder.has_file(before):
                 moved[filenames.data_shard(*after)] = save.folder.label(before)
     return {name: moved[name] for name in data_files if name in moved}
+
+
+def _with_prefix(folder: Folder, prefix: str, listing: Listing | None = None) -> list[Location]:
+    """The saves that were meant to get this prefix."""
+    listing = listing or folder.listing() or {}
+    related = {name: listing[name] for name in listing if name.startswith(prefix)}
+    return [save for save in in_or_below(folder, related) if save.prefix == prefix]
 
 
 def caveat(location: Location, typed_name: str) -> str:
@@ -96,9 +109,8 @@ def _replacements(opened: Location) -> list[Location]:
     if opened.format not in (V1, V2) or not folder.has_real_folders:
         return []  # on a server, opening by name is not worth another request
     # A folder of numbered checkpoints can be huge, so try only the name that TensorFlow 2 uses.
-    listing = (folder.listing() or {}) if opened.step is None else {f"{opened.prefix}_temp": True}
-    related = {name: listing[name] for name in listing if name.startswith(opened.prefix)}
-    return [save for save in in_or_below(folder, related) if save.prefix == opened.prefix]
+    listing = None if opened.step is None else {f"{opened.prefix}_temp": True}
+    return _with_prefix(folder, opened.prefix, listing)
 
 
 def _is_newer(save: Location, opened: Location) -> bool:

@@ -41,6 +41,11 @@ def plain(name: str) -> str:
     return name.removesuffix(ATTRIBUTES + VALUE).replace(ATTRIBUTES, "/").lstrip("/") or name
 
 
+def is_bookkeeping(name: str) -> bool:
+    """Whether a string is TensorFlow's record of the objects, or of a Keras layer's config."""
+    return name == GRAPH or name.endswith("OBJECT_CONFIG_JSON")
+
+
 def split(text: str) -> Path:
     return tuple(map(_unescape, text.split("/"))) if text else ()
 

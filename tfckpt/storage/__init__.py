@@ -17,6 +17,7 @@ from tfckpt.storage.closing import closes_files as closes_files
 from tfckpt.storage.closing import closes_files_on_error as closes_files_on_error
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.local import LocalFolder
+from tfckpt.storage.local import listing_each_folder_once as listing_each_folder_once
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Options = Mapping[str, Any] | None
@@ -26,12 +27,13 @@ URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _NEARLY_URLS = {
     r"(\w+(://[^:]*)?::)+\w+://": "chained URLs are not supported. Pass the last one alone.",
     r"(s3|gs|gcs|az|abfs|https?):/(?!/)": "a URL lost a slash, as in a pathlib.Path. Pass a str.",
+    r"""\W+\w+://""": "a URL must start with its scheme. Remove the quote or bracket before it.",
 }
 
 
 def split(path: Path, options: Options = None) -> tuple[Folder, str]:
     """The folder of a path and the name in it, which is empty after a trailing slash."""
-    text = os.fsdecode(path)
+    text = _without_space_before_url(os.fsdecode(path))
     if text.startswith("file://"):
         from urllib.request import url2pathname
 
@@ -65,12 +67,18 @@ def split(path: Path, options: Options = None) -> tuple[Folder, str]:
 
 def without_credentials(path: str) -> str:
     """A path that is safe to show."""
+    path = _without_space_before_url(path)
     if not URL.match(path):
-        return path
+        return re.sub(r"(?<=://).*@", "", path)  # a URL that is mistyped has a password too
     from tfckpt.storage.remote import split_url
 
     root, names = split_url(path, {})
     return root.label("/".join(names))
+
+
+def _without_space_before_url(path: str) -> str:
+    """Pasting often adds one."""
+    return path.lstrip() if URL.match(path.lstrip()) else path
 
 
 def open_archive(folder: Folder, name: str) -> Folder | None:

@@ -55,6 +55,7 @@ class Archive:
         self.parent, self.name, self.spool = parent, name, Spool()
         self.source = parent.file(name)
         self.opened: dict[tuple[str, ...], Source] = {}
+        self.lacks_end = False  # a tar's end blocks; known once `tree` has been read
 
     @cached_property
     def tree(self) -> _Tree:
@@ -94,6 +95,7 @@ class Archive:
             for count, member in enumerate(tars.members(source), 1):
                 self._check_count(count)
                 by_name[posixpath.normpath(member.name)] = member
+                self.lacks_end = not tars.has_end(source, member)
         except Malformed as error:
             raise _damaged(source, error) from None
         for member in by_name.values():
@@ -215,6 +217,11 @@ class ArchiveFolder(Folder):
         if key not in self._archive.opened:  # so that a member is unpacked once
             self._archive.opened.setdefault(key, node.open(self.label(name)))
         return self._archive.opened[key]
+
+    def verify_container(self) -> None:
+        if self._archive.tree and self._archive.lacks_end:
+            raise _damaged(self._archive.source, "it has no end blocks, so files may be missing")
+        self._archive.parent.verify_container()
 
     def close_archive_file(self) -> None:
         """Let go of the archive's own file, but keep what has been unpacked."""

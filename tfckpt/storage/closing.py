@@ -4,16 +4,19 @@ A file also closes with its last reference, but that can come late. A reference 
 is collected, and an exception's traceback keeps the local variables of every function that it
 passed through, among them arrays that map a file.
 
-So when a call fails, this module also clears tfckpt's own frames in the traceback. The traceback
-still shows every line, and the caller's frames are untouched, but a post-mortem debugger finds no
-local variables inside tfckpt.
+So when a call fails on Windows, this module also clears tfckpt's own frames in the traceback. The
+traceback still shows every line, but a post-mortem debugger there finds no local variables inside
+tfckpt.
 """
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
+
+from tfckpt.util import signals
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,10 +46,14 @@ def _closing(function: Callable[P, T], on_success: bool) -> Callable[P, T]:
         closers: list[Callable[[], None]] = []
         token, close_now = _closers.set(closers), on_success
         try:
-            return function(*args, **kwargs)
+            if not on_success:  # these calls are many and short, and start no job of their own
+                return function(*args, **kwargs)
+            with signals.keeping_interrupts():
+                return function(*args, **kwargs)
         except BaseException as error:
             close_now = True
-            _clear_our_frames(error)
+            if sys.platform == "win32":
+                _clear_our_frames(error)
             raise
         finally:
             _closers.reset(token)

@@ -57,6 +57,16 @@ class Folder(abc.ABC):
     @abc.abstractmethod
     def file(self, name: str) -> Source: ...
 
+    def elsewhere(self, path: str) -> Folder | None:
+        """The folder at a path that a file in this one names, absolute or relative.
+
+        Only a disk has one. An archive or a server must never lead to this machine's files.
+        """
+        return None
+
+    def verify_container(self) -> None:  # noqa: B027
+        """Raise if this folder is in an archive that opens, but may have lost files."""
+
     def identity(self) -> str:
         """Equal for two paths that lead to the same folder, unless they differ in case."""
         return self.path("")

@@ -13,6 +13,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from tfckpt.errors import (
     from_os_error,
     os_errors,
 )
-from tfckpt.storage import closing, descriptors
+from tfckpt.storage import closing, descriptors, permissions
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.folder import Folder, Stat, fold_case
 from tfckpt.storage.source import Source
@@ -45,6 +46,19 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.E
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _END = 4096  # bytes at each end of a file that are compared when only its change time differs
 _PAUSES = (0, 0.05, 0.25)  # seconds between attempts to replace or delete a file
+
+
+_listings: ContextVar[dict[str, dict[str, bool]] | None] = ContextVar("listings", default=None)
+
+
+@contextlib.contextmanager
+def listing_each_folder_once() -> Iterator[None]:
+    """For a block that opens many checkpoints of one folder, and writes nothing."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
 
 
 class _Version(NamedTuple):
@@ -213,13 +227,27 @@ class LocalFolder(Folder):
         return Stat(stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime)
 
     def listing(self) -> dict[str, bool] | None:
+        cache = _listings.get()
+        if cache is not None and self._absolute in cache:
+            return cache[self._absolute]
         try:
             with os.scandir(self._absolute) as entries:
-                return {entry.name: _is_folder(entry) for entry in entries}
-        except PermissionError:
+                listing = {entry.name: _is_folder(entry) for entry in entries}
+        except PermissionError as error:  # its files may still open by name
+            self.denial = from_os_error(error, self.label(), "list it")
             return None
-        except (OSError, ValueError):
+        except ValueError:  # no folder can have this name
             return {}
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return {}
+            raise from_os_error(error, self.label(), "list it") from error
+        if cache is not None:
+            cache[self._absolute] = listing
+        return listing
+
+    def elsewhere(self, path: str) -> Folder:
+        return self.child(path)
 
     def child(self, name: str) -> LocalFolder:
         return LocalFolder(os.path.join(self._typed, name), self.path(name), self)
@@ -314,7 +342,7 @@ def _duplicate(path: str) -> str:
     except (OSError, AttributeError):  # FAT and many network file systems
         shutil.copyfile(path, twin)
         with contextlib.suppress(OSError):
-            shutil.copymode(path, twin)
+            permissions.inherit(twin, [permissions.read(path)])
         descriptors.flush(twin)
     return twin
 

@@ -9,8 +9,6 @@ delete a file that is open, so there the attempt to delete a lock file shows whe
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
 import os
 import sys
 import time
@@ -19,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tfckpt.errors import from_os_error, os_errors
-from tfckpt.storage import descriptors
+from tfckpt.storage import descriptors, permissions
 from tfckpt.storage.descriptors import Descriptor
 from tfckpt.storage.folder import Folder, fold_case
 from tfckpt.util.crc import Bytes
@@ -38,14 +36,6 @@ class Output:
         self.path, self.size, self._reserved, self._label = path, 0, _RESERVE // 4, label
         with os_errors(label, "write it"):
             self._file = open(path, "xb", buffering=1 << 18)  # noqa: SIM115
-
-    def take_permissions(self, old: Sequence[os.stat_result]) -> None:
-        """Give the file the old files' owner, and only the permissions that all of them had."""
-        mode = functools.reduce(operator.and_, (status.st_mode for status in old), 0o777)
-        with contextlib.suppress(OSError, AttributeError):  # Windows and FAT have neither
-            os.chmod(self.path, mode)
-            os.chown(self.path, -1, old[0].st_gid)
-            os.chown(self.path, old[0].st_uid, -1)
 
     def write(self, data: Bytes) -> None:
         self.size += len(data)
@@ -96,7 +86,7 @@ class Staging:
     def create(self) -> Output:
         self._outputs.append(Output(self._path(f"{self._prefix}{len(self._outputs)}"), self.label))
         if self._old:
-            self._outputs[-1].take_permissions(self._old)
+            permissions.inherit(self._outputs[-1].path, self._old)
         return self._outputs[-1]
 
     @contextlib.contextmanager
@@ -114,7 +104,7 @@ class Staging:
             with os_errors(self.label, "write it"):
                 stack.enter_context(holding_lock(self._path(self._prefix + _LOCK)))
                 old = filter(os.path.isfile, map(self._path, self._replaces))
-                self._old = [os.stat(path) for path in old]
+                self._old = [permissions.read(path) for path in old]
             stack.callback(self._discard)
             self._stack = stack.pop_all()
         return self
@@ -204,10 +194,11 @@ def _is_at(descriptor: Descriptor, path: str) -> bool:
 
 def _create(path: str) -> Descriptor:
     # Windows denies access to a file for the moment in which its last holder deletes it.
-    for _ in range(20 if sys.platform == "win32" else 0):
-        with contextlib.suppress(PermissionError):
-            return Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
-        time.sleep(_PAUSE)
+    if sys.platform == "win32":
+        for _ in range(20):
+            with contextlib.suppress(PermissionError):
+                return Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+            time.sleep(_PAUSE)
     return Descriptor(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
 
 

@@ -24,7 +24,7 @@ _MAX_RECORDS = 2_000_000
 
 
 def members(source: Source) -> Iterator[tarfile.TarInfo]:
-    """Raises Malformed for damage. The two empty blocks that should end the file are optional."""
+    """Raises Malformed for damage. A file without end blocks is listed too: see `has_end`."""
     file, position = as_file(source, 4096), 0
     extended = _ExtendedHeaders(source.label)
     while position < source.size:
@@ -51,6 +51,12 @@ def members(source: Source) -> Iterator[tarfile.TarInfo]:
             yield member
     if extended.fields:
         raise Malformed("it ends inside a member")
+
+
+def has_end(source: Source, last: tarfile.TarInfo) -> bool:
+    """Whether empty blocks follow the last member. If not, the file was cut between two members."""
+    data_size = last.size if last.isreg() else 0
+    return last.offset_data + -(-data_size // _BLOCK) * _BLOCK < source.size
 
 
 class _ExtendedHeaders:

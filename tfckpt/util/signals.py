@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 
@@ -17,11 +18,12 @@ _SIGACTION_SIZE = 1024  # more than any system's `struct sigaction`, which we ne
 def handled_by(handler: Callable[[int], object]) -> Iterator[None]:
     """Send the stop signals to `handler` within the block, except ignored ones, as under nohup."""
     with contextlib.ExitStack() as stack:
-        for number in _STOPS if threading.current_thread() is threading.main_thread() else ():
-            if (previous := signal.getsignal(number)) not in (None, signal.SIG_IGN):
-                stack.enter_context(_restoring_native_action(number))
-                stack.callback(signal.signal, number, previous)
-                signal.signal(number, lambda received, _: handler(received))
+        if threading.current_thread() is threading.main_thread():  # no other may set a handler
+            for number in _STOPS:
+                if (previous := signal.getsignal(number)) not in (None, signal.SIG_IGN):
+                    stack.enter_context(_restoring_native_action(number))
+                    stack.callback(signal.signal, number, previous)
+                    signal.signal(number, lambda received, _: handler(received))
         yield
 
 
@@ -60,3 +62,30 @@ def postponed() -> Iterator[None]:
     finally:
         for number in dict.fromkeys(received):
             signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def keeping_interrupts() -> Iterator[None]:
+    """Raise, when the block ends, a Ctrl-C that Python dropped within it.
+
+    Python can't raise from a finalizer, such as `__del__` or the clean-up of a generator. If Ctrl-C
+    arrives while one runs, it only prints "Exception ignored".
+    """
+    if threading.current_thread() is not threading.main_thread():  # signals go to that one
+        yield
+        return
+    previous, dropped = sys.unraisablehook, []
+
+    def keep(unraisable: "sys.UnraisableHookArgs") -> None:
+        if isinstance(unraisable.exc_value, KeyboardInterrupt | SystemExit):
+            dropped.append(unraisable.exc_value)
+        else:
+            previous(unraisable)
+
+    sys.unraisablehook = keep
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous
+        if dropped:
+            raise dropped[0]

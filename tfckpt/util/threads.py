@@ -60,12 +60,15 @@ def imap(
                 yield pending.popleft()[0].result()
             pending.append((submit(item), weight))
             held += weight
-        while pending:
+        while len(pending) > 1:
             yield pending.popleft()[0].result()
+        last = pending.pop()[0].result()
     except GeneratorExit:  # the garbage collector may raise this on any thread, so don't wait
         pool.shutdown(wait=False, cancel_futures=True)
         raise
     except BaseException:
         pool.shutdown(cancel_futures=True)
         raise
+    # Stop the threads now. A caller that has its last result need not resume this generator.
     pool.shutdown()
+    yield last

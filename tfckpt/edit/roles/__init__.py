@@ -7,7 +7,7 @@ habits (named.py), and the file that a tensor came from, with any graph beside i
 from collections.abc import Iterable, Mapping
 
 from tfckpt.edit.roles import named, objects
-from tfckpt.edit.roles.named import Roles
+from tfckpt.edit.roles.named import Roles, by_names
 from tfckpt.edit.roles.origin import Origin
 from tfckpt.errors import CheckpointError
 from tfckpt.lazy.array import LazyArrays
@@ -20,35 +20,36 @@ __all__ = ["Origin", "Roles", "by_names", "by_object_keys", "classify"]
 def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
     """The role of each tensor. If a graph can't be read, `unread` says why."""
     shapes = {name: array.shape for name, array in arrays.items()}
-    if GRAPH in arrays:
+    if GRAPH not in arrays:
+        found = _combined(by_names(shapes), [origin.roles(arrays) for origin in origins])
+    else:
         try:
-            return objects.classify(arrays)
+            found = objects.classify(arrays)
         except CheckpointError as error:
-            return by_object_keys(shapes)._replace(unread=error)
-    found = by_names(shapes)
-    known = [origin.roles(arrays) for origin in origins]
+            found = by_object_keys(shapes)._replace(unread=error)
+    return found._replace(iterators=named.iterators(arrays))
+
+
+def _combined(guess: Roles, known: list[Roles]) -> Roles:
+    """What the names suggest, and what the files that the tensors come from say of them."""
     weights = {name for roles in known for name in roles.weights}
-    averages = found.averages
+    averages = guess.averages
     for roles in known:
         averages |= {name: v or averages.get(name) for name, v in roles.averages.items()}
-    state = found.optimizer.union(*(roles.optimizer for roles in known))
+    state = guess.optimizer.union(*(roles.optimizer for roles in known))
     return Roles(
-        state - weights - averages.keys(),
-        {name: variable for name, variable in averages.items() if name not in weights},
-        weights,
-        {name for roles in known for name in roles.constants},
-        {name for roles in known for name in roles.ambiguous},
-        next((roles.unread for roles in known if roles.unread), None),
-        {name for roles in known for name in roles.metrics},
+        optimizer=state - weights - averages.keys(),
+        averages={name: variable for name, variable in averages.items() if name not in weights},
+        weights=weights,
+        constants={name for roles in known for name in roles.constants},
+        ambiguous={name for roles in known for name in roles.ambiguous},
+        unread=next((roles.unread for roles in known if roles.unread), None),
+        metrics={name for roles in known for name in roles.metrics},
+        counters={name for roles in (guess, *known) for name in roles.counters} - weights,
     )
-
-
-def by_names(shapes: Mapping[str, Shape]) -> Roles:
-    """The roles as far as names and shapes tell them."""
-    return Roles(named.state(shapes), named.averages(shapes))
 
 
 def by_object_keys(shapes: Mapping[str, Shape]) -> Roles:
     """The roles as far as TF2's keys tell them, where the object graph is not at hand."""
     guess = by_names(shapes)
-    return Roles(guess.optimizer | objects.guess_state(shapes), guess.averages)
+    return guess._replace(optimizer=guess.optimizer | objects.guess_state(shapes))

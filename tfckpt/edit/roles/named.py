@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tfckpt.errors import CheckpointError
 from tfckpt.lazy.array import LazyArrays, specs
-from tfckpt.lazy.dtypes import Shape
+from tfckpt.lazy.dtypes import VARIANT, Shape
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.keys import GRAPH
 
@@ -23,7 +23,9 @@ class Roles(NamedTuple):
     constants: Set[str] = frozenset()  # a frozen graph's shapes, axes and the like
     ambiguous: Set[str] = frozenset()  # the averages whose name fits several variables
     unread: CheckpointError | None = None  # why the graph was not used: the rest is a guess
-    metrics: Set[str] = frozenset()  # Keras's counters: a part of the model, but not its parameters
+    metrics: Set[str] = frozenset()  # the running totals of Keras's metrics
+    counters: Set[str] = frozenset()  # of steps or epochs; their role is the model's
+    iterators: Set[str] = frozenset()  # a dataset's position, with its shuffle buffer
 
     def of(self, name: str) -> str:
         if name in self.optimizer:
@@ -32,17 +34,21 @@ class Roles(NamedTuple):
             return "moving averages"
         if name in self.constants:
             return "other constants"
+        if name in self.metrics:
+            return "metrics"
+        if name in self.iterators:
+            return "iterator state"
         return "object graph" if name == GRAPH else "model"
 
     def totals(self, arrays: LazyArrays) -> tuple[Counter[str], Counter[str]]:
-        """The bytes and the parameters of these arrays, by role. Metrics are counted apart."""
+        """The bytes and the parameters of these arrays, by role."""
         nbytes, parameters = Counter[str](), Counter[str]()
         for name, array in zip(arrays, specs(arrays), strict=True):
             role = self.of(name)
             nbytes[role] += array.nbytes
             # Strings, variants and a frozen graph's shapes and axes are not parameters.
             if array.dtype.itemsize and name not in self.constants:
-                parameters["metrics" if name in self.metrics else role] += math.prod(array.shape)
+                parameters[role] += math.prod(array.shape)
         return nbytes, parameters
 
     @property
@@ -67,14 +73,23 @@ _OPTIMIZERS = (
 # TF1 names a slot after its variable. BERT and Mesh TensorFlow have spellings of their own.
 _SLOT = re.compile(
     rf"(.+)(?:/(?:{_OPTIMIZERS}|adam_[mv]|lamb_[mv]|adafactor_(?:m|v|vr|vc))(?:_\d+)?"
-    r"|_slot_(?:m|v|vr|vc)|/(?:adam|momentum)_slot_\w+)",
+    r"|_slot_(?:m|v|vr|vc)|_momentum_v|/(?:adam|momentum)_slot_\w+)",
     re.S,
 )
+# A slot of a hash table is a table too. DeepRec stores it as `emb/Adagrad-keys`, `-values` and so
+# on, and Recommenders-Addons as `m/emb_Adam_m_mht_1of1-keys`.
+_DEEPREC_SLOT = re.compile(rf"(.+)/(?:{_OPTIMIZERS})(?:_\d+)?(-\w+)", re.S)
+_ADDONS_SLOT = re.compile(rf".+_(?:{_OPTIMIZERS})(?:_\w+)?_mht_\d+of\d+-(?:keys|values)", re.S)
 # Adafactor's slots are a row or a column, so they don't have their variable's shape.
 _FACTORED = re.compile(r".*(?:Adafactor(?:_\d+)?|_vr|_vc)", re.S)
 # Scalars that count as state only in a checkpoint that has other state too.
 _ACCUMULATOR = re.compile(
-    r"(?:.*/)?(?:beta[12]_power|current_loss_scale|good_steps)(?:_\d+)?", re.S
+    r"(?:.*/)?(?:beta[12]_power|(?:current_)?loss_scale|(?:good|bad)_steps)(?:_\d+)?", re.S
+)
+_COUNTER = re.compile(
+    r"(?:(?:.*/)?(?:(?:global|local|train)_steps?|save_counter|beta[12]_power)"
+    r"|(?:num_)?(?:step|epoch|iter|iteration)s?)(?:_\d+)?",
+    re.S | re.I,
 )
 # Keras optimizers, saved by name, put their own name first.
 _KERAS_SCOPE = rf"(?:.*?/)?(?:{_OPTIMIZERS})(?:_\d+)?/"
@@ -85,6 +100,12 @@ _KERAS_SLOT = re.compile(
 _SETTINGS = "iter|iterations|lr|learning_rate|decay|beta_1|beta_2|momentum|rho|epsilon|weight_decay"
 _KERAS_SETTING = re.compile(rf"{_KERAS_SCOPE}(?:{_SETTINGS})", re.S)
 _AVERAGE = re.compile(r"(.+)/ExponentialMovingAverage(?:_\d+)?", re.S)
+
+
+def by_names(shapes: Shapes) -> Roles:
+    """The roles as far as names and shapes tell them."""
+    counters = {name for name, shape in shapes.items() if is_counter(name, shape)}
+    return Roles(state(shapes), averages(shapes), counters=counters)
 
 
 def state(shapes: Shapes) -> set[str]:
@@ -101,7 +122,35 @@ def _is_state(name: str, shapes: Shapes) -> bool:
     if match := _SLOT.fullmatch(name) or _KERAS_SLOT.fullmatch(name):
         shape = None if _FACTORED.fullmatch(name) else shapes[name]
         return _variable(match[1], shape, shapes) is not None
+    if "-" in name and (match := _DEEPREC_SLOT.fullmatch(name)):
+        return match[1] + match[2] in shapes
+    if "_mht_" in name:
+        return bool(_ADDONS_SLOT.fullmatch(name))
     return not shapes[name] and bool(_KERAS_SETTING.fullmatch(name))
+
+
+def is_slot(name: str) -> bool:
+    """Whether it is named as what an optimizer keeps for one variable."""
+    return keys.SLOT in name or bool(_SLOT.fullmatch(name) or _KERAS_SLOT.fullmatch(name))
+
+
+def is_counter(name: str, shape: Shape) -> bool:
+    """Whether it is named as a count of steps. Some programs keep that in a float."""
+    return shape in ((), (1,)) and bool(_COUNTER.fullmatch(keys.plain(name)))
+
+
+def iterators(arrays: LazyArrays) -> set[str]:
+    named = (name for name in arrays if name.endswith(("_STATE", "-state")))
+    return {name for name in named if arrays[name].dtype is VARIANT}
+
+
+def in_hash_table(name: str, arrays: LazyArrays) -> bool:
+    """Whether it is a hash table's keys or values, whose rows vary in number and in order."""
+    table, dash, part = name.rpartition("-")
+    if not dash or part not in ("keys", "values") or f"{table}-values" not in arrays:
+        return False
+    table_keys = arrays.get(f"{table}-keys")
+    return table_keys is not None and table_keys.dtype.kind != "float"
 
 
 def averages(shapes: Shapes) -> dict[str, str | None]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from tfckpt.edit.roles.named import Roles, average_stem
+from tfckpt.edit.roles.named import Roles, average_stem, in_hash_table, is_counter
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.graph import Graph, Node, Owner
@@ -14,6 +14,7 @@ _KERAS_AVERAGE = re.compile(r"(?:.*?/)??average/(.+)", re.S)  # `Adam/average/de
 _USUAL_STATE = re.compile(
     r"(?:^|/)optimizer/(?:_variables/\d+|_?iterations|iter|_?learning_rate|decay|beta_[12])\Z"
 )
+_TPU_SLOTS = {"accumulators", "momenta", "velocities", "linears"}
 _SETTINGS = {"learning_rate", "momentum", "beta_1", "rho"}
 _CONFUSION_COUNTS = {"true_positives", "true_negatives", "false_positives", "false_negatives"}
 
@@ -21,7 +22,9 @@ _CONFUSION_COUNTS = {"true_positives", "true_negatives", "false_positives", "fal
 def classify(arrays: LazyArrays) -> Roles:
     """Raises a CheckpointError if the object graph can't be read."""
     graph = Graph.of(arrays)
-    variables = [owner for owner in graph.owners(arrays) if owner.attribute.name == keys.VALUE]
+    owners = graph.owners(arrays)
+    variables = [owner for owner in owners if owner.attribute.name == keys.VALUE]
+    tables = {o.node: o.names for o in owners if any(in_hash_table(n, arrays) for n in o.names)}
     names = {owner.node: owner.names[0] for owner in variables}
     scalars = {node for node, name in names.items() if not arrays[name].shape}
     optimizers = set(filter(_is_optimizer, graph.nodes))
@@ -32,9 +35,20 @@ def classify(arrays: LazyArrays) -> Roles:
         state |= {slot.node for slot in optimizer.slots}
         state |= set(_listed(optimizer, "_variables").values())
         state |= scalars.intersection(optimizer.children.values())
-        model |= {slot.variable for slot in optimizer.slots}
-        model |= set(_listed(optimizer, _WEIGHTS).values())
+        if tables:  # the slots of a dynamic embedding
+            state |= tables.keys() & optimizer.reach()
+        trained = [slot.variable for slot in optimizer.slots]
+        trained += _listed(optimizer, _WEIGHTS).values()
+        model |= {node for variable in trained for node in variable.reach(avoiding=optimizers)}
     model |= {v.node for v in variables if v.attribute.full_name.split("/")[-1] == "global_step"}
+    of_optimizers = {names[node] for node in state - model if node in names}
+    of_optimizers |= {name for node in state - model for name in tables.get(node, ())}
+    of_optimizers |= {names[node] for node in _tpu_slots(graph) if node in names}
+    counters = {
+        name
+        for _, attribute, (name, *_) in variables
+        if any(is_counter(each, arrays[name].shape) for each in (name, attribute.full_name))
+    }
 
     candidates = {
         names[average]: [names[node] for node in found if node in names]
@@ -42,10 +56,11 @@ def classify(arrays: LazyArrays) -> Roles:
         if average in names
     }
     return Roles(
-        {names[node] for node in state - model if node in names} - candidates.keys(),
+        of_optimizers - candidates.keys(),
         {name: found[0] if len(found) == 1 else None for name, found in candidates.items()},
         ambiguous={name for name, found in candidates.items() if len(found) > 1},
         metrics={names[node] for node in _metric_counters(graph) if node in names},
+        counters=counters,
     )
 
 
@@ -64,6 +79,15 @@ def _is_optimizer(node: Node) -> bool:
         or {"beta1_power", "beta2_power"} <= children  # TF1's Adam
         or {"current_loss_scale", "good_steps"} <= children  # mixed precision's loss scale
     )
+
+
+def _tpu_slots(graph: Graph) -> Iterator[Node]:
+    """A TPU embedding is its own optimizer. It holds `video/accumulators` beside `video`."""
+    for node in graph.nodes:
+        for name, child in node.children.items():
+            table, _, slot = name.rpartition("/")
+            if slot in _TPU_SLOTS and table in node.children:
+                yield child
 
 
 def _metric_counters(graph: Graph) -> Iterator[Node]:

@@ -6,16 +6,17 @@ Say the graph beside a checkpoint shows that `w/policy` is a slot of `w`. After 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tfckpt.edit.roles import objects
-from tfckpt.edit.roles.named import Roles
+from tfckpt.edit.roles.named import Roles, by_names
 from tfckpt.errors import CheckpointError, DeniedError, NoRoomError, ReplacedError, StorageError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.messages.recognition import identify
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.storage.source import Source
+from tfckpt.util.locks import cached_property
 
 FindGraph = Callable[[], Source | None]  # gives the graph beside a checkpoint; it must pickle
 
@@ -37,6 +38,10 @@ class _Stored:
             except (CheckpointError, MemoryError) as error:  # the names still tell most roles
                 return Roles(set(), {}, unread=_if_temporary(error))
         return self._roles
+
+    @cached_property
+    def by_names(self) -> Roles:
+        return by_names({name: array.shape for name, array in self.arrays.items()})
 
     def _classify(self) -> Roles:
         if GRAPH in self.arrays:
@@ -68,9 +73,16 @@ class Origin(NamedTuple):
         moved = ((stored, name_map.get(name)) for stored, name in self._current().items())
         return self._replace(names={stored: name for stored, name in moved if name is not None})
 
-    def roles(self, present: Container[str]) -> Roles:
+    def roles(self, present: LazyArrays) -> Roles:
         """What the file says of those of its tensors that are present, by their current names."""
         roles = self.stored.roles()
+        if present is not self.stored.arrays and GRAPH not in self.stored.arrays:
+            # A rename or a transpose can hide what the stored names and shapes showed.
+            guess = self.stored.by_names
+            roles = roles._replace(
+                optimizer=roles.optimizer | guess.optimizer,
+                counters=roles.counters | guess.counters,
+            )
         if not any(roles):
             return roles
         now = {stored: name for stored, name in self._current().items() if name in present}
@@ -87,6 +99,7 @@ class Origin(NamedTuple):
             {now[name] for name in roles.ambiguous if name in now},
             roles.unread,
             {now[name] for name in roles.metrics if name in now},
+            {now[name] for name in roles.counters if name in now},
         )
 
     def _current(self) -> Mapping[str, str]:
@@ -104,4 +117,4 @@ def _from_graph(source: Source, arrays: LazyArrays) -> Roles:
     found = training_state(load(source), arrays)
     # The graph may be stale, or another model's. An average must at least fit its variable.
     pairs = {a: v for a, v in found.averages.items() if arrays[a].shape == arrays[v].shape}
-    return Roles(found.optimizer, dict(pairs), found.weights)
+    return Roles(found.optimizer, dict(pairs), found.weights, counters=found.counters)

@@ -94,7 +94,7 @@ class RemoteFolder(Folder):
 
     def _note_denial(self, error: CheckpointError) -> None:
         """Record a denial here and in the parents, one of which raises it if a search fails."""
-        if not isinstance(self.denial, DeniedError):  # a denial explains more than a web page
+        if not isinstance(self.denial, DeniedError):  # prefer to report a 403 over a soft 404
             self.denial = error if isinstance(error, DeniedError) else self.denial or error
         if parent := self._parent and self._parent():
             parent._note_denial(error)  # noqa: SLF001

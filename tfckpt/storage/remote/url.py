@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote, unquote
 
 _HTTP = ("http", "https")
+_WITHOUT_HOST = ("memory", "zip", "tar", "dir", "libarchive", "reference")
 _RESERVED = "!$&'()*+,;=:@"
 # `user:password@` or `token@`. A pasted password may hold a slash, so `host:80/a@b` is ambiguous:
 # digits alone between the colon and the slash are taken for a port.
@@ -52,7 +53,7 @@ class Url:
         return f"{self.scheme}://{self._below(self.names)}"
 
     def _below(self, names: tuple[str, ...]) -> str:
-        return "/".join(names if self.scheme == "memory" else (self.host, *names))
+        return "/".join(names if self.scheme in _WITHOUT_HOST else (self.host, *names))
 
 
 def parse(text: str) -> tuple[Url, list[str]]:
@@ -64,7 +65,7 @@ def parse(text: str) -> tuple[Url, list[str]]:
     # In other schemes than HTTP, a ? is part of a name unless `key=` follows it.
     if match := re.search(r"\?(?![^/=]*@)" if is_http else r"\?[\w-]+=", masked):
         rest, query = rest[: match.start()], rest[match.start() :]
-    if scheme == "memory":  # has no hosts or buckets
+    if scheme in _WITHOUT_HOST:
         rest = "/" + rest.lstrip("/")
     elif (match := _LOGIN.match(rest)) and (is_http or ":" in match[0]):
         # Without a colon it may be Azure's `container@account`, which is no login.

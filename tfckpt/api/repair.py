@@ -1,0 +1,75 @@
+"""Rewrite a training folder's state file, so that TensorFlow finds its checkpoints.
+
+When training resumes, TensorFlow deletes in turn every checkpoint that the state file lists. Those
+that it doesn't list are kept for good. So a repair keeps the list and its order, and only mends
+the paths.
+"""
+
+from tfckpt.errors import NotFoundError
+from tfckpt.formats import V2_PARTS, filenames
+from tfckpt.locate import not_found, state_file
+from tfckpt.locate.listing import newest
+from tfckpt.locate.location import Location
+from tfckpt.locate.state_file import State
+from tfckpt.storage.folder import Folder, fold_case
+
+
+def repair_state_file(folder: Folder, complete: list[Location]) -> None:
+    """`complete` has the checkpoints of the folder whose files are all there."""
+    # TensorFlow can't restore from several parts.
+    complete = [c for c in complete if c.format is not V2_PARTS or len(c.index_files) == 1]
+    if not complete:
+        raise NotFoundError(
+            "it has no complete checkpoint for a state file to name.", folder.label()
+        )
+    state_file.refuse_if_occupied(folder, filenames.STATE_FILE)
+    state = state_file.read(folder, filenames.STATE_FILE) or State("", "", [], [], 0.0)
+    by_name = {fold_case(each.name): each for each in complete}
+    by_name |= {each.name: each for each in complete}
+
+    def find(*spellings: str) -> Location | None:
+        found = state_file.find_inside(folder, *spellings) if spellings[0] else None
+        if found is None or not found.folder.is_same(folder):
+            return found  # one in a subfolder stays listed
+        same = by_name.get(found.name) or by_name.get(fold_case(found.name))
+        return same if same and same.is_same(found) else None
+
+    found = [find(path) for path in state.paths]
+    listed = list(dict.fromkeys(filter(None, found)))
+    latest = find(state.latest, state.latest_as_typed)
+    if latest is None:
+        latest = _in_place_of_latest(folder, state, listed, complete)
+        if _is_after(latest, state.latest) and latest not in listed:
+            listed.append(latest)
+    if not state.latest:  # there was no state file to read
+        listed = [latest]
+
+    times = {}
+    if state.timestamps and len(state.timestamps) == len(state.paths):
+        # A CheckpointManager ignores a checkpoint that has no timestamp, and never deletes one
+        # whose timestamp is `last_preserved_timestamp`.
+        known = dict(zip(found, state.timestamps, strict=True))
+        times["all_model_checkpoint_timestamps"] = [
+            known.get(each, state.last_preserved) for each in listed
+        ]
+        times["last_preserved_timestamp"] = [state.last_preserved]
+    path, *paths = (
+        each.folder.path_from(folder, each.name) or each.path for each in [latest, *listed]
+    )
+    state_file.write(folder, filenames.STATE_FILE, path, paths, times)
+
+
+def _in_place_of_latest(
+    folder: Folder, state: State, listed: list[Location], complete: list[Location]
+) -> Location:
+    """A later step of the same series, else the last one listed, else the highest step."""
+    later = [each for each in complete if each not in listed and _is_after(each, state.latest)]
+    if found := newest(later) or next(reversed(listed), None) or newest(complete):
+        return found
+    advice = 'Put `model_checkpoint_path: "NAME"` in the file `checkpoint`, with one of'
+    raise not_found.ambiguous(folder, complete, advice=advice)
+
+
+def _is_after(location: Location, path: str) -> bool:
+    stem, step = filenames.split_step(filenames.prefix_of(state_file.last_name(path)))
+    return location.stem == stem and (location.step or 0) > (step or 0)
