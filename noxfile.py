@@ -14,6 +14,7 @@ nox.options.sessions = ["lint", "types", "tests"]
 
 ROOT = Path(__file__).parent
 TENSORFLOW = "tensorflow-cpu==2.21.0"
+PYTEST = "pytest", "pytest-timeout", "hypothesis"
 KERAS_2 = "tf_keras==2.21.0"
 
 
@@ -91,7 +92,7 @@ def onnx(session):
 @nox.session
 def openvino(session):
     """Frozen graphs give TensorFlow's outputs in OpenVINO, in an environment without TensorFlow."""
-    session.install("-e", ".", "pytest", "hypothesis", "packaging")
+    session.install("-e", ".", *PYTEST, "packaging")
     session.install("--no-deps", "openvino==2026.5.1")  # which leaves out its telemetry
     env = {"TFCKPT_TENSORFLOW": str(separate_tensorflow(session))}
     session.run("pytest", "tests/openvino", *session.posargs, env=env)
@@ -139,7 +140,7 @@ def install_torch(session, *packages):
     """pip may find a CPU build of PyTorch where uv would take the CUDA one. uv does the rest."""
     session.install("--no-compile", "torch==2.13.0")
     install = "uv", "pip", "install", "-q", "-p", session.virtualenv.location
-    session.run_install(*install, "-e", ".", "pytest", "hypothesis", *packages, external=True)
+    session.run_install(*install, "-e", ".", *PYTEST, *packages, external=True)
 
 
 @nox.session(venv_backend="virtualenv")

@@ -214,7 +214,7 @@ def start_up(inputs, out):
         }
 
     dependencies = "import numpy, crc32c, google.protobuf.message_factory"  # all that `ls` needs
-    rest = "chardet, isal.isal_zlib, ml_dtypes, shtab, snappy, tqdm"
+    rest = "isal.isal_zlib, ml_dtypes, shtab, snappy, tqdm"
     sides = {
         OURS: [ours],
         TF: [lambda: dict(ast.literal_eval(run("-c", script)))],

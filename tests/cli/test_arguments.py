@@ -1,4 +1,4 @@
-"""Flags, suggestions and shell completion."""
+"""Flags and shell completion."""
 
 import re
 import shutil
@@ -29,32 +29,10 @@ def test_the_output_is_given_once(cli, line):
     assert (status, "give the output once" in err) == (2, True)
 
 
-@pytest.mark.parametrize(
-    ("line", "suggestion"),
-    [
-        ("covnert a b", "convert"),
-        ("LS a", "ls"),
-        ("list a", "ls"),
-        ("compare a b", "diff"),
-        ("help", "--help"),
-        ("--verison", "--version"),
-        ("-v", "-V"),
-        ("ls a --tre", "--tree"),
-        ("ls a -json", "--json"),
-        ("ls a --sotr=size", "--sort"),
-        ("convert a b --strip_optimiser", "--strip-optimizer"),
-        ("convert a b --strip", "--strip-optimizer"),
-        ("convert a b --overwrite", "--force"),
-        ("average a b --ouptut c", "--output"),
-        ("ls a --zebra", None),
-        ("ls a --step x", None),
-        ("zebra", None),
-    ],
-)
-def test_suggestions(cli, line, suggestion):
+@pytest.mark.parametrize("line", ["covnert a b", "ls a --tre", "convert a b --strip"])
+def test_a_mistyped_word_is_named(cli, line):
     status, out, err = cli(*line.split())
-    assert (status, out) == (2, "")
-    assert re.findall(r"Did you mean (.*)\?", err) == ([suggestion] if suggestion else [])
+    assert (status, out) == (2, "") and max(line.split(), key=len) in err
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "tcsh"])

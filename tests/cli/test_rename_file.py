@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tfckpt import CheckpointError, CheckpointWarning
+from tfckpt import CheckpointError
 from tfckpt.cli import rename_file
 
 KNOWN = {"enc/w", "step", "Variable", "Variable_1", "a, b", "café"}
@@ -28,9 +28,6 @@ def read(tmp_path):
         *(ROWS.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
         ("\ufeff" + ROWS).encode("utf-16-be"),
         *(ROWS.replace(",", s) for s in ("=", " =", "= ", "\xa0", "\u3000")),
-        ROWS + "\x1a",
-        "```\n" + ROWS + "```",
-        '```json\n{"enc/w": "body/w", "step": "n"}\n```',
         "`enc/w` -> `body/w`\n`step` -> `n`",
         '{" enc/w ": " body/w ", "step\\n": "n\\n"}',
         *(f"{top}\n{ROWS}" for top in ("old,new", "Name,New name", "tf_name,jax_name", "sep=,")),
@@ -39,9 +36,10 @@ def read(tmp_path):
         "new,old\nbody/w,enc/w\nn,step",
         ",old,new,note\n0,enc/w,body/w,\n1,step,n,a b",
         "\told\tnew\n0\tenc/w\tbody/w\n1\tstep\tn",
-        "| old | new |\n|---|:--|\n| enc/w | body/w |\n| step | n |",
+        "| old | new |\n| enc/w | body/w |\n| step | n |",
         '{"enc/w": "body/w", "step": "n"}',
-        '// mine\n{"enc/w": "body/w", /* and */ "step": "n",}',
+        "My list of renames\n" + ROWS,
+        "old;new;note\nenc/w;body/w;größe\nstep;n;".encode("cp1252"),
         '[["enc/w", "body/w"], ["step", "n"]]',
         '[{"to": "body/w", "from": "enc/w", "why": 1}, {"step": "n"}]',
     ],
@@ -76,7 +74,6 @@ def test_names_that_look_like_syntax(read, content, expected):
     assert read(content) == expected
 
 
-TOO_SHORT_TO_TELL = "step,权重".encode("utf-16-le")  # it has no byte-order mark, and is valid UTF-8
 WESTERN = ["é", "thé", "€", "°", "größe", "œ", "Ångström/µ", "Ã"]
 LAYOUTS = ["step,{}", "step,{}\n", "step\t{}\r\n", '{{"step": "{}"}}', "# coding: latin-1\nstep {}"]
 
@@ -86,20 +83,21 @@ LAYOUTS = ["step,{}", "step,{}\n", "step\t{}\r\n", '{{"step": "{}"}}', "# coding
 )
 def test_short_files_in_unicode(read, encoding):
     for name, layout in itertools.product([*WESTERN, "权重", "вес", "😀"], LAYOUTS):
-        if (data := layout.format(name).encode(encoding)) != TOO_SHORT_TO_TELL:
-            assert read(data) == {"step": name}
+        assert read(layout.format(name).encode(encoding)) == {"step": name}
     assert read("café,n".encode(encoding)) == {"café": "n"}
 
 
-def test_short_files_in_the_windows_encoding(read):
-    for name, layout in itertools.product(WESTERN, LAYOUTS):
-        with pytest.warns(CheckpointWarning, match="Windows-1252"):
-            assert read(layout.format(name).encode("cp1252")) == {"step": name}
+@pytest.mark.parametrize(
+    ("encoding", "line"),
+    [("cp1251", "step,вес"), ("gbk", "step,权重"), ("cp1252", "step,größe"), ("cp1252", "café,n")],
+)
+def test_a_name_in_a_code_page_is_refused(read, encoding, line):
+    with pytest.raises(CheckpointError, match=r"line 2.*Save the file as UTF-8"):
+        read(f"old,new\n{line}\n".encode(encoding))
 
 
 def test_a_comment_in_another_encoding(read):
-    with pytest.warns(CheckpointWarning, match="not UTF-8"):
-        assert read("# 名前、変更\nstep,n".encode("shift_jis")) == {"step": "n"}
+    assert read("# 名前、変更\nstep,n".encode("shift_jis")) == {"step": "n"}
 
 
 @pytest.mark.parametrize("invisible", "\u200b\u200c\u200d\u200e\u202a\u2060\ufeff\xad\ufe0f\u3164")
@@ -131,13 +129,6 @@ def test_an_accent_as_macos_stores_it(read):
     assert read("cafe\u0301,n") == {"café": "n"}
 
 
-@pytest.mark.parametrize("top", ["My list of renames\n", "qq,x,y\n", "enc/zzzz,x\nold,new\n"])
-def test_a_skipped_line_that_might_be_a_rename_is_mentioned(read, top):
-    with pytest.warns(CheckpointWarning, match="line 1: skipped .* as a title"):
-        assert read(top + "step,n") == {"step": "n"}
-
-
-@pytest.mark.filterwarnings("ignore:.*not UTF-8")
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -165,9 +156,11 @@ def test_a_skipped_line_that_might_be_a_rename_is_mentioned(read, top):
         ('{"step": ""}', "not a new name"),
         ("step,#N/A", "not a new name"),
         ("step,-", "not a new name"),
-        (b"\xf7\0\x08\x01\x81", "control character"),
+        ("qq,x,y\nstep,n", "line 1.*two columns"),
+        ("enc/zzzz,x\nold,new\nstep,n", "line 1.*no such tensor"),
+        ('{"step": "n",}', "not valid JSON"),
         (b"step,n\x81", "not text"),
-        (TOO_SHORT_TO_TELL, "control character U.0000"),
+        ("Global Step\tStep\nenc/w\tw", "line 1.*names no tensor"),
         ("", "renames nothing"),
         ("old,new\n", "renames nothing"),
         ("{}", "renames nothing"),

@@ -115,15 +115,6 @@ def test_bulk_and_plain_agree(tmp_path_factory, seed):
         assert isinstance(contents_of(tfckpt.open(path)).arrays, ArrayTable)
 
 
-@pytest.mark.parametrize("layout", [{"max_shard_size": 1000}, {"alignment": 512}], ids=str)
-def test_both_compress_alike_where_the_data_has_breaks(tmp_path, layout):
-    tensors = {f"w{number}": np.full(3, number, np.float32) for number in range(200)}
-    path, options = tfckpt.save(tmp_path / "m", tensors, **layout), OPTIONS[-1]
-    with threshold(PLAIN):
-        expected = outcome(path, tmp_path / "plain", options)
-    assert outcome(path, tmp_path / "bulk", options) == expected
-
-
 def table(pairs):
     builder = TableBuilder((out := bytearray()).extend)
     for key, value in pairs:

@@ -72,7 +72,10 @@ def each_of(files):
     return pytest.mark.parametrize(("cause", "content"), files, ids=[cause for cause, _ in files])
 
 
-every_file = each_of(FILES + GRAPHS)
+# Each sample is tried once, by name or in place of an index. Every other place gets two of them:
+# one that a failed download leaves, and one of another format.
+TWO = [next(file for file in FILES if word in file[0]) for word in ("LFS", "HDF5")]
+two_files = each_of(TWO)
 
 
 def sample(content, name="model.ckpt"):
@@ -86,6 +89,11 @@ def test_every_row_has_an_example():
 
 
 @each_of(FILES)
+def test_each_is_named(tmp_path, cause, content):
+    fails(put(tmp_path, "model.ckpt", content), f"this is .*{cause}", ValueError)
+
+
+@two_files
 @pytest.mark.parametrize("name", ["model.ckpt", "checkpoint", "m-00000-of-00001"])
 def test_by_file_and_by_folder(tmp_path, cause, content, name):
     file = put(tmp_path / "run", name, content)
@@ -94,14 +102,14 @@ def test_by_file_and_by_folder(tmp_path, cause, content, name):
         assert fails(path, f"this is .*{cause}", ValueError).file == str(file)
 
 
-@every_file
+@two_files
 def test_named_by_a_state_file(tmp_path, cause, content):
     make(tmp_path, "m-1", kind="v1")
     put(tmp_path, "m-2", content)
     fails(state(tmp_path, "m-2"), f"m-2: this is .*{cause}")
 
 
-@every_file
+@each_of(TWO + GRAPHS)
 def test_in_place_of_the_index(tmp_path, cause, content):
     members = make(tmp_path, "m")
     members[-1].write_bytes(content)
@@ -109,7 +117,7 @@ def test_in_place_of_the_index(tmp_path, cause, content):
         assert fails(path, f"this is .*{cause}").file == str(members[-1])
 
 
-@every_file
+@two_files
 @pytest.mark.parametrize("kind", ["v2", "v1-sharded"])
 def test_in_place_of_the_data(tmp_path, kind, cause, content):
     members = make(tmp_path, "m", kind=kind)

@@ -1,6 +1,5 @@
 """What every `Folder` and every `Source` must do."""
 
-import os
 import pickle
 import shutil
 import uuid
@@ -165,7 +164,7 @@ def test_it_installs_and_removes_or_refuses(folder):
             (out := staging.create()).write(b"new")
             out.close()
             folder.install(out.path, "file")
-            assert os.path.exists(out.path) != folder.installs_by_rename
+            assert folder.may_have_installed(out.path, "file")
     except tfckpt.CheckpointError as error:
         assert "cannot write" in str(error) and folder.file("file")[:] == DATA
         return

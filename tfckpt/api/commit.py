@@ -16,7 +16,6 @@ The rule everywhere: flush the new before destroying the old.
 """
 
 import contextlib
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -79,16 +78,15 @@ def publish(folder: Folder, name: str, new: Written, old: ExistingFiles, durable
             folder.remove(shard)
 
     # A save that replaces nothing can lose nothing, so it need not wait for the disk.
-    durable = (durable or bool(old.head)) and folder.installs_by_rename
+    durable = durable or bool(old.head)
     sync = folder.sync if durable else lambda: None
     if durable:
         for output in new.files.values():
-            output.sync()
+            folder.flush(output.path)
 
     bridge = new.bridge(folder) if new.bridge and new.head and new.head[0] in old.head else None
-    # Stopping halfway would leave files behind, so signals are delivered only afterwards. The
-    # exception is an upload with no bridge, which takes long and is safe to interrupt.
-    with signals.postponed() if bridge or folder.installs_by_rename else contextlib.nullcontext():
+    # Stopping halfway over a bridge would leave it behind, so signals are delivered afterwards.
+    with signals.postponed() if bridge else folder.installing():
         _replace(folder, name, new, bridge, old.names, sync)
 
 
@@ -138,8 +136,7 @@ def _install(folder: Folder, new: Written, sync: Callable[[], None], keep: bool 
     except BaseException:
         with contextlib.suppress(CheckpointError):
             # The head may have been installed in spite of the error, and then its shards must stay.
-            unused = os.path.exists(files[head].path) and folder.installs_by_rename
-            if unused or not folder.has_file(head):
+            if not folder.may_have_installed(files[head].path, head):
                 for shard in installed:
                     folder.remove(shard)
         raise

@@ -93,7 +93,7 @@ def last_of_series(directory: storage.Path, count: int, options: storage.Options
 def _folder(path: storage.Path, options: storage.Options) -> Folder:
     folder, name = storage.split(path, options)
     stat = folder.stat(name)
-    if stat is None and folder.has_real_folders:
+    if stat is None and folder.child(name).stat("") is None:  # on a server, any folder exists
         raise NotFoundError("there is no such folder. Check the path.", folder.label(name))
     if name and (stat is None or stat.is_folder):
         folder = folder.child(name)

@@ -1,4 +1,4 @@
-"""Parse the command line by the tables of grammar.py, and explain wrong usage."""
+"""Parse the command line by the tables of grammar.py."""
 
 import argparse
 import re
@@ -15,20 +15,6 @@ _ABOUT = """Read and write TensorFlow checkpoints without TensorFlow.
 
 exit status: 0 fine; 1 found damage, a difference or a NaN; 2 could not do the job"""
 _SHELLS = ("bash", "zsh", "tcsh")
-_TOP_FLAGS = ["-h", "--help", "-V", "--version", "--print-completion"]
-# What other tools call the same thing.
-_SYNONYMS = {
-    **dict.fromkeys(["list", "dir", "info", "inspect", "summary", "tree"], "ls"),
-    **dict.fromkeys(["cat", "print", "dump", "get"], "show"),
-    **dict.fromkeys(["check", "validate"], "verify"),
-    **dict.fromkeys(["export", "rename", "copy", "cp"], "convert"),
-    **dict.fromkeys(["compare", "cmp"], "diff"),
-    **dict.fromkeys(["avg", "mean"], "average"),
-    **dict.fromkeys(["completion", "--completion"], "--print-completion"),
-    "-v": "-V",
-    "--overwrite": "--force",
-    "--dtype": "--cast",
-}
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -36,7 +22,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     class Parser(argparse.ArgumentParser):
         def error(self, message: str) -> NoReturn:
-            super().error(_explain(message, argv))
+            super().error(printable(_without_values(redact(message, argv), argv)))
 
     parser: argparse.ArgumentParser
     if argv and argv[0] in grammar.COMMANDS:
@@ -121,41 +107,9 @@ def _help(description: str, examples: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _explain(message: str, words: Sequence[str]) -> str:
-    """argparse's error message, with secrets taken out and a suggestion added."""
-    message = _without_values(redact(message, words), words)
-    suggestion = _suggestion(words)
-    return printable(f"{message}. Did you mean {suggestion}?" if suggestion else message)
-
-
 def _without_values(message: str, words: Sequence[str]) -> str:
     """Hide the value of each KEY=VALUE, which may be a secret after a mistyped --storage-option."""
     for word in sorted(words, key=len, reverse=True):
         if key := re.match(r"\S*?\w=(?=.*\s)", word):  # the value has spaces, as JSON does
             message = message.replace(word, f"{key[0]}...")
     return re.sub(r"(\w=)\S+(?<!KEY=VALUE)(?!\S)", r"\1...", message)
-
-
-def _suggestion(words: Sequence[str]) -> str | None:
-    """The command or flag that is nearest to a mistyped one."""
-    if not words or words[0] in _TOP_FLAGS:
-        return None
-    if words[0] not in grammar.COMMANDS:
-        return _nearest(words[0], [*grammar.COMMANDS, *_TOP_FLAGS])
-    arguments = (each for section in grammar.sections(words[0]).values() for each in section)
-    flags = ["--help", *(name for each in arguments for name in each.names if name[:2] == "--")]
-    typed = (word.partition("=")[0] for word in words if re.match(r"--?[a-zA-Z][\w-]", word))
-    return next(filter(None, (_nearest(word, flags) for word in typed if word not in flags)), None)
-
-
-def _nearest(word: str, choices: list[str]) -> str | None:
-    import difflib
-
-    word = word.lower()
-    if _SYNONYMS.get(word) in choices:
-        return _SYNONYMS[word]
-    # The dashes are left out of the comparison, as they would make all flags look alike.
-    bare, wanted = {choice.lstrip("-"): choice for choice in choices}, word.lstrip("-")
-    longer = [name for name in bare if len(wanted) > 2 and name.startswith(wanted)]
-    near = longer or difflib.get_close_matches(wanted, bare, 1, 0.7)
-    return bare[near[0]] if near else None

@@ -16,7 +16,6 @@ from tfckpt import storage
 from tfckpt.compat import errors, stand_in, translate
 from tfckpt.errors import NotFoundError, os_errors
 from tfckpt.storage.folder import Folder, Stat
-from tfckpt.storage.local import LocalFolder
 
 T = TypeVar("T")
 
@@ -149,10 +148,10 @@ def _errors(label: str, action: str) -> Iterator[None]:
 
 
 def _local_path(folder: Folder, name: str) -> str:
-    if not isinstance(folder, LocalFolder):
+    if (path := folder.local_path(name)) is None:
         problem = "tfckpt.compat writes only local files. Use fsspec for this one."
         raise errors.UnimplementedError(None, None, f"{folder.label(name)}: {problem}")
-    return folder.path(name)
+    return path
 
 
 class File(io.IOBase):
@@ -172,7 +171,7 @@ class File(io.IOBase):
             raise _invalid(f"the mode {mode!r} is none of {', '.join(_MODES)}, with or without b.")
         with _at(name, "open it") as (folder, last):
             self._label = folder.label(last)
-            is_local = isinstance(folder, LocalFolder) or self.writable()
+            is_local = folder.local_path(last) is not None or self.writable()
             self._path = _local_path(folder, last) if is_local else None
             self._fetched = b"" if is_local else folder.file(last)[:]
         if not self.writable():

@@ -17,9 +17,6 @@ from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
 from tfckpt.locate.location import Location
 from tfckpt.locate.resolve import resolve
-from tfckpt.storage.archive import ArchiveFolder
-from tfckpt.storage.folder import Folder
-from tfckpt.storage.local import LocalFolder
 from tfckpt.storage.source import Source
 from tfckpt.util import text
 from tfckpt.util.locks import ForkSafeLock
@@ -136,7 +133,7 @@ def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
     # Resolve the path each time, as its state file may now name a later step. That can't happen
     # inside an unchanged archive, which is slow to open.
     old = cached.location
-    location = old if isinstance(old.folder, ArchiveFolder) else _locate(path)
+    location = old if old.folder.container() else _locate(path)
     if (old.path, old.format) == (location.path, location.format):
         try:
             return _ask(key, cached, question)
@@ -173,12 +170,5 @@ def _ask(key: tuple[str, str], cached: _Cached, question: Callable[[CheckpointRe
     try:
         return question(cached.reader)
     finally:
-        _close_files(cached.location.folder)
-
-
-def _close_files(folder: Folder) -> None:
-    """An open file can't be deleted on Windows, and elsewhere it would keep its disk space."""
-    if isinstance(folder, ArchiveFolder):
-        folder.close_archive_file()  # what is unpacked stays, or each call would unpack it again
-    elif isinstance(folder, LocalFolder):
-        folder.close()
+        # An open file can't be deleted on Windows, and elsewhere it would keep its disk space.
+        cached.location.folder.release_descriptors()

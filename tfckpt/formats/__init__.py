@@ -37,34 +37,24 @@ def _is_safetensors(file: Sample) -> bool:
 
 _is_graph = holds_graph(GRAPH_DEF, SAVED_MODEL)
 
-# A format of this rank or higher is tried only where a path would otherwise be an error.
-LAST_RESORT = 3
-
 _SHARDED = ("max_shard_size",)
 
 # V2 is found by the names of its files, not by their contents.
-V2 = Format("v2", 0, ".bundle.reader", ".bundle.writer", lambda _: False, (*_SHARDED, "alignment"))
-V1 = Format("v1", 1, ".v1.reader", ".v1.writer", _is_table, _SHARDED)
-NPZ = Format("npz", 2, ".npz.reader", ".npz.writer", _is_npz, ("compress",), (".npz",))
+V2 = Format("v2", ".bundle.reader", ".bundle.writer", lambda _: False, (*_SHARDED, "alignment"))
+V1 = Format("v1", ".v1.reader", ".v1.writer", _is_table, _SHARDED)
+NPZ = Format("npz", ".npz.reader", ".npz.writer", _is_npz, ("compress",), (".npz",))
 SAFETENSORS = Format(
-    "safetensors",
-    2,
-    ".safetensors",
-    ".safetensors",
-    _is_safetensors,
-    ("metadata",),
-    (".safetensors",),
+    "safetensors", ".safetensors", ".safetensors", _is_safetensors, ("metadata",), (".safetensors",)
 )
-# It has no suffix, because `save("x.pb")` writes V2 under that prefix.
-GRAPHDEF = Format("graphdef", LAST_RESORT, ".frozen", None, _is_graph)
-TABLE = [V2, V1, NPZ, SAFETENSORS, GRAPHDEF]
+GRAPHDEF = Format("graphdef", ".frozen", None, _is_graph)
+TABLE = [V2, V1, NPZ, SAFETENSORS, GRAPHDEF]  # the first that recognises a file reads it
 
 # The parts of a save that TensorFlow did not finish. Users know them as V2, so they have no row.
 V2_PARTS = V2._replace(reader_module=".bundle.parts", writer_module=None)
 
 
 def by_content(file: Sample) -> Format | None:
-    return next((f for f in sorted(TABLE, key=lambda f: f.rank) if f.recognises(file)), None)
+    return next((format for format in TABLE if format.recognises(file)), None)
 
 
 def by_suffix(name: str) -> Format | None:

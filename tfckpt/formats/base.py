@@ -40,10 +40,6 @@ class WithMetadata(dict[str, LazyArray]):
     metadata: Mapping[str, str] = {}
 
 
-class InDataOrder(dict[str, LazyArray]):
-    """V2's arrays as they were read, in the order of their data. An edit gives a plain dict."""
-
-
 class Writer(Protocol):
     """A module with these functions. `write` gets only the dtypes and names that it allows."""
 
@@ -56,7 +52,6 @@ class Format(NamedTuple):
     """One row of the table of formats. Its modules are imported on use, for a quick start."""
 
     name: str
-    rank: int  # where a path could mean several formats, the lowest wins
     reader_module: str  # relative to this package
     writer_module: str | None  # None for a format that is read-only
     recognises: Callable[[Sample], bool]  # a file of this format, even a damaged one

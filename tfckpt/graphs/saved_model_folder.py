@@ -74,8 +74,8 @@ def _install(folder: Folder, files: Files, old: list[tuple[str, str]]) -> None:
         return folder.child(subfolder) if subfolder else folder
 
     for (subfolder, name), staged in files.items():
-        if old and folder.installs_by_rename:
-            staged.sync()
+        if old:
+            folder.flush(staged.path)
         with inside(subfolder).workspace():
             inside(subfolder).install(staged.path, name)
     for subfolder, name in old:

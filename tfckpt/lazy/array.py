@@ -26,10 +26,7 @@ STRINGS_AT_ONCE = 1 << 16
 # Above this many tensors, the modules named `bulk` take over from the plain loops.
 BULK_THRESHOLD = 1000
 
-# Which arrays `bulk` reads as a group. The bytes of a compressed .npz depend on these too.
-TINY = 4096  # bytes; a tiny array has fewer
-MIN_GROUP = 64  # tiny arrays in a row
-MAX_PADDING = 256  # bytes between two of them
+TINY = 4096  # bytes; for an array with fewer, Python's overhead costs more than its values
 
 
 def needs_bulk(count: int) -> bool:

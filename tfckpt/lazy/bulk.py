@@ -14,17 +14,7 @@ from typing import cast
 import numpy as np
 
 from tfckpt.errors import CheckpointError
-from tfckpt.lazy.array import (
-    MAX_PADDING,
-    MIN_GROUP,
-    TINY,
-    ArraySpec,
-    ArrayTable,
-    LazyArray,
-    LazyArrays,
-    StoredArray,
-    specs,
-)
+from tfckpt.lazy.array import TINY, ArraySpec, ArrayTable, LazyArray, LazyArrays, StoredArray, specs
 from tfckpt.lazy.context import ByteRange, OpenOptions, ReadContext
 from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.stream import Job
@@ -32,7 +22,8 @@ from tfckpt.storage.source import Source
 from tfckpt.util.crc import Bytes, crc32c
 from tfckpt.util.locks import cached_property
 
-_MAX_GROUP = 2048  # arrays
+_MIN_GROUP, _MAX_GROUP = 64, 2048  # tiny arrays in a row
+_MAX_PADDING = 256  # bytes between two of them
 
 
 class Columns(ArrayTable):
@@ -106,7 +97,7 @@ class Columns(ArrayTable):
         """For each row but the last, whether it and the next are tiny and lie side by side."""
         sources, offsets, sizes, _ = self._ranges
         is_tiny = self._is_stored() & (sizes < TINY)
-        is_near = (np.diff(sources) == 0) & (np.diff(offsets) - sizes[:-1] <= MAX_PADDING)
+        is_near = (np.diff(sources) == 0) & (np.diff(offsets) - sizes[:-1] <= _MAX_PADDING)
         neighbours: Array = is_near & is_tiny[:-1] & is_tiny[1:]
         return neighbours
 
@@ -191,7 +182,7 @@ def _tiny_stretches(arrays: LazyArrays) -> list[tuple[int, int]]:
         neighbours = is_tiny[:-1] & is_tiny[1:]
     edges = np.flatnonzero(np.diff(neighbours, prepend=False, append=False))
     starts, stops = edges[0::2], edges[1::2] + 1
-    is_long = stops - starts >= MIN_GROUP
+    is_long = stops - starts >= _MIN_GROUP
     return list(zip(starts[is_long].tolist(), stops[is_long].tolist(), strict=True))
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tfckpt.formats import GRAPHDEF, V2_PARTS, filenames
+from tfckpt.formats import V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, is_later, newest, search
 from tfckpt.locate.location import Location, by_content, exactly, saved_model
@@ -97,14 +97,11 @@ def _without_state_file(folder: Folder, latest: str) -> Choice:
     if holders:
         return in_folder(holders[0].folder, None)
     saves = [save for listing in listings for save in listing.unfinished]
-    if saves and (latest or top.unfinished or not top.array_files):
+    if saves and (latest or top.unfinished or not (top.array_files or top.graphs)):
         return latest_unfinished(folder, saves)
     # Report an incomplete checkpoint first: a .npz beside it is probably training data.
     not_found.refuse_partial(listings, latest)
-    files = top.array_files
-    if all(file.format is GRAPHDEF for file in files) and not latest:
-        files = _frozen_graphs(listings)
-    if latest or not files:
+    if latest or not (files := top.array_files or _frozen_graphs(listings)):
         not_found.raise_no_checkpoint(listings, latest)
     if len(files) > 1:
         raise not_found.ambiguous(folder, files)

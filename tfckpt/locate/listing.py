@@ -64,8 +64,7 @@ class FolderListing:
         rest = [each for each in rest if each.format is not V1]
         self.graphs = [each for each in rest if each.format is GRAPHDEF]
         self.graphs = [g for g in self.graphs if g.name in filenames.SAVED_MODEL][:1] or self.graphs
-        best = min((each.format.rank for each in rest), default=0)
-        self.array_files = [each for each in rest if each.format.rank == best]  # such as .npz
+        self.array_files = [each for each in rest if each.format is not GRAPHDEF]  # such as .npz
         self.without_index = [Location(folder, p, V2) for p in self.data_files if p not in taken]
 
     def series(self, stem: str) -> list[Location]:

@@ -107,7 +107,8 @@ def exactly(folder: Folder, name: str) -> Location | None:
         return found
     if match := filenames.V1_SHARD.fullmatch(name) or filenames.V1_PATTERN.fullmatch(name):
         return _if_any_file(Location(folder, filenames.v1_pattern(prefix, int(match["count"])), V1))
-    if (found := by_content(folder, name)) and found.format.rank < formats.LAST_RESORT:
+    # A graph may only lead to the checkpoint beside it, which resolve.py finds out.
+    if (found := by_content(folder, name)) and found.format is not GRAPHDEF:
         return found
     if name.endswith(filenames.META):
         return exactly(folder, prefix) or _v1_of_any_count(folder, name)

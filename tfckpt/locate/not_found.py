@@ -133,7 +133,7 @@ def _no_index(listing: FolderListing, prefix: str, data: str) -> NoReturn:
 def _suggestion(listing: FolderListing, name: str) -> str:
     import difflib
 
-    names = [each.handle for each in listing.checkpoints + listing.array_files]
+    names = [each.handle for each in listing.checkpoints + listing.array_files + listing.graphs]
     saves = [each for each in listing.subfolders if each.startswith(f"{name}_")]  # `_temp_<hex>`
     if folders := saves or difflib.get_close_matches(name, listing.subfolders, 1, 0.8):
         return f"Did you mean the folder {folders[0]}/?"
@@ -230,5 +230,5 @@ def _refuse_unrecognised(
 def _require_folder(folder: Folder) -> None:
     if folder.denial:
         raise folder.denial
-    if folder.has_real_folders and folder.stat("") is None:
+    if folder.stat("") is None:
         raise NotFoundError("there is no such folder. Check the path.", folder.label())

@@ -69,17 +69,11 @@ def _by_name(folder: Folder, name: str, step: int | None) -> Choice:
         return Choice(found)
     if found:
         return _in_series(found.folder, found.stem, step)
-    other = by_content(folder, name)  # a format of the last resort, if any
-    if other and other.format is GRAPHDEF:
-        if filenames.prefix_of(name) == name:
-            return _from_graph(other, step)
-        other = None  # it has the name of a checkpoint's file, such as an index, so report that
-    try:
-        return _as_folder(folder, name, step) or _completed(folder, name, step)
-    except (InvalidError, NotFoundError):
-        if other and step is None:
-            return Choice(other)
-        raise
+    # A graph that has the name of a checkpoint's file, such as an index, is reported as a mistake.
+    graph = by_content(folder, name) if filenames.prefix_of(name) == name else None
+    if graph and graph.format is GRAPHDEF:
+        return _from_graph(graph, step)
+    return _as_folder(folder, name, step) or _completed(folder, name, step)
 
 
 def _as_folder(folder: Folder, name: str, step: int | None) -> Choice | None:
@@ -98,7 +92,7 @@ def _as_folder(folder: Folder, name: str, step: int | None) -> Choice | None:
             refuse_lookalike(folder, name, sniff.OTHER_FORMATS)
             return in_folder(folder, step, name)
     # Plain HTTP can't tell what is a folder, so try the name as one.
-    if not folder.has_real_folders and folder.listing() is None:
+    if folder.listing() is None:
         with contextlib.suppress(NotFoundError):
             return in_folder(folder.child(name), step)
     return None

@@ -106,7 +106,7 @@ def _near(opened: Location | None, folder: Folder) -> list[Location]:
 
 def _replacements(opened: Location) -> list[Location]:
     folder = opened.folder
-    if opened.format not in (V1, V2) or not folder.has_real_folders:
+    if opened.format not in (V1, V2) or folder.high_latency:
         return []  # on a server, opening by name is not worth another request
     # A folder of numbered checkpoints can be huge, so try only the name that TensorFlow 2 uses.
     listing = None if opened.step is None else {f"{opened.prefix}_temp": True}

@@ -218,18 +218,16 @@ class ArchiveFolder(Folder):
             self._archive.opened.setdefault(key, node.open(self.label(name)))
         return self._archive.opened[key]
 
+    def container(self) -> Source:
+        return self._archive.source
+
     def verify_container(self) -> None:
         if self._archive.tree and self._archive.lacks_end:
             raise _damaged(self._archive.source, "it has no end blocks, so files may be missing")
         self._archive.parent.verify_container()
 
-    def close_archive_file(self) -> None:
-        """Let go of the archive's own file, but keep what has been unpacked."""
-        parent = self._archive.parent
-        if isinstance(parent, ArchiveFolder):
-            parent.close_archive_file()
-        elif parent.has_real_folders:
-            parent.close()
+    def release_descriptors(self) -> None:
+        self._archive.parent.release_descriptors()
 
     def close(self) -> None:
         self._archive.spool.close()

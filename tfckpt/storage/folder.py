@@ -26,7 +26,7 @@ class Stat(NamedTuple):
 
 class Folder(abc.ABC):
     has_real_folders = True  # on a server, a folder is only the start of some files' names
-    installs_by_rename = True  # on a server, a staged file is uploaded and needs no flush
+    high_latency = False  # each question is a request to a server
 
     # Some servers deny requests for absent files too. So `stat` takes a denial for absence and
     # leaves it here, to be raised if nothing is found.
@@ -62,6 +62,14 @@ class Folder(abc.ABC):
 
         Only a disk has one. An archive or a server must never lead to this machine's files.
         """
+        return None
+
+    def local_path(self, name: str) -> str | None:
+        """The path for the operating system's own functions, if the file is on a disk."""
+        return None
+
+    def container(self) -> Source | None:
+        """The archive that this folder lies in. While that is unchanged, so is the folder."""
         return None
 
     def verify_container(self) -> None:  # noqa: B027
@@ -127,11 +135,29 @@ class Folder(abc.ABC):
     def close(self) -> None:  # noqa: B027
         """Let go of descriptors and temporary files. Sources reopen them if read again."""
 
+    def release_descriptors(self) -> None:  # noqa: B027
+        """Like `close`, but keep what was unpacked or downloaded, as that is costly to redo."""
+
     # Writing. Files are made on a local disk and then installed, each in one step.
 
     def workspace(self) -> AbstractContextManager[str]:
         """Make the folder, and give the local directory in which to stage its files."""
         raise self._read_only()
+
+    def installing(self) -> AbstractContextManager[None]:
+        """The block in which a save's files are installed.
+
+        On a disk that is quick, and signals wait for its end so that no file is left behind. An
+        upload takes long and is safe to interrupt.
+        """
+        return contextlib.nullcontext()
+
+    def flush(self, staged: str) -> None:  # noqa: B027
+        """Make a staged file durable before it is installed. An upload needs no such step."""
+
+    def may_have_installed(self, staged: str, name: str) -> bool:
+        """Whether an `install` that raised an error may have taken effect all the same."""
+        return self.has_file(name)
 
     def install(self, staged: str, name: str, keep: bool = False) -> None:
         """Put a staged file in place of `name`. With `keep`, the staged file remains too."""

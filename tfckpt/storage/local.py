@@ -30,6 +30,7 @@ from tfckpt.storage import closing, descriptors, permissions
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.folder import Folder, Stat, fold_case
 from tfckpt.storage.source import Source
+from tfckpt.util import signals
 from tfckpt.util.crc import crc32c
 
 # The files that hold a descriptor now, oldest first.
@@ -246,6 +247,9 @@ class LocalFolder(Folder):
             cache[self._absolute] = listing
         return listing
 
+    def local_path(self, name: str) -> str:
+        return self.path(name)
+
     def elsewhere(self, path: str) -> Folder:
         return self.child(path)
 
@@ -268,6 +272,9 @@ class LocalFolder(Folder):
             for file in list(self._files):
                 file.close()
 
+    def release_descriptors(self) -> None:
+        self.close()
+
     @contextlib.contextmanager
     def workspace(self) -> Iterator[str]:
         path, self._made = self._absolute.rstrip(os.sep) or os.sep, []
@@ -283,6 +290,16 @@ class LocalFolder(Folder):
                 with contextlib.suppress(OSError):  # a folder that is not empty stays
                     os.rmdir(path)
             raise
+
+    def installing(self) -> contextlib.AbstractContextManager[None]:
+        return signals.postponed()
+
+    def flush(self, staged: str) -> None:
+        with os_errors(self.label(), "write into it"):
+            descriptors.flush(staged)
+
+    def may_have_installed(self, staged: str, name: str) -> bool:
+        return not os.path.exists(staged) and self.has_file(name)
 
     def install(self, staged: str, name: str, keep: bool = False) -> None:
         path = self.path(name)

@@ -2,9 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Container, Iterable
 
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
+# These are drawn as nothing, though Unicode doesn't class them as format characters.
+_BLANK = "[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]"
+# Joiners and variation selectors are part of the spelling of emoji and of scripts such as Persian.
+_PART_OF_SPELLING = "(?<=[^\0-\x7f])(?:[\u200c\u200d][^\0-\x7f]|[\ufe0e\ufe0f])"
 
 
 def decode_name(raw: bytes) -> str:
@@ -51,6 +56,23 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_invisible(typed: str, keep: Container[str] = ()) -> str:
+    """Drop zero-width characters and make odd spaces plain, except those in `keep`.
+
+    Text that is pasted from a web page or a chat brings them along.
+    """
+
+    def replace(match: re.Match[str]) -> str:
+        character, category = match[0], unicodedata.category(match[0])
+        if character in keep or re.compile(_PART_OF_SPELLING).match(typed, match.start()):
+            return character
+        if category.startswith("Z"):
+            return " "
+        return "" if category == "Cf" or re.match(_BLANK, character) else character
+
+    return typed if typed.isascii() else re.sub("[^\0-\x7f]", replace, typed)
 
 
 def shorten(text: str, limit: int = 200) -> str:

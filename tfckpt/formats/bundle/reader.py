@@ -10,7 +10,6 @@ import math
 
 from tfckpt.errors import Malformed
 from tfckpt.formats import filenames, protos
-from tfckpt.formats.base import InDataOrder
 from tfckpt.formats.bundle import varlen
 from tfckpt.formats.bundle.index import BIG_ENDIAN, Index
 from tfckpt.formats.bundle.shards import Shards
@@ -65,7 +64,7 @@ class _Reader:
         with_data.sort(key=lambda item: (item[1].shard_id, item[1].offset, item[1].size))
         arrays = {name: self.array(entry) for name, entry in with_data}
         self._check_neighbours(with_data, arrays)
-        return (arrays if self._big_endian else InDataOrder(arrays)), partitioned
+        return arrays, partitioned
 
     def array(self, entry: BundleEntryProto) -> LazyArray:
         """The array of an entry that has data."""

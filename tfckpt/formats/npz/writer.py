@@ -3,27 +3,18 @@
 import itertools
 import json
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tfckpt.errors import InvalidError
-from tfckpt.formats.base import InDataOrder, Target, Written, one_file
+from tfckpt.formats.base import Target, Written, one_file
 from tfckpt.formats.npz import NOTE_FIELD, SUFFIX, VERSION, members
 from tfckpt.formats.npz.zipper import Packed, Zipper, field
 from tfckpt.formats.strings import ChunkReader
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import (
-    MAX_PADDING,
-    MIN_GROUP,
-    TINY,
-    ArrayTable,
-    LazyArray,
-    LazyArrays,
-    needs_bulk,
-    specs,
-)
+from tfckpt.lazy.array import TINY, LazyArray, LazyArrays, needs_bulk, specs
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import VARIANT
@@ -59,11 +50,10 @@ def name_problem(name: str) -> str | None:
 
 def write(arrays: LazyArrays, target: Target) -> Written:
     writer = _Writer(arrays, target)
-    was_read_plainly = isinstance(arrays, InDataOrder)
-    if needs_bulk(len(arrays)) and not writer.widens and not was_read_plainly:
+    if needs_bulk(len(arrays)) and not writer.widens:
         varying = writer.add_numbers_in_bulk(arrays)
     else:
-        varying = writer.add_numbers(arrays, _long_rows_of_tiny(arrays) if target.compress else ())
+        varying = writer.add_numbers(arrays)
     # These go last: some readers walk from array to array, and stop at the lengths of strings.
     for name, array in varying.items():
         writer.add_varying(name, array)
@@ -76,12 +66,11 @@ class _Writer:
         dtypes_used = {spec.dtype for spec in specs(arrays)}
         self._widened = {dtype for dtype in dtypes_used if members.wide_dtype(dtype) is not dtype}
         self.widens = bool(self._widened)
-        self._compress = target.compress
         self._job = target.job
         self._out = target.staging.create()
         self._zipper = Zipper(self._out, target.compress)
 
-    def add_numbers(self, arrays: LazyArrays, in_long_rows: Container[str] = ()) -> LazyArrays:
+    def add_numbers(self, arrays: LazyArrays) -> LazyArrays:
         """Add the numeric arrays, and return the others: strings and variants."""
         zipper = self._zipper
 
@@ -89,7 +78,8 @@ class _Writer:
             return zipper.pack(members.widened(array).read_bytes(box, context))
 
         numeric = [(name, array) for name, array in arrays.items() if array.dtype.itemsize]
-        whole = {n: array for n, array in numeric if self._is_added_whole(array, n in in_long_rows)}
+        # A tiny array is added sooner in one piece with its header.
+        whole = {name: array for name, array in numeric if array.nbytes < TINY and not self.widens}
         others = [(name, array) for name, array in numeric if name not in whole]
         whole_bytes = map_chunks(whole.items(), LazyArray.read_bytes, self._job)
         packed = map_chunks(others, pack, self._job._replace(expansion=4 if self.widens else 1))
@@ -104,15 +94,6 @@ class _Writer:
             else:
                 zipper.add(member, extra, itertools.chain([zipper.pack(head)], next(packed)))
         return {name: array for name, array in arrays.items() if not array.dtype.itemsize}
-
-    def _is_added_whole(self, array: LazyArray, in_long_row: bool) -> bool:
-        """Whether to add an array in one piece with its header, which is quicker for a tiny one.
-
-        The choice changes the bytes of a compressed member, which must stay as they were released.
-        """
-        if self.widens:
-            return False
-        return in_long_row if self._compress else array.nbytes < TINY
 
     def add_numbers_in_bulk(self, arrays: LazyArrays) -> LazyArrays:
         """What `add_numbers` does, but sooner for very many tiny arrays."""
@@ -141,24 +122,6 @@ class _Writer:
     def finish(self) -> Output:
         self._zipper.finish(self._member_names.values())
         return self._out
-
-
-def _long_rows_of_tiny(arrays: LazyArrays) -> set[str]:
-    """The names of the tiny arrays that `bulk` would group, as many of them come in a row."""
-    is_in_data_order = isinstance(arrays, InDataOrder | ArrayTable)
-    rows: list[list[str]] = [[]]
-    shard, end = None, 0  # of the last tiny array
-    for name, array in arrays.items():
-        if array.nbytes >= TINY or not array.dtype.itemsize or array.partitions or array.error:
-            rows.append([])
-            continue
-        if is_in_data_order:  # a row also ends with its shard, or at a gap
-            [data] = array.ranges()
-            if data.source is not shard or data.offset > end + MAX_PADDING:
-                rows.append([])
-            shard, end = data.source, data.offset + data.size
-        rows[-1].append(name)
-    return {name for row in rows if len(row) >= MIN_GROUP for name in row}
 
 
 def _extra(name: str, note: Note) -> bytes:
@@ -206,7 +169,8 @@ def _strings(array: LazyArray, context: ReadContext) -> tuple[Note, Iterator[Byt
     count, total, width = math.prod(array.shape), 0, 1
     for lengths in array.lengths(context):
         total, width = total + int(lengths.sum()), max(width, int(lengths.max()))
-    # Never narrower: a reader that walks the file could take the lengths 3, 4 for a zip header.
+    # Use at least 4 bytes per length. As single bytes, the lengths 3 and 4 after a string that ends
+    # in "PK" would spell the signature of a zip header.
     length_type = np.dtype("<u4" if width < 2**32 else "<u8")
     flat = count * width > 8 * (total + 8 * count) + (1 << 20) or width >= 2**31 - 1
 

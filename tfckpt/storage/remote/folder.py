@@ -32,7 +32,7 @@ _MAX_END = 128 << 10  # bytes that are cached at each end of a file
 class RemoteFolder(Folder):
     """Caches the server's answers until the folder is written to or closed."""
 
-    has_real_folders = installs_by_rename = False
+    has_real_folders, high_latency = False, True
 
     def __init__(self, client: Client, url: Url, parent: RemoteFolder | None = None) -> None:
         self._client, self._url = client, url
