@@ -174,6 +174,13 @@ def bert(session):
     session.run("pytest", "tests/bert", *session.posargs)
 
 
+@nox.session(venv_backend="virtualenv")
+def gpt2(session):
+    """Real GPT-2 weights go from an archive to transformers 5's shards and back. Downloads them."""
+    install_torch(session, "transformers>=5,<6", "flax")
+    session.run("pytest", "tests/gpt2", *session.posargs)
+
+
 @nox.session(venv_backend="uv")
 def install(session):
     """A wheel, an sdist and a Git URL each install outside the checkout, and convert."""

@@ -155,23 +155,15 @@ def test_records_with_roles_and_statistics(tmp_path):
     tensors = objects(values, slots={("layer/b", "opt", "m"): [1]}, names={"layer/w": "dense/w"})
     path = tfckpt.save(tmp_path / "c", tensors)
     records = tfckpt.open(path).records(roles=True, stats=True, threads=2, progress=False)
-    assert list(records[0])[4:] == [
-        "role",
-        "variable_name",
-        "min",
-        "max",
-        "mean",
-        "std",
-        "zeros",
-        "nan",
-        "inf",
+    figures = "min", "max", "mean", "std", "norm", "zeros", "nan", "inf"
+    assert list(records[0])[4:] == ["role", "variable_name", *figures]
+    expected = [
+        ["model", "dense/w", 0, 2, 1, 1, np.nan, 1, 1, 0],
+        ["model", "layer/b", None, None, None, None, np.inf, 0, 0, 1],
+        ["optimizer", "layer/b/.OPTIMIZER_SLOT/opt/m", 1, 1, 1, 0, 1, 0, 0, 0],
+        ["object graph", *[None] * 9],
     ]
-    assert [list(record.values())[4:] for record in records] == [
-        ["model", "dense/w", 0, 2, 1, 1, 1, 1, 0],
-        ["model", "layer/b", None, None, None, None, 0, 0, 1],
-        ["optimizer", "layer/b/.OPTIMIZER_SLOT/opt/m", 1, 1, 1, 0, 0, 0, 0],
-        ["object graph", *[None] * 8],
-    ]
+    np.testing.assert_equal([list(record.values())[4:] for record in records], expected)
     assert list(tfckpt.open(path).records()[0]) == ["name", "dtype", "shape", "nbytes"]
 
 

@@ -145,7 +145,7 @@ class Checkpoint(Mapping[str, Array]):
         """The listing: a dict of name, dtype, shape and nbytes per tensor, as pandas takes it.
 
         `roles` adds role and variable_name. `stats` reads all numbers, in bounded memory, and adds
-        min, max, mean, std, zeros, nan and inf. A value is None where a tensor has none.
+        min, max, mean, std, norm, zeros, nan and inf. A value is None where a tensor has none.
         """
         records = list_tensors(self._arrays)
         if roles:
@@ -216,6 +216,21 @@ class Checkpoint(Mapping[str, Array]):
         from tfckpt.edit.transpose import transpose
 
         return contents_of(self).view(transpose(self._arrays, axes, self._contents.label))
+
+    def squeeze(self, axes: Mapping[str, int | Sequence[int]], /) -> Checkpoint:
+        """Without an axis of size 1 in some tensors: `{"*/w": 0}`. Another size is an error.
+
+        Each key is a glob, as in `select`, and each value is the axis that `np.squeeze` takes.
+        """
+        from tfckpt.edit.squeeze import squeeze
+
+        return contents_of(self).view(squeeze(self._arrays, axes, self._contents.label))
+
+    def expand_dims(self, axes: Mapping[str, int | Sequence[int]], /) -> Checkpoint:
+        """With a new axis of size 1 in some tensors: `{"*/w": 0}`. It undoes `squeeze`."""
+        from tfckpt.edit.squeeze import expand_dims
+
+        return contents_of(self).view(expand_dims(self._arrays, axes, self._contents.label))
 
     def without_optimizer(self) -> Checkpoint:
         """Without the optimizer's slots, counters and settings. What is in doubt stays."""
@@ -296,7 +311,7 @@ class _Tensors(Mapping[str, Tensor]):
         self._contents = contents
 
     def __getitem__(self, name: str) -> Tensor:
-        return Tensor(name, self._contents.array(name))
+        return Tensor(name, self._contents.array(name), self._contents.arrays.get(GRAPH))
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self._contents.arrays else default

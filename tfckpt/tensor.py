@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfckpt.edit.names import own_names
 from tfckpt.errors import tensor_errors
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, require_readable
@@ -14,6 +15,7 @@ from tfckpt.lazy.dtypes import Array, Shape
 from tfckpt.lazy.indexing import gather, plan
 from tfckpt.lazy.load import load_array
 from tfckpt.lazy.stream import threads_for
+from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.storage.closing import closes_files_on_error
 from tfckpt.storage.descriptors import MapOwner
 from tfckpt.util import text
@@ -28,10 +30,14 @@ class Tensor:
     `np.asarray(tensor)` reads it all. It pickles small and reopens its files on use.
     """
 
-    __slots__ = ("_array", "_name")
+    __slots__ = ("_array", "_graph", "_name")
 
-    def __init__(self, name: str, array: LazyArray) -> None:
-        self._name, self._array = name, array
+    def __init__(self, name: str, array: LazyArray, graph: LazyArray | None = None) -> None:
+        """`graph` is the object graph, in which the view finds the tensor's own name."""
+        self._name, self._array, self._graph = name, array, graph
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self._name, self._array)
 
     @property
     def shape(self) -> Shape:
@@ -106,7 +112,9 @@ class Tensor:
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.tensor(self._name, self._array, _options(self._array, Verify.ONCE))
+        name, array = self._name, self._array
+        own = own_names({GRAPH: self._graph, name: array}) if self._graph else {}
+        return html.tensor(name, own.get(name), array, _options(array, Verify.ONCE))
 
 
 def array_of(tensor: Tensor) -> LazyArray:

@@ -31,6 +31,7 @@ def load(
     path: storage.Path | Checkpoint,
     names: str | Iterable[str] | None = None,
     *,
+    step: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
     storage_options: storage.Options = None,
@@ -42,7 +43,7 @@ def load(
     """
     import torch
 
-    contents = contents_of(path, storage_options)
+    contents = contents_of(path, storage_options, step)
     if names is None:
         arrays = {name: array for name, array in contents.arrays.items() if name != GRAPH}
     else:

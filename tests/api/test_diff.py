@@ -40,7 +40,8 @@ def test_every_kind_of_change(diff, formats):
         "values": ("values", 2, 1),
     }
     assert found.changed["values"].detail.startswith("2 of 3 differ")
-    assert repr(found) == "<Diff: 1 added, 1 removed, 3 changed, 1 renamed>"
+    assert repr(found).startswith("<Diff: 1 added, 1 removed, 3 changed, 1 renamed; 2 weights")
+    assert found.unchanged == ["empty", "same"]
     assert found.same is False
     assert diff(same | a, same | a, formats).same is True
 
@@ -113,7 +114,7 @@ def test_records_have_the_largest_change_first(diff):
     b = {"a": [8.0, 0], "b": [3.0, 4], "c": 1.0, "d": 1.0, "come": 4, "new": 3, "shape": 1}
     records = diff(a, b).records()
     keys = "name", "kind", "new_name", "differing", "size", "max_abs", "max_rel", "relative_norm"
-    assert all(record.keys() == {*keys, "detail"} for record in records)
+    assert all(record.keys() == {*keys, "detail", "variable_name"} for record in records)
     assert [tuple(record[key] for key in keys) for record in records] == [
         ("c", "values", None, 1, 1, INF, INF, INF),
         ("b", "values", None, 1, 2, 1, 1 / 3, pytest.approx(0.2)),

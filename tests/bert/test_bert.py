@@ -84,7 +84,7 @@ def test_the_loader_of_transformers_reads_our_checkpoint(hub, path):
 
 def test_one_command_makes_the_file_for_from_pretrained(hub, path, cli, monkeypatch):
     page = (ROOT / "docs" / "porting.md").read_text(encoding="utf-8")
-    [command] = re.findall(r"^```sh\ntfckpt (.*?)^```$", page, re.M | re.S)
+    [command] = re.findall(r"^```sh\ntfckpt (convert bert_.*?)^```$", page, re.M | re.S)
     monkeypatch.chdir(Path(path).parent)
     result = cli(*shlex.split(command.replace("\\\n", "")))
     assert result.status == 0, result.err

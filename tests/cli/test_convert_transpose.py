@@ -57,7 +57,7 @@ def test_dry_run_follows_an_average_into_its_variable(cli):
         ("--transpose nope 1,0", "no tensor matches"),
         ("--transpose *kernel 1,0", "don't fit"),
         ("--transpose fc/kernel 1,1", "each axis once"),
-        ("--transpose fc/kernel x", "like 3,2,0,1"),
+        ("--transpose fc/kernel x", "or 3,2,0,1"),
         ("--transpose fc/kernel 1,0 --transpose f*l 1,0", "both 'fc/kernel' and 'f*l'"),
         ("--transpose fc/kernel 1,0 --transpose fc/kernel 0,1", "both"),
         ("--metadata format", "KEY=VALUE"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfckpt
-from tests.helpers.trees import objects
+from tests.helpers.trees import V, objects
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def test_a_half_precision_copy_against_a_tolerance(cli):
     assert ("3 changed" in result.out, "--ignore-dtype" in result.err) == (True, True)
     assert cli("diff", "full", "half", "--atol", "1e-3", "--ignore-dtype") == (0, "same\n", "")
     status, out, _ = cli("diff", "full", "half", "--ignore-dtype")
-    assert (status, out.splitlines()[-2]) == (1, "2 changed")
+    assert (status, out.splitlines()[-3]) == (1, "2 changed")
     assert out.splitlines()[-1].startswith("worst: b: 1 of 1 differ, largest difference 0.000244")
 
 
@@ -52,6 +52,7 @@ def test_json(cli):
         "added": ["come"],
         "removed": ["gone"],
         "renamed": {"old": "new"},
+        "unchanged": [],
     }
 
 
@@ -122,3 +123,16 @@ def test_a_checkpoint_against_its_export(cli, trained_and_exported, flags, chang
 def test_the_object_graph_of_what_is_left_out_is_no_difference(cli, trained_and_exported):
     tfckpt.save("small", tfckpt.open("trained").select("*/w/.ATT*"))
     assert cli("diff", "trained", "small", "--include", "dense/kernel").out == "same\n"
+
+
+def test_the_model_comes_first_and_a_dead_layer_is_named(cli):
+    for path, moved in ("early", 1), ("late", 2):
+        values = {"layer_10": moved * 9 - 8, "layer_2": moved, "dead": 1, "global_step": 0}
+        slots = {("dead", "opt", "m"): moved**9, ("layer_2", "opt", "m"): 0}
+        tfckpt.save(path, objects(values, slots=slots, names={"dead": "conv/kernel"}))
+    lines = cli("diff", "late", "early").out.splitlines()
+    assert [line.split()[1].split("/")[0] for line in lines[:3]] == ["layer_2", "layer_10", "dead"]
+    assert lines[4] == f"1 weight didn't move: dead{V} (conv/kernel)"
+    assert lines[5].startswith("worst: layer_10")
+    assert "OPTIMIZER_SLOT" in tfckpt.diff("late", "early").records()[0]["name"]
+    assert "(conv/kernel)" in cli("diff", "late", "early", "--strip-optimizer").out

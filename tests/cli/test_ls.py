@@ -65,10 +65,10 @@ def test_stats(cli, model):
     records = cli("ls", model, "--stats", "--json").json["tensors"]
     bias, kernel = (record["stats"] for record in records[:2])
     expected = {"min": 0, "max": 11, "mean": 5.5, "std": np.arange(12).std(), "zeros": 1}
-    assert kernel == pytest.approx(expected | {"nan": 0, "inf": 0})
+    assert kernel == pytest.approx(expected | {"norm": 506**0.5, "nan": 0, "inf": 0})
     assert (bias["nan"], bias["inf"]) == (1, 1)
     for layout in [], ["--tree"]:
-        assert "[3, 4] 48 B 0 11 5.5 3.45205 1 0 0" in "|".join(
+        assert "[3, 4] 48 B 0 11 5.5 3.45205 22.4944 1 0 0" in "|".join(
             words(cli("ls", model, "--stats", *layout).out)
         )
 
@@ -192,3 +192,10 @@ def test_shapes_and_axes_of_a_frozen_graph_are_not_parameters(cli):
     listing = cli("ls", FIXTURES / "frozen" / "frozen.pb", "--json").json
     assert set(listing["roles"]) == {"model", "other constants"}
     assert listing["parameters_by_role"] == {"model": listing["parameters"]}
+
+
+def test_people_get_numbers_in_their_natural_order(cli, tmp_path):
+    path = tfckpt.save(tmp_path / "m", {"layer_10": 1, "layer_2": 1})
+    for command in ["ls", path], ["convert", path, tmp_path / "m.npz", "--dry-run"]:
+        out = cli(*command).out
+        assert out.index("layer_2") < out.index("layer_10")

@@ -20,13 +20,13 @@ def test_lists_every_bad_tensor(cli, model):
     status, out, _ = cli("verify", model)
     report = cli("verify", model, "--json").json
     assert (status, report["ok"], len(report["problems"])) == (1, False, 5)
-    assert all(f"  {problem['tensor']}" in out.splitlines() for problem in report["problems"])
+    assert all(f"{model}:   {each['tensor']}" in out.splitlines() for each in report["problems"])
 
 
 def test_one_cause_is_told_once(cli, model):
     os.remove(model + DATA)
     status, out, _ = cli("verify", model)
-    assert (status, out.count("missing"), out.count("\n  ")) == (1, 1, 5)
+    assert (status, out.count("missing"), out.count(":   ")) == (1, 1, 5)
 
 
 def test_a_damaged_index(cli, model):

@@ -11,6 +11,7 @@ import pytest
 
 import tfckpt
 from tests.helpers.support import ROOT, flip
+from tests.helpers.trees import V, objects, opened
 from tfckpt.display import html, sampling
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import UnreadableArray, variant_refusal
@@ -169,7 +170,7 @@ def test_heat_map(view, values, alphas, key):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        (np.array([1, np.nan, np.nan, -np.inf]), "max1mean1std0zeros0nan2inf1"),
+        (np.array([1, np.nan, np.nan, -np.inf]), "max1mean1std0normnanzeros0nan2inf1"),
         (np.full(3, np.nan), "min-max-"),
         (np.zeros((3, 0)), "empty"),
         (np.zeros(0, object), "empty"),
@@ -207,7 +208,7 @@ def test_a_damaged_tensor_shows_the_error_and_no_numbers(saved, tmp_path, monkey
 
 def test_a_variant_says_why_it_has_no_values():
     piece = UnreadableArray(dtypes.VARIANT, (), variant_refusal("m"))
-    assert "only TensorFlow can decode" in Page(html.tensor("x", piece, ReadOptions())).text
+    assert "only TensorFlow can decode" in Page(html.tensor("x", None, piece, ReadOptions())).text
 
 
 def test_diff_and_report_are_tables(saved):
@@ -229,3 +230,38 @@ def test_plain_reprs(saved, tmp_path):
     assert repr(ckpt.tensors["w"]) == "<Tensor 'w': float32 [2, 3], 24 B>"
     assert repr(tfckpt.diff(ckpt, ckpt | {"b": 1})) == "<Diff: 1 added>"
     assert repr(tfckpt.verify(ckpt)) == "<Report: ok, 1 tensor (24 B)>"
+
+
+def test_the_counts_cover_values_that_the_sample_misses(view, monkeypatch):
+    monkeypatch.setattr(sampling, "SAMPLE", 6400)
+    table = np.ones((5000, 20), "f4")
+    table[1234], table[2345, 1] = np.nan, np.inf
+    assert "nan20inf1" in view(table).text
+
+
+def test_a_kernel_with_three_channels_shows_in_colour(view):
+    kernel = np.zeros((3, 3, 3, 5), "f4")
+    kernel[..., 0, 0], kernel[..., 2, 1] = 1, -1
+    page = view(kernel)
+    assert "5 filters, in colour" in page.text
+    first, second, third = (page.images[0][2, 2 + 13 * n, :3].tolist() for n in range(3))
+    assert (first, second, third) == ([255, 127, 127], [127, 127, 0], [127, 127, 127])
+
+
+def test_any_other_kernel_shows_each_filter_at_its_strongest_channel(view):
+    kernel = np.zeros((3, 3, 8, 200), "f4")
+    kernel[0, 0, 5, 1] = 1
+    page = view(kernel)
+    assert "the first 128 of 200 filters" in page.text
+    assert np.argwhere(page.images[0][..., 3] == 255).tolist()[::15] == [[1, 14], [4, 17]]
+
+
+def test_the_views_show_a_variables_own_name(tmp_path):
+    def saved(w):
+        names = {"w": HOSTILE[0], "dead": HOSTILE[1]}
+        return opened(tmp_path, objects({"w": w, "dead": [1, 2]}, names=names))
+
+    a, b = saved([1, 2]), saved([1, np.nan])
+    for shown in a.tensors["w" + V], tfckpt.verify(b, finite=True), tfckpt.diff(a, b):
+        assert HOSTILE[0] in Page(shown).text
+    assert f"didn't move: dead/\N{HORIZONTAL ELLIPSIS} ({HOSTILE[1]})" in Page(shown).text

@@ -79,7 +79,7 @@ def test_metadata_that_cannot_be_stored(tmp_path, name, value):
 
 def test_a_header_over_the_limit_replaces_nothing(tmp_path, monkeypatch):
     path = tfckpt.save(tmp_path / "m.safetensors", {"old": 1})
-    monkeypatch.setattr("tfckpt.formats.safetensors._MAX_HEADER", 1000)
+    monkeypatch.setattr("tfckpt.formats.safetensors.writer.MAX_HEADER", 1000)
     with pytest.raises(ValueError, match="header would take"):
         tfckpt.save(path, {"x" * 1000: 1})
     assert tfckpt.load(path) == {"old": 1}

@@ -42,6 +42,9 @@ def test_the_tour_is_committed_without_outputs():
         ("tfckpt.diff", "text/html", "6 changed"),
         ("sizes = ", "text/plain", "with 1 Axes"),
         ("moved.records()", "text/plain", "with 1 Axes"),
+        ("saves[5]", "text/html", "2 weights didn&#x27;t move: right/bias, right/kernel"),
+        ("growth = ", "text/plain", "9"),
+        ("waves = ", "text/html", "18 filters, in colour"),
         ("norms = ", "text/plain", "with 1 Axes"),
         ("tfckpt.verify", "text/html", "ok, 7 tensors"),
         ("tfckpt.compat", "text/plain", "300"),
@@ -55,9 +58,8 @@ def test_what_the_cells_show(client, source, kind, expected):
 
 def test_the_plotted_norms_are_those_of_the_arrays(client):
     code = """
-import numpy as np
-kernel = tfckpt.open("sample", step=200)["classifier/kernel"]
-bool(np.isclose(norms.loc[200, "classifier/kernel"], np.linalg.norm(kernel)))
+kernel = tfckpt.open(scratch.name, step=7)["left/kernel"]
+bool(np.isclose(norms.loc[7, "left/kernel"], np.linalg.norm(kernel)))
 """
     assert run(client, code)[-1].data["text/plain"] == "True"
 

@@ -57,15 +57,16 @@ def deviation(values):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        ([np.nan, 0, np.inf, -np.inf, 4], [0, 4, 2, 2, 1, 1, 2]),
-        ([np.nan, np.inf], [None, None, None, None, 0, 1, 1]),
-        (np.zeros((0, 3)), [None, None, None, None, 0, 0, 0]),
-        ([3 + 4j, -1j, complex(np.nan, 0)], [1, 5, 3, 2, 0, 1, 0]),
+        ([np.nan, 0, np.inf, -np.inf, 4], [0, 4, 2, 2, np.nan, 1, 1, 2]),
+        ([np.nan, np.inf], [None, None, None, None, np.nan, 0, 1, 1]),
+        ([-np.inf, 2], [2, 2, 2, 0, np.inf, 0, 0, 1]),
+        (np.zeros((0, 3)), [None, None, None, None, 0, 0, 0, 0]),
+        ([3 + 4j, -1j, complex(np.nan, 0)], [1, 5, 3, 2, np.nan, 0, 1, 0]),
     ],
 )
 def test_only_finite_values_count(tmp_path, values, expected):
-    names = ["min", "max", "mean", "std", "zeros", "nan", "inf"]
-    assert measure(tmp_path, values) == dict(zip(names, expected, strict=True))
+    names = ["min", "max", "mean", "std", "norm", "zeros", "nan", "inf"]
+    np.testing.assert_equal(measure(tmp_path, values), dict(zip(names, expected, strict=True)))
 
 
 def test_many_slabs_on_any_number_of_threads(tmp_path):
@@ -73,6 +74,14 @@ def test_many_slabs_on_any_number_of_threads(tmp_path):
     values[2, -1] = np.nan
     wide = values.ravel()[:-1].astype("f8")
     found = measure(tmp_path, values)
-    expected = [wide.min(), wide.max(), wide.mean(), wide.std(), 0, 1, 0]
-    assert list(found.values()) == pytest.approx(expected, rel=1e-12)
-    assert found == measure(tmp_path, values, threads=1)
+    expected = [wide.min(), wide.max(), wide.mean(), wide.std(), np.nan, 0, 1, 0]
+    assert list(found.values()) == pytest.approx(expected, rel=1e-12, nan_ok=True)
+    np.testing.assert_equal(found, measure(tmp_path, values, threads=1))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i4", "c8", "?"])
+@pytest.mark.parametrize("shift", [0, 100])
+def test_the_norm_is_numpys(tmp_path, dtype, shift):
+    values = (np.random.default_rng(0).normal(shift, 3, 700_000)).astype(dtype)
+    expected = np.linalg.norm(values.astype("c16"))
+    assert measure(tmp_path, values)["norm"] == pytest.approx(expected, rel=1e-12)

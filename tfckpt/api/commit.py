@@ -10,7 +10,7 @@ the index, which leaves nothing readable in between. Where old and new shards ha
 4. Delete the bridge's shards and whatever else is obsolete.
 
 The bridge is a whole checkpoint. Where step 3 is refused, as Windows does while arrays map the old
-shards, it stays until the next save.
+shards, it stays until the next save. Sharded safetensors are replaced in the same way.
 
 The rule everywhere: flush the new before destroying the old.
 """
@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from tfckpt import formats
 from tfckpt.errors import CheckpointError, DeniedError, InvalidError, warn
-from tfckpt.formats import V1, V2, filenames
+from tfckpt.formats import SAFETENSORS, V1, V2, filenames
 from tfckpt.formats.base import Format, Written, sharded_v1_refusal
 from tfckpt.locate.location import sample
 from tfckpt.storage.folder import Folder
@@ -53,6 +53,11 @@ def existing_files(folder: Folder, name: str, format: Format) -> ExistingFiles:
     )
     # Other things are named like V1 shards too: data sets, for one.
     tables = [n for n in v1_shards if folder.has_file(n) and V1.recognises(sample(folder, n))]
+    if format is SAFETENSORS and name.endswith(filenames.SAFETENSORS):
+        from tfckpt.formats.safetensors import shards
+
+        head += filter(folder.has_file, [name + filenames.INDEX_JSON])
+        data += shards.files_of(folder, name)
     return ExistingFiles(head, data, tables)
 
 
@@ -78,13 +83,13 @@ def publish(folder: Folder, name: str, new: Written, old: ExistingFiles, durable
             folder.remove(shard)
 
     # A save that replaces nothing can lose nothing, so it need not wait for the disk.
-    durable = durable or bool(old.head)
+    durable = durable or bool(old.head or old.data)
     sync = folder.sync if durable else lambda: None
     if durable:
         for output in new.files.values():
             folder.flush(output.path)
 
-    bridge = new.bridge(folder) if new.bridge and new.head and new.head[0] in old.head else None
+    bridge = new.bridge(folder) if new.bridge and old.data else None
     # Stopping halfway over a bridge would leave it behind, so signals are delivered afterwards.
     with signals.postponed() if bridge else folder.installing():
         _replace(folder, name, new, bridge, old.names, sync)
@@ -111,8 +116,9 @@ def _replace(
 
     current = new.files
     for stale in dict.fromkeys(each for each in obsolete if each not in current):
-        # While the old index exists, the prefix opens as V2. Removing it commits the new format.
-        if stale == name + filenames.INDEX:
+        # V2's index hides a file of the same name, and that file hides safetensors shards. Removing
+        # the one that hides the new checkpoint is then the commit.
+        if stale == name + filenames.INDEX or new.name == stale + filenames.INDEX_JSON:
             folder.remove(stale)
             sync()
             continue

@@ -9,7 +9,8 @@ from tfckpt.api.verify import Problem, check_tensors
 from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.edit import names
 from tfckpt.errors import CorruptCheckpointError, InvalidError, is_about_the_data, warn
-from tfckpt.formats import V1
+from tfckpt.formats import SHARDED_SAFETENSORS, V1
+from tfckpt.formats.safetensors import shards
 from tfckpt.formats.v1 import reader as v1
 from tfckpt.locate.resolve import resolve
 from tfckpt.objectgraph.keys import GRAPH
@@ -21,6 +22,7 @@ def convert(
     src: storage.Path | Checkpoint,
     dst: storage.Path,
     *,
+    step: int | None = None,
     skip_damaged: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
@@ -33,14 +35,14 @@ def convert(
     out and named in a warning. The other options are those of `save`.
     """
     if skip_damaged:
-        _, checkpoint, lost = rescue(src, None, threads, progress, storage_options)
+        _, checkpoint, lost = rescue(src, step, threads, progress, storage_options)
         for shard in (problem for problem in lost if problem.tensor is None):
             warn(shard.message)
         if damaged := [problem.tensor for problem in lost if problem.tensor is not None]:
             listed = text.quoted(damaged, 100)
             warn(f"left out {text.count(len(damaged), 'damaged tensor')}: {listed}")
     else:
-        checkpoint = Checkpoint(contents_of(src, storage_options))
+        checkpoint = Checkpoint(contents_of(src, storage_options, step))
     save_options.update(threads=threads, progress=progress, storage_options=storage_options)
     return save(dst, checkpoint, **save_options)
 
@@ -55,23 +57,24 @@ def rescue(
     """All tensors that can be listed, those of them that are intact, and what was lost."""
     contents, lost = _open_intact_shards(src, step, storage_options)
     listed = Checkpoint(contents)
-    problems = check_tensors(contents.arrays, False, threads, progress)
+    problems = check_tensors(contents.arrays, contents.label, False, threads, progress)
     return listed, _without(contents, problems), lost + problems
 
 
 def _open_intact_shards(
     src: storage.Path | Checkpoint, step: int | None, options: storage.Options
 ) -> tuple[Contents, list[Problem]]:
-    """Like `open`, but without the V1 shards that are missing or too damaged to list."""
+    """Like `open`, but without the shards that are missing or too damaged to list."""
     if isinstance(src, Checkpoint):
-        return contents_of(src), []
+        return contents_of(src, options, step), []
     location = resolve(src, step, options)
     try:
         return Contents.at(location, location.read(mmap=False)), []
     except CorruptCheckpointError as error:
-        if location.format is not V1 or not is_about_the_data(error):
+        if location.format not in (V1, SHARDED_SAFETENSORS) or not is_about_the_data(error):
             raise
-        arrays, failures = v1.read_intact_shards(location.folder, location.name)
+        reader = v1 if location.format is V1 else shards
+        arrays, failures = reader.read_intact_shards(location.folder, location.name)
         if not arrays:
             raise
     lost = [Problem(None, f"lost all of a shard, even its names: {error}") for error in failures]

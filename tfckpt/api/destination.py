@@ -21,7 +21,7 @@ from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.locate import graph_file, state_file, unfinished
 from tfckpt.locate.choose import in_folder
-from tfckpt.locate.location import exactly, sample
+from tfckpt.locate.location import Location, exactly, sample
 from tfckpt.storage.archive import is_archive
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
@@ -49,6 +49,8 @@ class Destination(NamedTuple):
 def destination(path: storage.Path, format: str | None, options: storage.Options) -> Destination:
     folder, name = storage.split(path, options)
     typed = os.path.expanduser(os.fsdecode(path))
+    if name.endswith(filenames.SAFETENSORS + filenames.INDEX_JSON):  # as `Checkpoint.path` gives it
+        name = name.removesuffix(filenames.INDEX_JSON)
     chosen = format_named((formats.by_suffix(name) or V2).name if format is None else format)
     if pattern := filenames.V1_PATTERN.fullmatch(name):
         _refuse_unfinished_save(folder, name)
@@ -154,11 +156,19 @@ def _refuse_file_of_another(where: Destination) -> None:
         problem = "this is a state file. Save under another name."
     elif prefix != stored and stored != filenames.v1_shard(prefix, 0, 1):
         problem = f"this is one file of the checkpoint {folder.label(prefix)}. Give its prefix."
+    elif (whole := _set_of_shard(folder, name)) is not None:
+        problem = f"this is one shard of {whole.label}. Give that path."
     elif format is V2 and (formats.by_content(file) not in (None, V1) or is_archive(file.head)):
         problem = "a V2 checkpoint with this prefix would hide the file. Choose another name."
     else:
         return
     raise InvalidError(problem, where.label)
+
+
+def _set_of_shard(folder: Folder, name: str) -> Location | None:
+    found = exactly(folder, name) if name.endswith(filenames.SAFETENSORS) else None
+    has_index = found and filenames.SAFETENSORS_INDEX.fullmatch(found.name)
+    return found if has_index else None
 
 
 def check_graph(where: Destination, arrays: LazyArrays) -> None:

@@ -7,11 +7,13 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NoReturn
 
 from tfckpt import storage
-from tfckpt.checkpoint import Checkpoint, contents_of
+from tfckpt.checkpoint import Checkpoint, Contents, contents_of
+from tfckpt.edit.names import own_names
+from tfckpt.edit.roles import classify
 from tfckpt.errors import InvalidError
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays, require_readable
@@ -21,6 +23,8 @@ from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.stream import Job, job, map_chunks
 from tfckpt.measure import distance, stats
 from tfckpt.measure.distance import Distance
+from tfckpt.objectgraph.keys import GRAPH, with_own_name
+from tfckpt.util import text
 from tfckpt.util.crc import Bytes
 
 
@@ -51,6 +55,11 @@ class Diff:
     removed: list[str]
     changed: dict[str, Change]
     renamed: dict[str, str]
+    unchanged: list[str] = dataclasses.field(default_factory=list)
+    # For what people see: the model's weights, what is not the model's, and TF2's own names.
+    _weights: Set[str] = dataclasses.field(default=frozenset(), compare=False)
+    _state: Set[str] = dataclasses.field(default=frozenset(), compare=False)
+    _own_names: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def same(self) -> bool:
@@ -60,11 +69,12 @@ class Diff:
     def records(self) -> list[dict[str, Any]]:
         """A dict for each difference, as pandas takes it, with the largest `relative_norm` first.
 
-        The keys are name, new_name and the fields of a change. Here `kind` may also be "removed",
-        "added" or "renamed". Differences without figures come last.
+        The keys are name, variable_name, new_name and the fields of a change. Here `kind` may also
+        be "removed", "added" or "renamed". Differences without figures come last.
         """
         records = [
-            {"name": name, "new_name": self.renamed.get(name), **vars(change)}
+            {"name": name, "variable_name": self._own_names.get(name)}
+            | {"new_name": self.renamed.get(name), **vars(change)}
             for name, change in differences(self)
         ]
         return sorted(records, key=_largest_first)
@@ -73,17 +83,34 @@ class Diff:
         raise InvalidError('a Diff could be true for "same" or for "differs". Test its `.same`.')
 
     def __repr__(self) -> str:
-        return f"<Diff: {verdict(self)}>"
+        still = f"; {text.printable(line)}" if (line := unmoved_weights(self, 5)) else ""
+        return f"<Diff: {verdict(self)}{still}>"
 
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        return html.diff(verdict(self), self.records())
+        return html.diff(
+            verdict(self), unmoved_weights(self, 50), model_first(self, self.records())
+        )
 
 
 def verdict(diff: Diff) -> str:
-    counts = [f"{len(found):,} {what}" for what, found in vars(diff).items() if found]
-    return ", ".join(counts) or "same"
+    kinds = {kind: getattr(diff, kind) for kind in ("added", "removed", "changed", "renamed")}
+    return ", ".join(f"{len(found):,} {kind}" for kind, found in kinds.items() if found) or "same"
+
+
+def unmoved_weights(diff: Diff, limit: int) -> str:
+    """A line that names the weights which stayed as they were while others moved, or ""."""
+    still = sorted(filter(diff._weights.__contains__, diff.unchanged), key=text.natural)
+    if not still or all(change.kind != "values" for change in diff.changed.values()):
+        return ""
+    names = (with_own_name(name, diff._own_names.get(name)) for name in still)
+    return f"{text.count(len(still), 'weight')} didn't move: {text.some(names, limit)}"
+
+
+def model_first(diff: Diff, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The records with the model's before the optimizer's, and otherwise in their order."""
+    return sorted(records, key=lambda record: record["name"] in diff._state)
 
 
 def differences(diff: Diff) -> list[tuple[str, Change]]:
@@ -121,7 +148,8 @@ def diff(
     """
     if not (rtol >= 0 and atol >= 0):
         raise InvalidError("rtol and atol must be 0 or more.")
-    old, new = (contents_of(each, storage_options).arrays for each in (a, b))
+    sides = [contents_of(each, storage_options) for each in (a, b)]
+    old, new = (side.arrays for side in sides)
     changed: dict[str, Change] = {}
     pairs: dict[str, LazyArray] = {}
     for name in filter(new.__contains__, old):
@@ -150,12 +178,29 @@ def diff(
             if change := _change(old[name], new[name], gap, ignore_dtype):
                 changed[name] = change
         renamed = _pair_by_content(removed, added, comparing.quiet())
-    return Diff(
+    found = Diff(
         sorted(added.keys() - renamed.values()),
         sorted(removed.keys() - renamed.keys()),
         dict(sorted(changed.items())),
         dict(sorted(renamed.items())),
+        sorted(pairs.keys() - changed.keys()),
     )
+    return found if found.same else _with_names_of(sides, found)
+
+
+def _with_names_of(sides: list[Contents], found: Diff) -> Diff:
+    """The diff, with what its views need to know of the two checkpoints."""
+    weights, state, names = set[str](), set[str](), dict[str, str]()
+    for side in sides:
+        # A TF1 graph could take longer to parse than the whole comparison, so its names must do.
+        origins = [origin for origin in side.origins if GRAPH in origin.stored.arrays]
+        roles = classify(side.arrays, origins)
+        weights |= roles.model_weights(side.arrays)
+        state |= {name for name in side.arrays if roles.of(name) != "model"}
+        # A selection may have left out the object graph, and then the stored one has the names.
+        has_graph = GRAPH in side.arrays or not origins
+        names |= own_names(side.arrays if has_graph else origins[0].stored.arrays)
+    return dataclasses.replace(found, _weights=weights, _state=state, _own_names=names)
 
 
 def _layout(array: LazyArray) -> str:

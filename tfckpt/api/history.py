@@ -1,16 +1,19 @@
-"""The checkpoints of a training folder, and the repair of its state file."""
+"""The checkpoints of a training folder."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from tfckpt import storage
 from tfckpt.api.repair import repair_state_file
+from tfckpt.api.steps import read_steps
+from tfckpt.checkpoint import Record
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, is_about_the_data, warn
 from tfckpt.formats import V1, V2, V2_PARTS, filenames
 from tfckpt.locate import not_found, unfinished
-from tfckpt.locate.listing import FolderListing
+from tfckpt.locate.listing import FolderListing, search
 from tfckpt.locate.location import Location
-from tfckpt.storage.folder import Folder
+from tfckpt.storage import closing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +38,27 @@ class HistoryEntry:
         return f"HistoryEntry({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
 
-class _History(list[HistoryEntry]):
-    """A list that a notebook shows as a table."""
+class History(list[HistoryEntry]):
+    """The list that `history` returns. A notebook shows it as a table."""
+
+    def __init__(self, locations: Mapping[HistoryEntry, Location]) -> None:
+        super().__init__(locations)
+        self._locations = locations
+
+    @storage.closes_files
+    def records(
+        self, *, stats: bool = False, threads: int | None = None, progress: bool | None = None
+    ) -> list[Record]:
+        """A dict for each step and tensor, as pandas takes it.
+
+        It has `step`, `path`, and the keys of `Checkpoint.records` with roles and, if asked, with
+        statistics. The rows of what is damaged also have `error`.
+        """
+        locations = {self._locations[entry]: entry.nbytes for entry in self}
+        for folder in {location.folder for location in locations}:
+            closing.after_call(folder.close)
+        steps = read_steps(locations, stats, threads, progress)
+        return [record for step in steps for record in step.records]
 
     def _repr_html_(self) -> str:
         from tfckpt.display import html
@@ -53,13 +75,21 @@ class _History(list[HistoryEntry]):
 @storage.closes_files
 def history(
     directory: storage.Path, *, repair: bool = False, storage_options: storage.Options = None
-) -> list[HistoryEntry]:
-    """The V1 and V2 checkpoints in a folder, oldest first: by step in a series, else by time.
+) -> History:
+    """The V1 and V2 checkpoints of a run, oldest first: by step in a series, else by time.
 
-    `repair` makes the paths in the state file relative, so that TensorFlow finds the checkpoints
-    wherever the folder is. It keeps that file's list, less the checkpoints that are incomplete.
+    `directory` is a folder, an archive of one, or the prefix of a series. `repair` makes the paths
+    in the state file relative, so that TensorFlow finds the checkpoints wherever the folder is. It
+    keeps that file's list, less the checkpoints that are incomplete.
     """
-    listing = FolderListing(_folder(directory, storage_options))
+    return History(find_steps(directory, storage_options, repair))
+
+
+def find_steps(
+    path: storage.Path, options: storage.Options, repair: bool = False
+) -> dict[HistoryEntry, Location]:
+    """What `history` lists, with the files still open. An archive is then unpacked only once."""
+    listing, stem = _find_run(path, options)
     listing.require_readable()
     locations = listing.checkpoints + listing.without_index + listing.unfinished
     entries = {each: describe(each, listing) for each in locations}
@@ -73,28 +103,31 @@ def history(
         repair_state_file(listing.folder, [each for each in ordered if entries[each].complete])
     if warning := unfinished.newer_than(ordered[-1] if ordered else None, listing.folder):
         warn(warning)
-    return _History(entries[each] for each in ordered)
+    return {entries[each]: each for each in ordered if stem in (None, each.stem)}
 
 
-def last_of_series(directory: storage.Path, count: int, options: storage.Options) -> list[str]:
-    """The paths of the highest steps, in a folder that has a single numbered series."""
-    listing = FolderListing(_folder(directory, options))
-    numbered = [
-        each for each in listing.checkpoints + listing.without_index if each.step is not None
-    ]
+def last_of_series(path: storage.Path, count: int, options: storage.Options) -> list[Location]:
+    """The highest steps of a run that has a single numbered series."""
+    listing, stem = _find_run(path, options)
+    every = listing.checkpoints + listing.without_index
+    numbered = [each for each in every if each.step is not None and stem in (None, each.stem)]
     if len({each.stem for each in numbered}) > 1:
         raise not_found.ambiguous(listing.folder, numbered, "there are several series: ")
     if len(numbered) < count:
         problem = f"it has {len(numbered)} numbered checkpoints, not {count}. Ask for fewer."
         raise NotFoundError(problem, listing.folder.label())
-    return [each.path for each in sorted(numbered, key=lambda each: each.step or 0)[-count:]]
+    return sorted(numbered, key=lambda each: each.step or 0)[-count:]
 
 
-def _folder(path: storage.Path, options: storage.Options) -> Folder:
+def _find_run(path: storage.Path, options: storage.Options) -> tuple[FolderListing, str | None]:
+    """The folder that a path means and, if the path is a prefix, the stem of its series."""
     folder, name = storage.split(path, options)
     stat = folder.stat(name)
-    if stat is None and folder.child(name).stat("") is None:  # on a server, any folder exists
-        raise NotFoundError("there is no such folder. Check the path.", folder.label(name))
+    if name and stat is None and not folder.child(name).listing():
+        listing = FolderListing(folder)
+        for each in listing.checkpoints + listing.without_index:
+            if name in (each.stem, each.prefix, each.name):
+                return listing, each.stem
     if name and (stat is None or stat.is_folder):
         folder = folder.child(name)
     elif name:  # an archive, or a file in the folder that is meant
@@ -102,7 +135,16 @@ def _folder(path: storage.Path, options: storage.Options) -> Folder:
     if folder.listing() is None:
         problem = "it can't be listed. Open a checkpoint by name."
         raise folder.denial or InvalidError(problem, folder.label())
-    return folder
+    if folder.stat("") is None:
+        raise NotFoundError("there is no such folder or prefix. Check the path.", folder.label())
+    top = FolderListing(folder)
+    if not folder.container():
+        return top, None
+    # An archive usually wraps the run in a folder or two.
+    runs = [listing for listing in search(top) if listing.checkpoints]
+    if len(runs) > 1:
+        raise not_found.ambiguous(folder, [run.checkpoints[-1] for run in runs])
+    return runs[0] if runs else top, None
 
 
 def describe(location: Location, listing: FolderListing) -> HistoryEntry:

@@ -17,6 +17,7 @@ def load(
     path: storage.Path | Checkpoint,
     names: str | Iterable[str] | None = None,
     *,
+    step: int | None = None,
     copy: bool = True,
     threads: int | None = None,
     progress: bool | None = None,
@@ -27,7 +28,7 @@ def load(
     With `copy=False` they are read-only, and views of a memory map where the format allows.
     Without `names`, variants are left out with a warning.
     """
-    contents = contents_of(path, storage_options)
+    contents = contents_of(path, storage_options, step)
     arrays = contents.arrays
     if names is not None:
         wanted = [names] if isinstance(names, str) else names

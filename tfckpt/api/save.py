@@ -45,8 +45,8 @@ def save(
 
     Values are arrays, scalars, strings, lazy tensors or anything with `__array__`. `format` is
     "v2", "v1", "npz" or "safetensors"; by default the suffix decides, else V2. `max_shard_size`
-    (bytes, or "2GB") shards V1 and V2, `alignment` pads V2's data, and `compress` deflates a .npz.
-    `metadata` goes into a .safetensors, in addition to any that the source has.
+    (bytes, or "2GB") shards all but a .npz, `alignment` pads V2's data, and `compress` deflates a
+    .npz. `metadata` goes into a .safetensors, in addition to any that the source has.
     """
     where = destination(path, format, storage_options)
     options = WriteOptions.of(where.format, max_shard_size, alignment, compress, metadata)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, Contents, contents_of
+from tfckpt.edit.names import own_names
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, is_about_the_data
 from tfckpt.formats import GRAPHDEF
 from tfckpt.lazy import boxes
@@ -20,7 +21,7 @@ from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.stream import check, job, map_chunks
 from tfckpt.locate.resolve import choose
 from tfckpt.objectgraph.graph import Graph, TooLargeError
-from tfckpt.objectgraph.keys import GRAPH, is_bookkeeping
+from tfckpt.objectgraph.keys import GRAPH, is_bookkeeping, with_own_name
 from tfckpt.util import text
 from tfckpt.util.progress import Progress
 
@@ -36,6 +37,7 @@ class Problem:
 
     tensor: str | None
     message: str
+    variable_name: str | None = None  # a TF2 tensor's own name
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -61,7 +63,7 @@ class Report:
     def _repr_html_(self) -> str:
         from tfckpt.display import html
 
-        rows = [(problem.tensor or "", problem.message) for problem in self.problems]
+        rows = [(with_own_name(p.tensor or "", p.variable_name), p.message) for p in self.problems]
         return html.table(f"{self.path}: {verdict(self)}", ("tensor", "problem"), rows)
 
 
@@ -94,16 +96,15 @@ def verify(
     try:
         contents, problems = _open(path, step, storage_options)
     except CorruptCheckpointError as error:
-        if not is_about_the_data(error):
-            raise
-        return Report(error.file or "", 0, 0, [Problem(None, str(error))])
+        return report_of(error)
     arrays = contents.arrays
     nbytes = sum(array.nbytes for array in arrays.values())
     if executor is None:
-        problems += check_tensors(arrays, finite, threads, progress)
+        problems += check_tensors(arrays, contents.label, finite, threads, progress)
     else:
         nonce = os.urandom(16)
-        tasks = [(executor.submit(_task, nonce, t, finite, threads), t) for t in _tasks(arrays)]
+        options = contents.label, finite, threads, False
+        tasks = [(executor.submit(_task, nonce, t, *options), t) for t in _tasks(arrays)]
         with Progress(progress, "verifying", nbytes) as bar:
             for future, task in tasks:
                 problems += future.result()
@@ -111,7 +112,16 @@ def verify(
     if GRAPH in arrays and all(problem.tensor != GRAPH for problem in problems):
         problems += _check_object_graph(contents)
     contents.warn_of_tables_beside()
+    names = own_names(arrays) if problems else {}
+    problems = [Problem(p.tensor, p.message, names.get(p.tensor or "")) for p in problems]
     return Report(contents.label, len(arrays), nbytes, problems)
+
+
+def report_of(error: CorruptCheckpointError) -> Report:
+    """The report on a checkpoint that is too damaged to open."""
+    if not is_about_the_data(error):
+        raise error
+    return Report(error.file or "", 0, 0, [Problem(None, str(error))])
 
 
 def _open(
@@ -163,9 +173,9 @@ def _check_object_graph(contents: Contents) -> list[Problem]:
     ]
 
 
-def _task(nonce: bytes, arrays: LazyArrays, finite: bool, threads: int | None) -> list[Problem]:
+def _task(nonce: bytes, *arguments: Any) -> list[Problem]:
     """`nonce` is random, because Dask would reuse the result of a task with equal arguments."""
-    return check_tensors(arrays, finite, threads, False)
+    return check_tensors(*arguments)
 
 
 def _tasks(arrays: LazyArrays) -> Iterator[LazyArrays]:
@@ -183,7 +193,7 @@ def _tasks(arrays: LazyArrays) -> Iterator[LazyArrays]:
 
 
 def check_tensors(
-    arrays: LazyArrays, finite: bool, threads: int | None, progress: bool | None
+    arrays: LazyArrays, file: str, finite: bool, threads: int | None, progress: bool | None
 ) -> list[Problem]:
     problems = []
     with job("verifying", arrays, threads, progress) as verifying:
@@ -191,7 +201,7 @@ def check_tensors(
         for name, chunks in zip(arrays, results, strict=True):
             try:
                 if found := [finding for finding in chunks if finding]:
-                    problems.append(Problem(name, _describe(name, found)))
+                    problems.append(Problem(name, _describe(name, file, found)))
             except CheckpointError as error:
                 if not is_about_the_data(error):
                     raise
@@ -220,12 +230,12 @@ def _non_finite(array: LazyArray, box: Box | None, context: ReadContext) -> _Fin
     return found
 
 
-def _describe(name: str, chunks: list[_Finding]) -> str:
+def _describe(name: str, file: str, chunks: list[_Finding]) -> str:
     clauses = []
     for what in "NaN", "infinite":
         if found := [chunk[what] for chunk in chunks if what in chunk]:
             total = sum(count for count, _ in found)
             are = f"is {what}," if total == 1 else f"are {what}, the first"
             clauses.append(f"{text.count(total, 'value')} {are} at {found[0][1]}")
-    advice = "Training may have diverged: try an earlier checkpoint."
-    return str(CheckpointError(f"{'; '.join(clauses)}. {advice}", tensor=name))
+    advice = "If training diverged, `tfckpt history DIR --stats` shows at which step that began."
+    return str(CheckpointError(f"{'; '.join(clauses)}. {advice}", file, name))

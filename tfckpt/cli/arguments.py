@@ -14,6 +14,7 @@ from tfckpt.util.text import printable
 _ABOUT = """Read and write TensorFlow checkpoints without TensorFlow.
 
 exit status: 0 fine; 1 found damage, a difference or a NaN; 2 could not do the job"""
+_AXES = ("--squeeze", "--transpose", "--expand-dims")  # these take a glob, and then axes
 _SHELLS = ("bash", "zsh", "tcsh")
 
 
@@ -48,7 +49,7 @@ def _protect(argv: Sequence[str]) -> list[str]:
     words = list(argv)
     for at, word in enumerate(words):
         before = words[max(at - 2, 0) : at]
-        is_value = before[-1:] == ["--slice"] or before[:1] == ["--transpose"]
+        is_value = before[-1:] == ["--slice"] or (len(before) == 2 and before[0] in _AXES)
         if is_value and re.match(r"-\d", word):
             words[at] = f" {word}"  # both kinds of value may have spaces
     return words

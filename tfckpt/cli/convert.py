@@ -14,14 +14,14 @@ from tfckpt.cli.output import EXIT_CHECK_FAILED, EXIT_OK, NOTHING_STRIPPED, note
 from tfckpt.cli.verify import by_cause
 from tfckpt.display import terminal
 from tfckpt.edit import names
-from tfckpt.edit.transpose import Axes, axes_of
+from tfckpt.edit.transpose import axes_of
 from tfckpt.errors import InvalidError, MissingTensorError
-from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.lazy.array import LazyArrays
+from tfckpt.util import text
 
 
 class _Edited(NamedTuple):
     steps: list[Checkpoint]  # the input, then the result of each edit
-    axes: dict[LazyArray, Axes]  # of each array that --transpose gave
     hints: list[str]
 
 
@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
             problems = [*lost, *writing.left_out(where, result, arrays)]
             say_json({"plan": plan, "lost": list(map(vars, problems))})
         else:
+            plan.sort(key=lambda record: text.natural(record["name"]))
             say_all(terminal.table(list(map(_row, plan)), "<<<"))
     else:
         writing.write_and_report(args, where, result, lost)
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _edit(args: argparse.Namespace, checkpoint: Checkpoint) -> _Edited:
-    steps, axes, advice = [checkpoint], {}, []
+    steps, advice = [checkpoint], []
     if args.use_ema:
         steps.append(steps[-1].with_ema())
     if args.strip_optimizer:
@@ -65,29 +66,31 @@ def _edit(args: argparse.Namespace, checkpoint: Checkpoint) -> _Edited:
             advice.append(NOTHING_STRIPPED)
     if args.include or args.exclude:
         steps.append(steps[-1].select(*args.include, exclude=args.exclude))
+    if args.squeeze:
+        steps.append(steps[-1].squeeze(_axes("--squeeze", args.squeeze)))
     if args.transpose:
-        steps.append(steps[-1].transpose(_orders(args.transpose)))
-        arrays = contents_of(steps[-1]).arrays.values()
-        axes = {array: order for array in arrays if (order := axes_of(array))}
+        steps.append(steps[-1].transpose(_axes("--transpose", args.transpose)))
+    if args.expand_dims:
+        steps.append(steps[-1].expand_dims(_axes("--expand-dims", args.expand_dims)))
     if args.variable_names:
         steps.append(steps[-1].with_variable_names())
         advice += hints.shared_variable_names(steps[-2])
     if args.rename or args.rename_file is not None:
         steps.append(_rename(steps[-1], args.rename, args.rename_file))
-    return _Edited(steps, axes, advice)
+    return _Edited(steps, advice)
 
 
-def _orders(rules: list[list[str]]) -> dict[str, list[int]]:
-    """The order of axes for each glob of --transpose."""
+def _axes(flag: str, rules: list[list[str]]) -> dict[str, list[int]]:
+    """The axes for each glob of a flag such as --transpose."""
     orders = {}
     for glob, typed in rules:
         if not re.fullmatch(r"-?\d+(,-?\d+)*", order := re.sub(r"[ ()\[\]]", "", typed)):
             raise InvalidError(
-                f"--transpose takes a glob and then axes, like 3,2,0,1, not '{typed.strip()}'. "
+                f"{flag} takes a glob and then axes, like 0 or 3,2,0,1, not '{typed.strip()}'. "
                 "Put the glob in quotes, so that the shell leaves it alone."
             )
         if glob in orders:
-            raise InvalidError(f"both --transpose flags have the glob '{glob}'. Keep one.")
+            raise InvalidError(f"both {flag} flags have the glob '{glob}'. Keep one.")
         orders[glob] = list(map(int, order.split(",")))
     return orders
 
@@ -137,7 +140,7 @@ def _plan(original: Checkpoint, edited: _Edited, written: LazyArrays) -> list[Re
                 "new_name": final_names[name] if new else None,
                 "new_dtype": new.dtype.name if new else None,
                 "new_shape": list(new.shape) if new else None,
-                "axes": edited.axes.get(steps[-1][final_names[name]]) if new else None,
+                "axes": axes_of(new) if new else None,
             }
         )
     return records
@@ -168,6 +171,8 @@ def _row(record: Record) -> tuple[str, str, str]:
     if record["axes"] is not None:
         order = ",".join(map(str, record["axes"]))
         changes["transpose"] = f"(transpose {order}: {record['shape']} -> {record['new_shape']})"
+    elif record["new_shape"] != record["shape"]:
+        changes["reshape"] = f"({record['shape']} -> {record['new_shape']})"
     if record["new_dtype"] != record["dtype"]:
         changes["cast"] = f"({record['dtype']} -> {record['new_dtype']})"
     return next(iter(changes), "keep"), record["name"], " ".join(changes.values())

@@ -1,9 +1,9 @@
 """`tfckpt diff`."""
 
 import argparse
-import dataclasses
+from typing import Any
 
-from tfckpt.api.diff import Diff, diff, differences, verdict
+from tfckpt.api.diff import Diff, diff, model_first, unmoved_weights, verdict
 from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli import common, hints, selection
 from tfckpt.cli.output import (
@@ -16,7 +16,10 @@ from tfckpt.cli.output import (
     say_json,
 )
 from tfckpt.display import terminal
-from tfckpt.objectgraph.keys import GRAPH
+from tfckpt.objectgraph.keys import GRAPH, with_own_name
+from tfckpt.util import text
+
+_KINDS = {"removed": 0, "added": 1, "renamed": 2}  # these are listed before the changed tensors
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,7 +51,9 @@ def run(args: argparse.Namespace) -> int:
     if any(change.kind == "dtype" and change.size for change in found.changed.values()):
         advice.append("add --ignore-dtype to compare numbers by value alone")
     if args.json:
-        say_json({"same": found.same} | dataclasses.asdict(found))
+        fields = {key: value for key, value in vars(found).items() if not key.startswith("_")}
+        changed = {name: vars(change) for name, change in found.changed.items()}
+        say_json({"same": found.same} | fields | {"changed": changed})
     else:
         _print(found)
     for hint in dict.fromkeys(advice):
@@ -57,11 +62,20 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print(found: Diff) -> None:
-    rows = [(change.kind, name, change.detail) for name, change in differences(found)]
+    def name(record: dict[str, Any]) -> str:
+        return with_own_name(record["name"], record["variable_name"])
+
+    largest_first = found.records()
+    by_name = sorted(largest_first, key=lambda record: text.natural(record["name"]))
+    by_name.sort(key=lambda record: _KINDS.get(record["kind"], len(_KINDS)))
+    rows = [(each["kind"], name(each), each["detail"]) for each in model_first(found, by_name)]
     say_all(terminal.table(rows, "<<<"))
     say(verdict(found))
-    if rows and (worst := found.records()[0])["relative_norm"]:
-        say(f"worst: {worst['name']}: {worst['detail']}")
+    if line := unmoved_weights(found, 20):
+        say(line)
+    moved = model_first(found, [record for record in largest_first if record["relative_norm"]])
+    if moved:
+        say(f"worst: {name(moved[0])}: {moved[0]['detail']}")
 
 
 def _only(checkpoint: Checkpoint, keys: set[str]) -> Checkpoint:

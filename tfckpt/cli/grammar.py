@@ -62,7 +62,9 @@ _SELECTION = [
 _EDITS = [
     _switch("--use-ema", "put each moving average in its variable's place"),
     *_SELECTION,
+    _repeated("--squeeze", ("GLOB", "AXIS"), "remove an axis of size 1"),
     _repeated("--transpose", ("GLOB", "AXES"), "reorder axes, such as to 3,2,0,1"),
+    _repeated("--expand-dims", ("GLOB", "AXIS"), "add an axis of size 1"),
     _switch("--variable-names", "use names like dense/kernel, not object paths"),
     _repeated("--rename", ("REGEX", "NEW"), "rename as re.sub does"),
     _path("--rename-file", "old and new names, in two columns or JSON", metavar="FILE"),
@@ -70,7 +72,7 @@ _EDITS = [
 ]
 _LAYOUT = [
     _value("--format", f"one of {_FORMATS} (default: by the suffix, else v2)"),
-    _value("--max-shard-size", "shard V1 or V2, such as at 2GB", metavar="SIZE"),
+    _value("--max-shard-size", "shard V1, V2 or safetensors, such as at 2GB", metavar="SIZE"),
     _value("--alignment", "pad V2 data to N bytes", type=types.positive, default=1, metavar="N"),
     _switch("--compress", "deflate a .npz"),
     _repeated("--metadata", "KEY=VALUE", "store it in a .safetensors", type=types.key_and_text),
@@ -116,10 +118,11 @@ COMMANDS = {
     ),
     "verify": Command(
         "check every tensor",
-        ["run/", "model.ckpt --finite", "run/*.index"],
+        ["run/", "model.ckpt --finite", "run/ --all"],
         [
             _path("paths", _ANY_PATH, nargs="+", metavar="path"),
             _STEP,
+            _switch("--all", "check every step of a folder, not only the latest"),
             _switch("--finite", "also find NaN and infinity"),
             _THREADS,
         ],
@@ -128,7 +131,7 @@ COMMANDS = {
         "write a checkpoint in another format, with edits",
         [
             "model.ckpt weights.npz",
-            "saved_model/ weights.safetensors --variable-names --metadata format=pt",
+            "saved_model/ weights.safetensors --variable-names --max-shard-size 2GB",
             "run/ -o small/model.ckpt --strip-optimizer --use-ema",
             "run/ new.ckpt --rename '^enc/' body/encoder/ --dry-run",
             "run/ torch.safetensors --transpose 'conv*/kernel' 3,2,0,1",
@@ -164,7 +167,12 @@ COMMANDS = {
         "average checkpoints",
         ["a b c -o mean.ckpt", "run/ --last 5 -o mean.ckpt"],
         [
-            _path("paths", "the checkpoints; with --last, their folder", nargs="+", metavar="path"),
+            _path(
+                "paths",
+                "the checkpoints; with --last, their folder or prefix",
+                nargs="+",
+                metavar="path",
+            ),
             _value("--last", "average the folder's last N", type=types.positive, metavar="N"),
             _path("-o --output", _DESTINATION, required=True),
             _THREADS,
@@ -207,10 +215,12 @@ COMMANDS = {
     ),
     "history": Command(
         "list a folder's checkpoints",
-        ["run/", "run/ --repair"],
+        ["run/", "run/ --stats", "run/ --repair"],
         [
-            _path("path", "a training folder"),
+            _path("path", "a training folder, an archive of one, or a prefix"),
+            _switch("--stats", "read each step for the model's norm, largest value and NaNs"),
             _switch("--repair", "rewrite the state file so that TensorFlow finds the checkpoints"),
+            _THREADS,
         ],
     ),
 }

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         name: str = (args.variable_names and record["variable_name"]) or record["name"]
         return name
 
-    records.sort(key=shown_name)
+    records.sort(key=shown_name if args.json else lambda record: text.natural(shown_name(record)))
     if args.sort == "size":
         records.sort(key=lambda record: -record["nbytes"])
     nbytes, parameters = roles.totals(arrays)

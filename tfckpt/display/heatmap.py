@@ -13,7 +13,7 @@ NEGATIVE, POSITIVE, NOT_FINITE = (59, 130, 246), (234, 88, 12), (217, 70, 239)
 
 
 class HeatMap(NamedTuple):
-    url: str
+    pixels: Array  # red, green, blue and opacity
     low: float
     high: float
     gradient: str  # the colours from low to high, in CSS
@@ -35,13 +35,16 @@ def heat_map(values: Array) -> HeatMap:
     pixels[..., :3] = np.where((values < 0)[..., None], NEGATIVE, POSITIVE)
     pixels[..., 3] = strength / (scale - floor) * 255
     pixels[~finite] = (*NOT_FINITE, 255)
-    url = "data:image/png;base64," + base64.b64encode(_png(pixels)).decode()
 
     stops = [(-scale, f"rgb{NEGATIVE}")] if signs[0] else []
     stops.append((0 - floor if signs[0] else floor, "transparent"))
     stops += [(scale, f"rgb{POSITIVE}")] if signs[1] or not signs[0] else []
     gradient = f"linear-gradient(90deg,{','.join(colour for _, colour in stops)})"
-    return HeatMap(url, stops[0][0], stops[-1][0], gradient)
+    return HeatMap(pixels, stops[0][0], stops[-1][0], gradient)
+
+
+def data_url(pixels: Array) -> str:
+    return "data:image/png;base64," + base64.b64encode(_png(pixels)).decode()
 
 
 def _png(pixels: Array) -> bytes:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfckpt.display import heatmap, sampling, terminal, tree
+from tfckpt.display import heatmap, kernels, sampling, terminal, tree
 from tfckpt.display.tree import Scope
 from tfckpt.errors import CheckpointError, with_tensor_name
 from tfckpt.lazy import boxes
@@ -14,8 +14,10 @@ from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.context import ReadOptions
 from tfckpt.lazy.dtypes import STRING
 from tfckpt.lazy.load import load_array
+from tfckpt.lazy.stream import Job
 from tfckpt.measure import stats
 from tfckpt.util import text
+from tfckpt.util.progress import Progress
 
 _MAX_ROWS, _MAX_CHILDREN = 800, 100  # of a whole tree, and of one scope
 _OPEN_ROWS = 20  # a tree starts unfolded as far as fits in this many rows
@@ -64,11 +66,14 @@ def history(entries: Sequence[terminal.HistoryRow]) -> str:
     return table(title, terminal.HISTORY_COLUMNS, terminal.history(entries[-_MAX_TABLE_ROWS:]))
 
 
-def diff(title: str, records: Sequence[Mapping[str, Any]]) -> str:
+def diff(title: str, remark: str, records: Sequence[Mapping[str, Any]]) -> str:
     """A table of `Diff.records()`. All but the first rows are folded away."""
 
     def row(record: Mapping[str, Any]) -> str:
-        cells = _DIFF_COLUMNS.format(escape(_without_value(record["name"]), 160), record["kind"])
+        name = escape(_without_value(record["name"]), 160)
+        if record["variable_name"]:
+            name = f'{escape(record["variable_name"], 160)} <span class="d">{name}</span>'
+        cells = _DIFF_COLUMNS.format(name, record["kind"])
         if record["relative_norm"] is None:
             return f'<div class="r">{cells}<span class="e">{escape(record["detail"])}</span></div>'
         figures = (f"{record[key]:.3g}" for key in ("max_abs", "max_rel", "relative_norm"))
@@ -78,7 +83,7 @@ def diff(title: str, records: Sequence[Mapping[str, Any]]) -> str:
     if not records:
         return frame(title, "", "")
     head = _DIFF_COLUMNS.format("tensor", "change")
-    if records[0]["relative_norm"] is not None:
+    if any(record["relative_norm"] is not None for record in records):
         head += _DIFF_FIGURES.format("differing", "max abs", "max rel", "|a-b|/|b|")
     rows = [row(record) for record in records[:_MAX_TABLE_ROWS]]
     if len(records) > len(rows):
@@ -89,6 +94,9 @@ def diff(title: str, records: Sequence[Mapping[str, Any]]) -> str:
         body += f'<details class="m"><summary class="r">{more}</summary>{folded}</details>'
     if any(record["name"].endswith(_VALUE) for record in records):
         body += _LEGEND
+    if remark:
+        shortened = remark.replace(_VALUE, "\N{HORIZONTAL ELLIPSIS}")
+        body = f'<div class="h">{escape(shortened, 10_000)}</div>{body}'
     return frame(title, "", body)
 
 
@@ -167,9 +175,11 @@ def checkpoint(
     return frame(label, " &middot; ".join((format, *totals)), body)
 
 
-def tensor(name: str, array: LazyArray, options: ReadOptions) -> str:
-    """A tensor's statistics, histogram and heat map, or the reason why it can't be read."""
+def tensor(name: str, own_name: str | None, array: LazyArray, options: ReadOptions) -> str:
+    """A tensor's statistics, histogram and picture, or the reason why it can't be read."""
     facts = f"{escape(array.dtype.name)} {list(array.shape)} &middot; {text.size(array.nbytes)}"
+    if own_name:
+        facts = f"{escape(own_name)} &middot; {facts}"
     try:
         return frame(name, facts, _contents(name, array, options))
     except CheckpointError as error:
@@ -187,16 +197,22 @@ def _contents(name: str, array: LazyArray, options: ReadOptions) -> str:
         more = f'<div class="d">and {count - len(shown):,} more</div>' if count > len(shown) else ""
         return "".join(f'<div class="n">{escape(value)}</div>' for value in shown) + more
 
+    # This pass also checks the checksum, so the sample below reads only what it needs.
+    [(_, found)] = stats.measure_each({name: array}, Job(options, Progress(False)))
+    if isinstance(found, CheckpointError):
+        raise found
     sample = sampling.sample(array, options)
-    figures = [(k, terminal.number(v)) for k, v in sample.stats().record().items()]
+    figures = [(k, terminal.number(v)) for k, v in found.record().items()]
     panels = [f"<table>{table_rows(figures)}</table>"]
     if histogram := sample.histogram(_BINS):
         panels.append(_histogram(*histogram))
-    if len(array.shape) >= 2:
+    if kernels.is_kernel(array):
+        panels.append(_filters(kernels.tiles(array, "depthwise" in name, options)))
+    elif len(array.shape) >= 2:
         panels.append(_heat_map(array, sample, options))
     notes = ["complex values count by their magnitude"] if array.dtype.kind == "complex" else []
     if not sample.is_all:
-        notes.append(f"sampled: the figures cover {len(sample.values):,} of {count:,} values")
+        notes.append(f"sampled: the histogram covers {len(sample.values):,} of {count:,} values")
     return f'<div>{"; ".join(notes)}</div><div class="f">{"".join(panels)}</div>'
 
 
@@ -214,6 +230,13 @@ def _histogram(counts: list[int], edges: list[float]) -> str:
     return f'<div class="c"><div class="g">{bars}</div>{axis}</div>'
 
 
+def _filters(tiles: kernels.Tiles) -> str:
+    return (
+        f'<div class="c"><img src="{tiles.url}" alt="filters" style="height:auto">'
+        f'<div class="d">{tiles.caption}</div></div>'
+    )
+
+
 def _heat_map(array: LazyArray, sample: sampling.Sample, options: ReadOptions) -> str:
     grid = sampling.grid(array, sample, options)
     picture = heatmap.heat_map(grid)
@@ -224,7 +247,7 @@ def _heat_map(array: LazyArray, sample: sampling.Sample, options: ReadOptions) -
         size += "; pink is not finite"
     key = f'<span class="k" style="background:{picture.gradient}"></span>'
     return (
-        f'<div class="c"><img src="{picture.url}" alt="heat map">'
+        f'<div class="c"><img src="{heatmap.data_url(picture.pixels)}" alt="heat map">'
         f'{_axis(picture.low, key, picture.high)}<div class="d">{size}</div></div>'
     )
 

@@ -10,7 +10,6 @@ from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.context import ReadContext, ReadOptions
 from tfckpt.lazy.dtypes import Array
 from tfckpt.measure import stats
-from tfckpt.measure.stats import Stats
 
 SAMPLE = 1 << 21  # elements
 _CHUNKS = 64  # a sample is this many chunks of consecutive elements
@@ -20,9 +19,6 @@ _ROWS, _COLUMNS = 96, 192  # of a heat map
 class Sample(NamedTuple):
     values: Array  # flat, in the tensor's dtype
     is_all: bool
-
-    def stats(self) -> Stats:
-        return stats.of_array(self.values)
 
     def histogram(self, bins: int) -> tuple[list[int], list[float]] | None:
         """Counts and bin edges of the finite values, if there are any."""

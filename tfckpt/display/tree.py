@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tfckpt.lazy.array import LazyArray, LazyArrays
+from tfckpt.util import text
 
 _MAX_DEPTH = 40
 
@@ -44,7 +44,7 @@ class Scope(NamedTuple):
             shared = _shared_scope(name for name, _ in members)
             inner = [(name[len(shared) :], array) for name, array in members] if shared else members
             found.append(Scope(parent, label + shared, inner, None, self.depth + 1))
-        return sorted(found, key=lambda scope: natural(scope.label))
+        return sorted(found, key=lambda scope: text.natural(scope.label))
 
 
 def root(arrays: LazyArrays) -> Scope:
@@ -72,8 +72,3 @@ def _shared_scope(names: Iterable[str]) -> str:
         (i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first)
     )
     return first[: first.rfind("/", 0, same) + 1]
-
-
-def natural(name: str) -> str:
-    """A sort key that puts layer_2 before layer_10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from tfckpt.edit import names
 from tfckpt.edit.roles import Roles
 from tfckpt.edit.roles.named import average_stem
+from tfckpt.edit.squeeze import has_new_rank
 from tfckpt.edit.transpose import axes_of
 from tfckpt.edit.values import cast
 from tfckpt.errors import InvalidError, tensor_errors
@@ -28,9 +29,9 @@ def use_averages(arrays: LazyArrays, roles: Roles, file: str) -> tuple[LazyArray
             file,
             min(roles.ambiguous),
         )
-    if averages and any(map(axes_of, arrays.values())):
+    if averages and any(axes_of(array) or has_new_rank(array) for array in arrays.values()):
         # A transposed variable would silently get an average that is not transposed, or none.
-        raise InvalidError("call with_ema() first and transpose() after it.", file)
+        raise InvalidError("call with_ema() first, and transpose() or squeeze() after it.", file)
     paired = {average: variable for average, variable in averages.items() if variable}
     name_map = names.keep(arrays, lambda name: name not in paired)
     if not paired:

@@ -162,11 +162,20 @@ def variable_names(arrays: LazyArrays) -> dict[str, str]:
 
 def keys_by_variable_name(arrays: LazyArrays) -> dict[str, list[str]]:
     """The names that the object graph records for variables, such as `dense/kernel`."""
+    if GRAPH not in arrays:
+        return {}
     found: dict[str, list[str]] = {}
-    for _, attribute, names in Graph.of(arrays).owners(editable(arrays)) if GRAPH in arrays else ():
+    for _, attribute, names in Graph.of(arrays).owners(editable(arrays)):
         if attribute.name == keys.VALUE and attribute.full_name and len(names) == 1:
             found.setdefault(attribute.full_name, []).extend(names)
     return found
+
+
+def own_names(arrays: LazyArrays) -> dict[str, str]:
+    """Each variable's own name, by its key. Empty if there is no object graph that can be read."""
+    with contextlib.suppress(CheckpointError):
+        return {key: name for name, found in keys_by_variable_name(arrays).items() for key in found}
+    return {}
 
 
 def twins(arrays: LazyArrays) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from tfckpt.errors import InvalidError
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.array import ElementwiseArray, LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Array, DType
-from tfckpt.lazy.partitioned import JoinedArray
+from tfckpt.lazy.squeezed import SqueezedArray
 from tfckpt.util import buffers
 
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
@@ -49,7 +49,9 @@ def cast_all(arrays: LazyArrays, dtype: DType, find_roles: Callable[[], Roles]) 
 
 
 def _joined(array: LazyArray) -> LazyArray:
-    return JoinedArray(array) if array.partitions and array.dtype is not dtypes.VARIANT else array
+    """The same values as a plain array, which a writer stores in one piece."""
+    is_sliced = array.partitions and array.dtype is not dtypes.VARIANT
+    return SqueezedArray(array, array.shape) if is_sliced else array
 
 
 def cast(array: LazyArray, dtype: DType) -> LazyArray:

@@ -1,7 +1,7 @@
 """The file formats: a reader and a writer for each, and the table that lists them.
 
-base.py says what a reader and a writer must do. To add a format, write one module that does it
-(safetensors.py is a short example) and add a row to `TABLE` below. `open`, `save` and the command
+base.py says what a reader and a writer must do. To add a format, write a module that does it
+(safetensors/ is a short example) and add a row to `TABLE` below. `open`, `save` and the command
 all go by the table. No format knows another.
 """
 
@@ -44,13 +44,20 @@ V2 = Format("v2", ".bundle.reader", ".bundle.writer", lambda _: False, (*_SHARDE
 V1 = Format("v1", ".v1.reader", ".v1.writer", _is_table, _SHARDED)
 NPZ = Format("npz", ".npz.reader", ".npz.writer", _is_npz, ("compress",), (".npz",))
 SAFETENSORS = Format(
-    "safetensors", ".safetensors", ".safetensors", _is_safetensors, ("metadata",), (".safetensors",)
+    "safetensors",
+    ".safetensors.reader",
+    ".safetensors.writer",
+    _is_safetensors,
+    (*_SHARDED, "metadata"),
+    (".safetensors",),
 )
 GRAPHDEF = Format("graphdef", ".frozen", None, _is_graph)
 TABLE = [V2, V1, NPZ, SAFETENSORS, GRAPHDEF]  # the first that recognises a file reads it
 
 # The parts of a save that TensorFlow did not finish. Users know them as V2, so they have no row.
 V2_PARTS = V2._replace(reader_module=".bundle.parts", writer_module=None)
+# Nor do the shards of a safetensors model, which are found by their names.
+SHARDED_SAFETENSORS = SAFETENSORS._replace(reader_module=".safetensors.shards", writer_module=None)
 
 
 def by_content(file: Sample) -> Format | None:

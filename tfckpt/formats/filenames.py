@@ -3,6 +3,7 @@
 P.index  P.data-00000-of-00002 ...    V2
 P                                     V1, .npz or .safetensors
 P-00000-of-00002 ...                  sharded V1, known as P-?????-of-00002
+P-00001-of-00002.safetensors ...      sharded safetensors, known as P.safetensors.index.json
 P.meta                                a graph, with no weights
 
 TensorFlow first writes V2 as one bundle per part, and then merges those. A failed save leaves:
@@ -22,6 +23,7 @@ SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt", "tfhub_module.pb")
 SAVED_MODEL_EXTRAS = ("keras_metadata.pb", "fingerprint.pb")  # these lie beside saved_model.pb
 VARIABLES = "variables"  # a SavedModel's folder of weights, and the prefix in it
 MAX_SHARDS = 99_999
+SAFETENSORS, INDEX_JSON = ".safetensors", ".index.json"
 
 # The suffixes of files that `save` does not write. Any name is a valid V2 prefix, so without a
 # check `convert m out.onnx` would seem to succeed.
@@ -40,6 +42,13 @@ TEMP_FOLDER = re.compile(r"(?P<prefix>.*)_temp(_[0-9a-f]{32})?", re.S)
 PART = re.compile(r"((?P<prefix>.*)\.)?part-(?P<id>\d{5}|\?{5})-of-(?P<count>\d{5})", re.S | re.A)
 PART_FILE = re.compile(
     r"(?P<part>(.*\.)?part-\d{5}-of-\d{5})\.(index|data-\d{5}-of-\d{5})(\.tempstate\d+)?",
+    re.S | re.A,
+)
+# A variant, as in `model-00001-of-00002.fp16.safetensors`, has an index of its own.
+SAFETENSORS_INDEX = re.compile(r"(?!\._).*\.safetensors\.index(\.\w+)?\.json", re.S)
+SAFETENSORS_SHARD = re.compile(
+    r"(?!\._)(?P<stem>.*)-(?P<id>\d{5})-of-0?(?P<count>(?!00000)\d{5})(?P<variant>(\.\w+)?)"
+    r"\.safetensors",
     re.S | re.A,
 )
 _V1_GLOB = re.compile(r"(?P<prefix>.*?)-(\?{5}|\*)(-of-(\?{5}|\*|\d{5}))?", re.S | re.A)

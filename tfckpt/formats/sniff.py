@@ -121,7 +121,7 @@ JSON_MODELS = (
     LookAlike(
         _json_with(rb'"weight_map"\s*:\s*\{[^}]*\.safetensors"'),
         "the index of a sharded safetensors model",
-        "Open each .safetensors file that it lists. In Python, `|` merges them into one.",
+        "Name it model.safetensors.index.json, put its shards beside it, and open that.",
     ),
     LookAlike(
         _json_with(rb'"weight_map"\s*:\s*\{[^}]*\.bin"'),

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfckpt.errors import CorruptCheckpointError
 from tfckpt.lazy import boxes
-from tfckpt.lazy.array import DerivedArray, LazyArray, Partition
+from tfckpt.lazy.array import LazyArray, Partition
 from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array, DType, Shape
@@ -94,20 +94,3 @@ class PartitionedArray(LazyArray):
     def _in_order(self) -> list[LazyArray]:
         self.validate()
         return [part.array for part in sorted(self.partitions, key=lambda part: part.box)]
-
-
-class JoinedArray(DerivedArray):
-    """A partitioned array as a plain one, which a writer stores in one piece."""
-
-    def __init__(self, array: LazyArray) -> None:
-        super().__init__(array.dtype, [array])
-        self.nbytes = array.nbytes
-
-    def read(self, box: Box | None, context: ReadContext) -> Array:
-        return self.inputs[0].read(box, context)
-
-    def lengths(self, context: ReadContext) -> Iterator[Array]:
-        return self.inputs[0].lengths(context)
-
-    def contents(self, context: ReadContext) -> Iterator[Bytes]:
-        return self.inputs[0].contents(context)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tfckpt.formats import V2_PARTS, filenames
+from tfckpt.formats import SAFETENSORS, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, is_later, newest, search
 from tfckpt.locate.location import Location, by_content, exactly, saved_model
@@ -77,6 +77,7 @@ def _without_state_file(folder: Folder, latest: str) -> Choice:
             saved_model(folder)
             or exactly(folder, "")
             or by_content(folder, filenames.SAVED_MODEL[0])
+            or exactly(folder, f"model{filenames.SAFETENSORS}")
         )
         if not found:
             not_found.raise_no_checkpoint([FolderListing(folder)], latest)
@@ -101,7 +102,9 @@ def _without_state_file(folder: Folder, latest: str) -> Choice:
         return latest_unfinished(folder, saves)
     # Report an incomplete checkpoint first: a .npz beside it is probably training data.
     not_found.refuse_partial(listings, latest)
-    if latest or not (files := top.array_files or _frozen_graphs(listings)):
+    # A .npz further down is probably data, but safetensors are always a model's weights.
+    below = [f for each in listings for f in each.array_files if f.format.name == SAFETENSORS.name]
+    if latest or not (files := top.array_files or _frozen_graphs(listings) or below):
         not_found.raise_no_checkpoint(listings, latest)
     if len(files) > 1:
         raise not_found.ambiguous(folder, files)

@@ -4,7 +4,7 @@ import re
 
 from tfckpt import formats
 from tfckpt.errors import DeniedError, NotFoundError
-from tfckpt.formats import GRAPHDEF, V1, V2, filenames
+from tfckpt.formats import GRAPHDEF, SHARDED_SAFETENSORS, V1, V2, filenames
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.locate import unfinished
@@ -40,10 +40,15 @@ class FolderListing:
         self.denied: dict[str, DeniedError] = {}  # files that we may not look into
         self.unfinished = unfinished.among(folder, self.files)
 
+        sets, in_sets = self._sharded_safetensors()
         indexes, v1_shards, others = [], [], []
         for name in self.files:
             part = filenames.PART_FILE.fullmatch(name)
-            if _TEMPORARY.fullmatch(name) or (part and is_part(folder, part["part"])):
+            if (
+                name in in_sets
+                or _TEMPORARY.fullmatch(name)
+                or (part and is_part(folder, part["part"]))
+            ):
                 continue
             if name.endswith(filenames.INDEX):
                 indexes.append(name)
@@ -57,7 +62,7 @@ class FolderListing:
         self._respell_data_files(indexes)
         bundles = self._bundles(indexes)
         taken = {each.prefix for each in bundles}  # V2 hides other formats of its prefix
-        rest = self._sharded_v1(v1_shards) + self._single_files(others)
+        rest = self._sharded_v1(v1_shards) + self._single_files(others) + sets
         rest = [each for each in rest if each.prefix not in taken]
         self.checkpoints = bundles + [each for each in rest if each.format is V1]
         self.checkpoints.sort(key=lambda each: (each.stem, each.step or 0))
@@ -104,6 +109,15 @@ class FolderListing:
             for pattern, shards in filenames.v1_sets(names).items()
             if any(self._look_at(shard) is V1 for shard in shards[:3])
         ]
+
+    def _sharded_safetensors(self) -> tuple[list[Location], set[str]]:
+        """The sets of shards, and the files that belong to those."""
+        if not (files := [name for name in self.files if filenames.SAFETENSORS in name]):
+            return [], set()
+        from tfckpt.formats.safetensors import shards
+
+        names, members = shards.group(self.folder, files)
+        return [Location(self.folder, name, SHARDED_SAFETENSORS) for name in names], members
 
     def _single_files(self, names: list[str]) -> list[Location]:
         unlikely = [name for name in names if not is_likely(name)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tfckpt import formats
 from tfckpt.errors import CorruptCheckpointError, InvalidError
-from tfckpt.formats import GRAPHDEF, V1, V2, V2_PARTS, filenames, sniff
+from tfckpt.formats import GRAPHDEF, SHARDED_SAFETENSORS, V1, V2, V2_PARTS, filenames, sniff
 from tfckpt.formats.base import Format
 from tfckpt.formats.sniff import Sample
 from tfckpt.lazy.array import LazyArrays
@@ -72,7 +72,10 @@ class Location(NamedTuple):
         except CorruptCheckpointError as error:
             for name in self.index_files:
                 if self.folder.label(name) == error.file and self.format is not GRAPHDEF:
-                    refuse_lookalike(self.folder, name)
+                    is_json = self.format is SHARDED_SAFETENSORS
+                    refuse_lookalike(
+                        self.folder, name, sniff.PLACEHOLDERS if is_json else sniff.TABLE
+                    )
                     self._refuse_foreign_index(name)
             raise
 
@@ -103,7 +106,7 @@ def exactly(folder: Folder, name: str) -> Location | None:
         return found
     if name.endswith(filenames.INDEX) or filenames.DATA_SHARD.fullmatch(name):
         return bundle(folder, prefix)
-    if found := _set_of_parts(folder, name):
+    if found := _set_of_parts(folder, name) or _safetensors_shards(folder, name):
         return found
     if match := filenames.V1_SHARD.fullmatch(name) or filenames.V1_PATTERN.fullmatch(name):
         return _if_any_file(Location(folder, filenames.v1_pattern(prefix, int(match["count"])), V1))
@@ -148,6 +151,15 @@ def _set_of_parts(folder: Folder, pattern: str) -> Location | None:
     if not (match := filenames.PART.fullmatch(pattern)) or match["id"].isdigit():
         return None
     return _if_any_file(Location(folder, filenames.all_parts(pattern), V2_PARTS))
+
+
+def _safetensors_shards(folder: Folder, name: str) -> Location | None:
+    if not name.endswith(filenames.SAFETENSORS) and not filenames.SAFETENSORS_INDEX.fullmatch(name):
+        return None
+    from tfckpt.formats.safetensors import shards
+
+    found = shards.find_set(folder, name)
+    return Location(folder, found, SHARDED_SAFETENSORS) if found else None
 
 
 def saved_model(folder: Folder) -> Location | None:

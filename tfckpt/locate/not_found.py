@@ -97,7 +97,7 @@ def refuse_incomplete(listing: FolderListing, prefix: str) -> None:
 
 
 def refuse_lost_index(folder: Folder, prefix: str) -> None:
-    """Raise if only the data is left of a checkpoint that a state file names. That is damage."""
+    """Raise if only the data is left of a checkpoint that a run should have. That is damage."""
     names = folder.names_starting(f"{prefix}.data-")
     if folder.listing() is None:  # without a listing, try the usual numbers of shards
         names = [filenames.data_shard(prefix, 0, count) for count in (1, 2)]
@@ -106,7 +106,7 @@ def refuse_lost_index(folder: Folder, prefix: str) -> None:
             try:
                 _no_index(FolderListing(folder), prefix, name)
             except NotFoundError as error:
-                advice = "The state file names it as the latest. To open another, give its step."
+                advice = "To open another checkpoint of the run, give its step."
                 raise MissingShardError(f"{error.args[0]} {advice}", error.file) from None
 
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from tfckpt.errors import CheckpointError
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import BLOCK, STEP, Box, blocks
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.dtypes import Array
-from tfckpt.lazy.stream import job, map_chunks
+from tfckpt.lazy.stream import Job, job, map_chunks
 from tfckpt.util import buffers
 
-FIGURES = ("min", "max", "mean", "std", "zeros", "nan", "inf")  # the keys of `Stats.record`
+FIGURES = ("min", "max", "mean", "std", "norm", "zeros", "nan", "inf")  # as in `Stats.record`
 _ROW = 1024  # elements
 
 
@@ -35,6 +37,13 @@ class Stats(NamedTuple):
     @property
     def mean(self) -> float:
         return self.min + self.half_offset + self.half_offset
+
+    @property
+    def norm(self) -> float:
+        """The Euclidean norm of all values, so that a NaN or an infinity shows in it."""
+        if self.nan or self.inf:
+            return math.nan if self.nan else math.inf
+        return math.sqrt(self.finite) * math.hypot(self.mean, self.std) if self.finite else 0.0
 
     def merge(self, other: Stats) -> Stats:
         """Chan's formula. Unlike a sum of squares, it stays precise when the mean is large."""
@@ -56,8 +65,8 @@ class Stats(NamedTuple):
 
     def record(self) -> dict[str, float | None]:
         figures = {"min": self.min, "max": self.max, "mean": self.mean, "std": self.std}
-        counts = {"zeros": self.zeros, "nan": self.nan, "inf": self.inf}
-        return {**(figures if self.finite else dict.fromkeys(figures)), **counts}
+        of_all = {"norm": self.norm, "zeros": self.zeros, "nan": self.nan, "inf": self.inf}
+        return {**(figures if self.finite else dict.fromkeys(figures)), **of_all}
 
 
 def has_stats(array: LazyArray) -> bool:
@@ -143,12 +152,24 @@ def _of_chunk(array: LazyArray, box: Box | None, context: ReadContext) -> Stats:
     return functools.reduce(Stats.merge, each)
 
 
+def measure_each(arrays: LazyArrays, job: Job) -> Iterator[tuple[str, Stats | CheckpointError]]:
+    """The statistics of each array that holds numbers, or the error that reading it gave."""
+    numeric = {name: array for name, array in arrays.items() if has_stats(array)}
+    for name, chunks in zip(numeric, map_chunks(numeric.items(), _of_chunk, job), strict=True):
+        try:
+            yield name, functools.reduce(Stats.merge, chunks, Stats())
+        except CheckpointError as error:
+            yield name, error
+
+
 def measure(
     arrays: LazyArrays, threads: int | None, progress: bool | None
 ) -> dict[str, dict[str, float | None] | None]:
     """The `FIGURES` of each array, or None for one that holds no numbers."""
-    numeric = {name: array for name, array in arrays.items() if has_stats(array)}
-    with job("measuring", numeric, threads, progress) as measuring:
-        results = zip(numeric, map_chunks(numeric.items(), _of_chunk, measuring), strict=True)
-        merged = {name: functools.reduce(Stats.merge, chunks, Stats()) for name, chunks in results}
-    return {name: merged[name].record() if name in merged else None for name in arrays}
+    records: dict[str, dict[str, float | None] | None] = dict.fromkeys(arrays)
+    with job("measuring", arrays, threads, progress) as measuring:
+        for name, found in measure_each(arrays, measuring):
+            if isinstance(found, CheckpointError):
+                raise found
+            records[name] = found.record()
+    return records

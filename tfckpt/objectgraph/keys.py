@@ -41,6 +41,11 @@ def plain(name: str) -> str:
     return name.removesuffix(ATTRIBUTES + VALUE).replace(ATTRIBUTES, "/").lstrip("/") or name
 
 
+def with_own_name(key: str, variable_name: str | None) -> str:
+    """A key as people see it: `layer-0/kernel/.ATTRIBUTES/VARIABLE_VALUE (dense/kernel)`."""
+    return f"{key} ({variable_name})" if variable_name else key
+
+
 def is_bookkeeping(name: str) -> bool:
     """Whether a string is TensorFlow's record of the objects, or of a Keras layer's config."""
     return name == GRAPH or name.endswith("OBJECT_CONFIG_JSON")

@@ -79,6 +79,11 @@ def shorten(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def natural(name: str) -> str:
+    """A sort key that puts layer_2 before layer_10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name)
+
+
 def size(nbytes: float) -> str:
     for unit in _UNITS:
         if nbytes < 999.5 or unit == _UNITS[-1]:

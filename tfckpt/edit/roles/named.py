@@ -40,6 +40,11 @@ class Roles(NamedTuple):
             return "iterator state"
         return "object graph" if name == GRAPH else "model"
 
+    def model_weights(self, arrays: LazyArrays) -> set[str]:
+        """The names of the model's floats and complex numbers, less its counters."""
+        numbers = (n for n, array in arrays.items() if array.dtype.kind in ("float", "complex"))
+        return {name for name in numbers if self.of(name) == "model"} - self.counters
+
     def totals(self, arrays: LazyArrays) -> tuple[Counter[str], Counter[str]]:
         """The bytes and the parameters of these arrays, by role."""
         nbytes, parameters = Counter[str](), Counter[str]()

@@ -100,6 +100,8 @@ def make_bridge(new: Written, staging: Staging, folder: Folder) -> Written | Non
     """
     assert new.head
     index_name, staged_index = new.head
+    if not folder.has_file(index_name):
+        return None
     unreadable = contextlib.suppress(CorruptCheckpointError, InvalidError)
     with contextlib.closing(folder.file(index_name)) as old, unreadable:
         if Index(old).header.num_shards != len(new.shards):
