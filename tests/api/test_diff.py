@@ -224,3 +224,11 @@ def test_a_diff_is_neither_true_nor_false(tmp_path):
     path = tfckpt.save(tmp_path / "m", {"w": 1})
     with pytest.raises(tfckpt.CheckpointError, match=r"\.same"):
         bool(tfckpt.diff(path, path))
+
+
+@pytest.mark.parametrize("format", ["v2", "v1", "npz", "safetensors"])
+def test_large_tensors_are_renamed_across_formats(diff, format):
+    values = np.arange(3 << 20, dtype="f4")
+    other = np.append(values[:-1], np.float32(0))
+    found = diff({"a": values, "b": other}, {"y": other, "z": values}, ("v2", format))
+    assert found.renamed == {"a": "z", "b": "y"}

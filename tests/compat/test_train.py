@@ -108,7 +108,7 @@ def test_errors_are_tensorflows_and_ours(path, harm, name, kinds):
 
 
 def test_a_lack_of_room_is_no_data_loss(tmp_path, monkeypatch):
-    np.savez_compressed(tmp_path / "m.npz", w=np.ones(999))
+    np.savez_compressed(tmp_path / "m.npz", w=np.array(["text"] * 999))
     monkeypatch.setenv("TFCKPT_SPOOL_LIMIT", "10")
     with pytest.raises(tf.errors.UnknownError, match="temporary space"):
         tf.train.load_variable(tmp_path / "m.npz", "w")

@@ -282,3 +282,10 @@ def test_compressed_members_do_not_each_take_a_map(path):
     assert fingerprints(arrays) == fingerprints(tensors)
     assert is_mapped(arrays["large"]) and sum(map(is_mapped, arrays.values())) <= 3
     assert not any(array.flags.writeable for array in arrays.values())
+
+
+def test_compressed_numbers_load_with_no_temporary_space(tmp_path, monkeypatch):
+    arrays = {"large": np.arange(3 << 20, dtype="f4"), "small": np.eye(3), "empty": np.ones(0)}
+    np.savez_compressed(tmp_path / "m.npz", **arrays)
+    monkeypatch.setenv("TFCKPT_SPOOL_LIMIT", "10")
+    np.testing.assert_equal(tfckpt.load(tmp_path / "m.npz"), arrays)

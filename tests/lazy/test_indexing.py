@@ -63,11 +63,12 @@ def axis(size):
     return st.slices(size) | numbers | st.lists(numbers, min_size=2, max_size=2)
 
 
+@pytest.mark.parametrize("mmap", [True, False])
 @given(st.tuples(axis(6), axis(5), axis(9)), st.sampled_from([0, 8, 100]), st.booleans())
-def test_any_index_in_any_groups(tmp_path, monkeypatch, index, gap, strings):
+def test_any_index_in_any_groups(tmp_path, monkeypatch, mmap, index, gap, strings):
     monkeypatch.setattr(indexing, "MAX_GAP", gap)
     values = np.arange(270).reshape(6, 5, 9)
     values = values.astype("S").astype(object) if strings else values
     boxes = {"w": [[(0, 2), None, None], [(2, 4), (0, 3), None], [(2, 4), (3, 2), None]]}
-    with tfckpt.open(forge.bundle(tmp_path / "m", {"w": values}, boxes), mmap=False) as checkpoint:
+    with tfckpt.open(forge.bundle(tmp_path / "m", {"w": values}, boxes), mmap=mmap) as checkpoint:
         assert np.array_equal(checkpoint.tensors["w"][index], values[index])

@@ -80,3 +80,14 @@ def test_any_finite_values(pair):
 
 def test_a_nan_differs_at_any_tolerance():
     assert distance.between(np.array([np.nan, 5]), np.array([1.0, 9]), 0, np.inf).differing == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+@pytest.mark.parametrize(("rtol", "atol"), [(0.1, 0), (0, 0.1), (0.01, 0.003)])
+def test_gaps_at_the_tolerance_are_counted_as_in_float64(dtype, rtol, atol):
+    b = np.random.default_rng(0).normal(size=50_000).astype(dtype)
+    exact = b.astype("f8")
+    a = (exact + np.abs(exact) * rtol + atol).astype("f4")
+    beyond = np.abs(a.astype("f8") - exact) > np.abs(exact) * rtol + atol
+    assert 0 < beyond.sum() < beyond.size
+    assert distance.between(a, b, rtol, atol)[0] == beyond.sum()

@@ -97,11 +97,11 @@ def test_a_fork_inherits_no_held_lock(tmp_path, monkeypatch):
     def child():
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(20)  # a deadlock fails the test instead of hanging it
-        assert checkpoint["w"].all()
+        assert checkpoint.tensors["w"][1:].all()
 
     monkeypatch.setattr(Spool, "add", add)
-    (thread := threading.Thread(target=lambda: checkpoint["w"])).start()
-    holding.wait()
+    (thread := threading.Thread(target=lambda: checkpoint.tensors["w"][1:])).start()
+    assert holding.wait(20)
     status = in_child(child)
     done.set()
     thread.join()

@@ -1,15 +1,19 @@
 """Tar headers, with the standard library as the oracle for sound archives."""
 
 import io
+import sys
 import tarfile
 
+import numpy as np
 import pytest
 
 import tfckpt
 from tests.helpers.packing import files_of, pack
 from tests.helpers.runs import fails, make, opens
+from tests.helpers.support import flip
 from tfckpt.storage import archive, tars
 from tfckpt.storage.source import Memory
+from tfckpt.util import deflate
 
 
 def block(kind, data, name="x"):
@@ -77,3 +81,20 @@ def test_folders_count_toward_the_limit_on_entries(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(archive, "_MAX_ENTRIES", 50)
     path = pack(tmp_path / "a", kind, {f"{top}/" + "d/" * 30 + "x": b"" for top in "ab"})
     fails(path, "limit of 50", ValueError)
+
+
+@pytest.mark.parametrize("has_isal", [True, False])
+@pytest.mark.parametrize("kind", ["tar.gz", "deflated zip"])
+def test_either_inflater_reads_an_archive_and_finds_a_flipped_bit(
+    tmp_path, monkeypatch, kind, has_isal
+):
+    if not has_isal:
+        monkeypatch.setitem(sys.modules, "isal", None)
+        monkeypatch.setattr(deflate, "_library", deflate._library.__wrapped__)
+    values = np.arange(1 << 20, dtype="f4")
+    tfckpt.save(tmp_path / "run/m", {"w": values})
+    path = pack(tmp_path / f"m.{kind.split()[-1]}", kind, files_of(tmp_path / "run"))
+    assert np.array_equal(tfckpt.load(path)["w"], values)
+    flip(path, path.stat().st_size // 2)
+    with pytest.raises(tfckpt.CorruptCheckpointError):
+        tfckpt.load(path)

@@ -9,6 +9,7 @@ from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint, Contents, contents_of
 from tfckpt.edit.roles.named import in_hash_table, is_slot
 from tfckpt.errors import InvalidError, tensor_errors
+from tfckpt.lazy import halves
 from tfckpt.lazy.array import ComputedArray, LazyArray, LazyArrays
 from tfckpt.lazy.boxes import Box, shape_of
 from tfckpt.lazy.context import ReadContext
@@ -100,10 +101,10 @@ class _MeanArray(ComputedArray):
             # The sum may have overflowed. Scaling by a power of two is exact at that size.
             scale = 2.0 ** -len(self.inputs).bit_length()
             mean = np.where(finite, mean, self._mean(box, context, scale))
-        return mean
+        return halves.narrow(mean, self.dtype.numpy) if halves.is_half(self.dtype.numpy) else mean
 
     def _mean(self, box: Box | None, context: ReadContext, scale: float) -> Array:
-        inputs = (array.read(box, context) for array in self.inputs)
+        inputs = (halves.widen(array.read(box, context)) for array in self.inputs)
         if scale != 1:
             inputs = (np.asarray(values * scale) for values in inputs)
         wide = np.complex128 if self.dtype.kind == "complex" else np.float64

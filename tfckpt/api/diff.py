@@ -16,16 +16,16 @@ from tfckpt.edit.names import own_names
 from tfckpt.edit.roles import classify
 from tfckpt.errors import InvalidError
 from tfckpt.lazy import dtypes
-from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays, require_readable
+from tfckpt.lazy.array import DerivedArray, LazyArray, LazyArrays, StoredArray, require_readable
 from tfckpt.lazy.boxes import Box
-from tfckpt.lazy.context import ReadContext
+from tfckpt.lazy.context import ByteRange, ReadContext
 from tfckpt.lazy.dtypes import STRING, Array
 from tfckpt.lazy.stream import Job, job, map_chunks
 from tfckpt.measure import distance, stats
 from tfckpt.measure.distance import Distance
 from tfckpt.objectgraph.keys import GRAPH, with_own_name
 from tfckpt.util import text
-from tfckpt.util.crc import Bytes
+from tfckpt.util.crc import CRC32C, crc32c
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,7 +177,7 @@ def diff(
         for name, gap in gaps.items():
             if change := _change(old[name], new[name], gap, ignore_dtype):
                 changed[name] = change
-        renamed = _pair_by_content(removed, added, comparing.quiet())
+        renamed = _find_renamed(removed, added, comparing.quiet())
     found = Diff(
         sorted(added.keys() - renamed.values()),
         sorted(removed.keys() - renamed.keys()),
@@ -264,9 +264,27 @@ def _digest(array: LazyArray, box: Box | None, context: ReadContext) -> bytes:
     return digest.digest()
 
 
-def _pair_by_content(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[str, str]:
+def _find_renamed(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[str, str]:
+    """Pair tensors by their checksums, and then confirm each pair by its bytes."""
+    paired = _pair_by_checksum(removed, added, job)
+    pairs = [(a, _Pair(removed[a].dtype, [removed[a], added[b]])) for a, b in paired.items()]
+    results = zip(paired.items(), map_chunks(pairs, _has_same_bytes, job), strict=True)
+    # The list reads every chunk, as only then are the stored checksums compared.
+    return {old: new for (old, new), chunks in results if all(list(chunks))}
+
+
+def _has_same_bytes(pair: LazyArray, box: Box | None, context: ReadContext) -> bool:
+    assert isinstance(pair, _Pair)
+    a, b = pair.inputs
+    if not pair.dtype.itemsize or not pair.nbytes:
+        return _digest(a, box, context) == _digest(b, box, context)
+    steps = pair.steps(box, context)
+    return all(distance.same_bytes(a.read(step, context), b.read(step, context)) for step in steps)
+
+
+def _pair_by_checksum(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[str, str]:
     common = set(map(_layout, removed.values())) & set(map(_layout, added.values()))
-    old, new = (_by_content(side, common, job) for side in (removed, added))
+    old, new = (_by_checksum(side, common, job) for side in (removed, added))
     renamed: dict[str, str] = {}
     for content, names in old.items():
         # Equal tensors, such as untrained biases, pair by the ends of their names, then in order.
@@ -283,19 +301,30 @@ def _pair_by_content(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[s
     return renamed
 
 
-def _by_content(
+def _by_checksum(
     arrays: LazyArrays, layouts: set[str], job: Job
-) -> dict[tuple[str, bytes], list[str]]:
-    def work(array: LazyArray, box: Box | None, context: ReadContext) -> Bytes:
-        if array.dtype.itemsize:  # hashed in order below, as chunk boundaries may differ
-            return array.read_bytes(box, context)
-        return _digest(array, box, context)
+) -> dict[tuple[str, int], list[str]]:
+    """The names of each layout and CRC-32C. V2 stores that CRC, so its numbers are not read."""
 
-    items = [(name, array) for name, array in arrays.items() if _layout(array) in layouts]
-    found: dict[tuple[str, bytes], list[str]] = {}
-    for (name, array), chunks in zip(items, map_chunks(items, work, job), strict=True):
-        digest = hashlib.sha256()
-        for data in chunks:
-            digest.update(data)
-        found.setdefault((_layout(array), digest.digest()), []).append(name)
-    return {content: sorted(names) for content, names in found.items()}
+    def work(array: LazyArray, box: Box | None, context: ReadContext) -> tuple[int, int]:
+        data = (
+            array.read_bytes(box, context) if array.dtype.itemsize else _digest(array, box, context)
+        )
+        return crc32c(data, 0), len(data)
+
+    crcs = {name: _stored_crc(a) for name, a in arrays.items() if _layout(a) in layouts}
+    unknown = {name: arrays[name] for name, crc in crcs.items() if crc is None}
+    computed = {
+        name: functools.reduce(lambda crc, chunk: CRC32C.join(crc, *chunk), chunks, 0)
+        for name, chunks in zip(unknown, map_chunks(unknown.items(), work, job), strict=True)
+    }
+    found: dict[tuple[str, int], list[str]] = {}
+    for name, crc in sorted(crcs.items()):
+        found.setdefault((_layout(arrays[name]), computed.get(name, crc or 0)), []).append(name)
+    return found
+
+
+def _stored_crc(array: LazyArray) -> int | None:
+    """The CRC-32C of an array's bytes, if its file has just that."""
+    is_plain = isinstance(array, StoredArray) and type(array.range) is ByteRange
+    return array.ranges()[0].crc if is_plain else None

@@ -10,14 +10,12 @@ import numpy as np
 
 from tfckpt.edit.roles import Roles
 from tfckpt.errors import InvalidError
-from tfckpt.lazy import dtypes
+from tfckpt.lazy import dtypes, halves
 from tfckpt.lazy.array import ElementwiseArray, LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Array, DType
 from tfckpt.lazy.squeezed import SqueezedArray
-from tfckpt.util import buffers
 
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
-_MANY = 1 << 13  # elements; for fewer, NumPy's one call is quicker than a dozen vectorised ones
 
 
 def float_dtype(dtype: Any) -> DType:
@@ -61,9 +59,10 @@ def cast(array: LazyArray, dtype: DType) -> LazyArray:
 
 
 def _cast(dtype: DType, values: Array) -> Array:
-    is_worth_it = dtype.name == "float16" and values.dtype == np.float32 and values.size >= _MANY
-    if is_worth_it and (halves := _to_float16(values)) is not None:
-        return halves
+    values = halves.widen(values)
+    is_quick = dtype.name == "float16" and values.dtype == np.float32 and values.size >= halves.MANY
+    if is_quick and (narrowed := halves.to_float16(values)) is not None:
+        return narrowed
     with np.errstate(all="ignore"):
         source = values.astype(np.float32) if values.itemsize < 4 else values
         result: Array = source.astype(dtype.numpy)
@@ -80,31 +79,6 @@ def _cast(dtype: DType, values: Array) -> Array:
                     "with more range, such as bfloat16, or leave this tensor out of the cast."
                 )
     return result
-
-
-def _to_float16(values: Array) -> Array | None:
-    """The bits that NumPy's cast gives, a few times sooner. None for a NaN or an overflow.
-
-    NumPy casts one value at a time. Here the processor's vector addition does the rounding: added
-    to a float that is 2^13 times as large, a value keeps just the 11 bits that a float16 has.
-    They land in the sum's lowest bits, where the large float already holds their exponent.
-    """
-    bits, u4 = values.view(np.uint32), np.uint32
-    sums, large = buffers.empty(values.shape, u4), buffers.empty(values.shape, u4)
-    magnitudes = np.bitwise_and(bits, u4(0x7FFFFFFF), out=sums)
-    if magnitudes.max() >= np.float32(65520).view(u4):  # from here on, values round to infinity
-        return None
-    # A float32's exponent is 113 at 2^-14. All smaller float16s have the precision of that one.
-    exponents = np.right_shift(magnitudes, u4(23), out=large).clip(u4(113), u4(255), out=large)
-    # Write each exponent twice: plus 13 in float32's field, and less 113 in float16's. The value's
-    # own leading bit will add one to the latter.
-    np.multiply(exponents, u4((1 << 23) + (1 << 10)), out=large)
-    large += u4((13 << 23) - (113 << 10))
-    np.add(magnitudes.view(np.float32), large.view(np.float32), out=sums.view(np.float32))
-    signs = np.bitwise_and(np.right_shift(bits, u4(16), out=large), u4(0x8000), out=large)
-    halves = buffers.empty(values.shape, np.uint16)
-    halves[...] = np.bitwise_or(sums, signs, out=sums)
-    return halves.view(np.float16)
 
 
 @functools.cache

@@ -50,6 +50,7 @@ class LazyArray(abc.ABC):
     partitions: Sequence[Partition] = ()  # empty unless it is a partitioned variable
     error: CheckpointError | None = None  # why it can't be read; dtype and shape may then be wrong
     is_weight = True  # False for a frozen graph's other constants, such as shapes and axes
+    is_sequential = False  # it is quickest to read whole and on one thread, as if it is compressed
 
     def __init__(self, dtype: DType, shape: Shape, nbytes: int | None = None) -> None:
         self.dtype, self.shape = dtype, shape

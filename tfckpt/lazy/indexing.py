@@ -1,5 +1,6 @@
 """Read only what a NumPy index touches: `plan` finds the positions, and `gather` reads them."""
 
+import bisect
 import itertools
 import operator
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.context import MAX_GAP, ReadContext
 from tfckpt.lazy.dtypes import Array, Shape
+from tfckpt.lazy.partitioned import PartitionedArray
 from tfckpt.storage.source import CHUNK
 
 Positions = range | Array  # on one axis: ascending, distinct and not empty
@@ -17,8 +19,10 @@ Positions = range | Array  # on one axis: ascending, distinct and not empty
 
 def gather(array: LazyArray, positions: Sequence[Positions], context: ReadContext) -> Array:
     """The values at every combination of these positions, as `np.ix_` would select them."""
+    if isinstance(array, PartitionedArray) and array.dtype.itemsize:
+        return _gather_partitions(array, positions, context)
     out = None
-    for groups in itertools.product(*_groups(array, positions)):
+    for groups in itertools.product(*_groups(array, positions, array.is_view(context))):
         wanted = [each[group] for each, group in zip(positions, groups, strict=True)]
         values = array.read(tuple((int(w[0]), int(w[-1]) + 1) for w in wanted), context)
         for axis, each in enumerate(wanted):
@@ -33,8 +37,44 @@ def gather(array: LazyArray, positions: Sequence[Positions], context: ReadContex
     return out
 
 
-def _groups(array: LazyArray, positions: Sequence[Positions]) -> list[list[slice]]:
-    """For each axis, the groups of positions that are worth reading as one box."""
+def _gather_partitions(
+    array: PartitionedArray, positions: Sequence[Positions], context: ReadContext
+) -> Array:
+    """Gather from each partition by itself, as its rows lie together only there."""
+    bounds = tuple((int(each[0]), int(each[-1]) + 1) for each in positions)
+    array.require_tiling()
+    pieces = []
+    for part in array.touching(bounds):
+        spans = [
+            slice(bisect.bisect_left(each, start), bisect.bisect_left(each, stop))
+            for each, (start, stop) in zip(positions, part.box, strict=True)
+        ]
+        if all(span.start < span.stop for span in spans):
+            part.array.validate()  # before allocating, as a shape may be forged
+            pieces.append((part, spans))
+    out = np.empty([len(each) for each in positions], array.dtype.numpy)
+    for part, spans in pieces:
+        local = [
+            _shifted(each[span], start)
+            for each, span, (start, _) in zip(positions, spans, part.box, strict=True)
+        ]
+        out[tuple(spans)] = gather(part.array, local, context)
+    return out
+
+
+def _shifted(positions: Positions, start: int) -> Positions:
+    if isinstance(positions, range):
+        return range(positions.start - start, positions.stop - start, positions.step)
+    return positions - start
+
+
+def _groups(array: LazyArray, positions: Sequence[Positions], is_view: bool) -> list[list[slice]]:
+    """For each axis, the groups of positions that are worth reading as one box.
+
+    A break between two groups skips the values that lie between them.
+    """
+    if is_view:  # a view costs the same whatever it spans
+        return [[slice(None)] for _ in positions]
     gap = CHUNK if any(each.source.high_latency for each in array.ranges()[:1]) else MAX_GAP
     # Strings and some other arrays cost the same whichever part of them is read.
     limit = array.chunk_bytes()
@@ -47,7 +87,8 @@ def _groups(array: LazyArray, positions: Sequence[Positions]) -> list[list[slice
         breaks = np.diff(each) > gap // stride + 1 if stride else np.zeros(len(each) - 1, bool)
         if stride:
             breaks |= (np.diff((each - each[0]) // max(limit // stride, 1)) > 0) | one_by_one
-        # A box of several rows reads those rows whole, which would undo the breaks inside them.
+        # A box of several rows is read from its first value to its last, with nothing skipped. So
+        # if an inner axis has a break, read each position of the outer axes by itself.
         one_by_one = one_by_one or bool(breaks.any())
         breaks |= np.diff(np.searchsorted(array.partition_starts(axis), each, "right")) > 0
         starts = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(each)]

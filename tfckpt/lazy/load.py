@@ -40,12 +40,12 @@ def load_arrays(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
 def _load_each(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
     """Small arrays share the threads, and each large array gets all threads in turn."""
     items = list(arrays.items())
-    small = [(name, array) for name, array in items if array.nbytes <= LARGE]
+    small = [(name, array) for name, array in items if _takes_one_thread(array)]
     results = map_chunks(small, functools.partial(_load, copy), job, split=False)
     small_values = iter(list(itertools.chain.from_iterable(results)))
     loaded = {}
     for name, array in items:
-        if array.nbytes <= LARGE:
+        if _takes_one_thread(array):
             loaded[name] = next(small_values)
         else:
             loaded[name] = load_array(name, array, None, job.options, copy)
@@ -53,10 +53,17 @@ def _load_each(arrays: LazyArrays, job: Job, copy: bool) -> dict[str, Array]:
     return loaded
 
 
+def _takes_one_thread(array: LazyArray) -> bool:
+    return array.nbytes <= LARGE or array.is_sequential
+
+
 def load_into(array: LazyArray, out: Array, context: ReadContext) -> None:
     """Read a whole array into a NumPy array of its shape."""
     if not array.dtype.itemsize or not out.size:
         out[...] = array.read(None, context)
+        return
+    if array.is_sequential:
+        array.read_into(None, out, context)
         return
 
     def read(tile: tuple[LazyArray, Box, Array]) -> None:

@@ -37,17 +37,21 @@ class PartitionedArray(LazyArray):
             part.box == boxes.enclosing_chunk(self.shape, part.box) for part in self.partitions
         )
 
-    def validate(self, box: Box | None = None) -> None:
+    def require_tiling(self) -> None:
+        """Raise unless the partitions cover each element exactly once."""
         if self._problem:
             raise CorruptCheckpointError(
                 f"{self._problem}. The save was faulty, or its parts were merged wrongly; "
                 "use another checkpoint.",
                 self._file,
             )
-        for part in self._touching(box):
+
+    def validate(self, box: Box | None = None) -> None:
+        self.require_tiling()
+        for part in self.touching(box):
             part.array.validate()
 
-    def _touching(self, box: Box | None) -> Sequence[Partition]:
+    def touching(self, box: Box | None) -> Sequence[Partition]:
         if not box:
             return self.partitions
         starts, stops = np.array(box).T
@@ -56,7 +60,7 @@ class PartitionedArray(LazyArray):
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         self.validate(box)
-        parts = self._touching(box)
+        parts = self.touching(box)
         if len(parts) == 1:
             return parts[0].array.read(box and boxes.inside(box, parts[0].box), context)
         out = buffers.empty(self.shape if box is None else boxes.shape_of(box), self.dtype.numpy)
@@ -65,7 +69,7 @@ class PartitionedArray(LazyArray):
 
     def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
         box = boxes.whole(self.shape) if box is None else box
-        for part in self._touching(box):
+        for part in self.touching(box):
             common = boxes.overlap(box, part.box)
             if all(boxes.shape_of(common)):
                 target = out[boxes.index(boxes.inside(common, box))]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfckpt.lazy import halves
 from tfckpt.lazy.boxes import BLOCK, STEP, blocks
 from tfckpt.lazy.dtypes import Array
 from tfckpt.measure import stats
 from tfckpt.util import buffers
 
 _LARGEST = float(np.finfo(np.float64).max)
+_MARGIN = 2.0**-20  # more than the relative error of a few steps in float32
 _SMALL_NORMS = 2.0**-40  # norms are kept times this, so that those of huge values stay finite
 
 
@@ -50,13 +52,15 @@ def same_bytes(a: Array, b: Array) -> bool:
 
 
 def between(a: Array, b: Array, rtol: float, atol: float) -> Distance:
-    in_own_type = not (rtol or atol) and a.dtype == b.dtype and a.dtype in (np.float32, np.float64)
+    is_float32 = all(each.dtype == np.float32 or halves.is_half(each.dtype) for each in (a, b))
+    has_usual_tolerance = all(not each or 1e-30 < each < 1e30 for each in (rtol, atol))
+    in_own_type = (is_float32 and has_usual_tolerance) or a.dtype == b.dtype == np.float64
     size, found = STEP if in_own_type else BLOCK, Distance()
     with np.errstate(all="ignore"):
         for x, y in zip(blocks(a, size), blocks(b, size), strict=True):
             quick = None
             if in_own_type:
-                quick = _of_ordinary_floats(x, y, rtol, atol)
+                quick = _of_ordinary_floats(halves.widen(x), halves.widen(y), rtol, atol)
             elif _fits_float64(x) and _fits_float64(y):
                 quick = _of_ordinary_floats(stats.widen(x), stats.widen(y), rtol, atol)
             found = found.merge(quick or _of_any_numbers(x, y, rtol, atol))
@@ -71,20 +75,21 @@ def _of_ordinary_floats(a: Array, b: Array, rtol: float, atol: float) -> Distanc
     """Works in the floats' own type. None where a result is near the limits of that type."""
     gaps = np.subtract(a, b, out=buffers.empty(a.shape, a.dtype))
     of_gaps, of_b = stats.sum_of_squares(gaps), stats.sum_of_squares(b)
-    differing = int(np.count_nonzero(gaps != 0))
-    if not (1e-20 < of_b < math.inf and (1e-20 < of_gaps < math.inf or not differing)):
+    are_equal = not of_gaps and not gaps.any()
+    if not (1e-20 < of_b < math.inf and (1e-20 < of_gaps < math.inf or are_equal)):
         return None
     norms = math.sqrt(of_gaps) * _SMALL_NORMS, math.sqrt(of_b) * _SMALL_NORMS
-    if not differing:
+    if are_equal:
         return Distance(0, 0.0, 0.0, *norms)
-    if rtol or atol:
-        allowed = np.abs(b, out=buffers.empty(b.shape, b.dtype))
-        allowed *= rtol
-        allowed += atol
-        differing = int(np.count_nonzero(np.abs(gaps, out=gaps) > allowed))
     # The rounded values say where the largest are, and those two are then worked out exactly.
     at = _largest(gaps)
     max_abs = abs(float(a[at]) - float(b[at]))
+    if not (rtol or atol):
+        differing = int(np.count_nonzero(gaps != 0))
+    elif max_abs < atol * (1 - _MARGIN):
+        differing = 0
+    else:
+        differing = _count_beyond(a, b, np.abs(gaps, out=gaps), rtol, atol)
     ratios = np.divide(gaps, b, out=gaps)
     if math.isnan(ratios[at := _largest(ratios)]):  # 0 / 0
         at = int(np.fmax(np.abs(ratios, out=ratios), 0, out=ratios).argmax())
@@ -92,6 +97,28 @@ def _of_ordinary_floats(a: Array, b: Array, rtol: float, atol: float) -> Distanc
         return Distance(differing, max_abs, math.inf, *norms)
     max_rel = abs((float(a[at]) - float(b[at])) / float(b[at]))
     return Distance(differing, max_abs, max_rel, *norms) if math.isfinite(ratios[at]) else None
+
+
+def _count_beyond(a: Array, b: Array, gaps: Array, rtol: float, atol: float) -> int:
+    """How many gaps exceed the tolerance. The few that lie near it are decided in float64."""
+    allowed: Array | np.floating[Any] = gaps.dtype.type(atol)
+    if rtol:
+        allowed = np.abs(b, out=buffers.empty(b.shape, b.dtype))
+        allowed *= rtol
+        allowed += atol
+    # Below 1e-38, float32 loses precision, so any gap that is that small counts as near.
+    allowed *= 1 - _MARGIN
+    allowed -= 1e-36
+    maybe = (gaps > allowed) & (gaps != 0)
+    allowed *= 1 + 2 * _MARGIN
+    allowed += 3e-36
+    surely = gaps > allowed
+    count = int(np.count_nonzero(surely))
+    if count == np.count_nonzero(maybe):
+        return count
+    near = np.flatnonzero(maybe ^ surely)
+    x, y = stats.widen(a[near]), stats.widen(b[near])
+    return count + int(np.count_nonzero(np.abs(x - y) > np.abs(y) * rtol + atol))
 
 
 def _largest(values: Array) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfckpt.errors import CheckpointError
+from tfckpt.lazy import halves
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.boxes import BLOCK, STEP, Box, blocks
 from tfckpt.lazy.context import ReadContext
@@ -141,9 +142,10 @@ def _of_float32(block: Array) -> Stats | None:
 
 
 def of_array(values: Array) -> Stats:
-    if values.dtype != np.float32:
+    if values.dtype != np.float32 and not halves.is_half(values.dtype):
         return _of_any_dtype(values)
-    each = (_of_float32(step) or _of_any_dtype(step) for step in blocks(values, STEP))
+    steps = map(halves.widen, blocks(values, STEP))
+    each = (_of_float32(step) or _of_any_dtype(step) for step in steps)
     return functools.reduce(Stats.merge, each, Stats())
 
 

@@ -21,7 +21,8 @@ from tfckpt.storage import zips
 from tfckpt.storage.damage import FETCH_AGAIN
 from tfckpt.storage.folder import Folder, Stat
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
-from tfckpt.storage.spool import Spool, Spooled
+from tfckpt.storage.spool import UNPACK_STEP, Spool, Spooled
+from tfckpt.util import deflate
 from tfckpt.util.locks import cached_property
 
 ARCHIVE_NAME = re.compile(r".*\.(zip|tar|tgz|tar\.(gz|bz2|xz))", re.I | re.S)
@@ -150,9 +151,11 @@ def _zip_name(info: ZipInfo) -> str:
 
 
 def _decompress(module: str, packed: Source) -> Iterator[bytes]:
+    module = deflate.gzip_module() if module == "gzip" else module
+    compressed = as_file(packed, CHUNK) if packed.high_latency else as_file(packed)
     try:
-        with importlib.import_module(module).open(as_file(packed, CHUNK)) as file:
-            while chunk := file.read(CHUNK):
+        with importlib.import_module(module).open(compressed) as file:
+            while chunk := file.read(UNPACK_STEP):
                 yield chunk
     except CheckpointError:
         raise

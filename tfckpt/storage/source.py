@@ -40,11 +40,11 @@ class Source(abc.ABC):
         """A view of the owner's memory map of the file. Without an owner or a map, a copy."""
         return self.read(offset, size)
 
-    def chunks(self, offset: int, size: int) -> Iterator[memoryview]:
+    def chunks(self, offset: int, size: int, step: int = CHUNK) -> Iterator[memoryview]:
         def part(start: int) -> memoryview:
-            return self.read(start, min(CHUNK, offset + size - start))
+            return self.read(start, min(step, offset + size - start))
 
-        return map(buffers.reusing(part), range(offset, offset + size, CHUNK))
+        return map(buffers.reusing(part), range(offset, offset + size, step))
 
     def checksum(
         self,

@@ -10,13 +10,17 @@ import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfckpt.errors import NoRoomError, os_errors
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.source import Source
 from tfckpt.util import text
 from tfckpt.util.locks import ForkSafeLock
+from tfckpt.util.threads import imap
 
 LIMIT_VARIABLE = "TFCKPT_SPOOL_LIMIT"
+UNPACK_STEP = 1 << 20  # bytes to unpack at a time, which stay in the processor's cache
 _ALWAYS_MAPPED = 64 << 20
 
 
@@ -49,12 +53,22 @@ class Spool:
                 self._process = os.getpid()
             start = end = self._size
             self._check_room(start + at_least, label)
-            for chunk in chunks:
-                self._check_room(end + len(chunk), label)
-                self._file.write(end, chunk)
-                end += len(chunk)
+            spool_file = self._file
+
+            def placed() -> Iterator[tuple[int, bytes]]:
+                nonlocal end
+                for chunk in chunks:
+                    self._check_room(end + len(chunk), label)
+                    yield end, chunk
+                    end += len(chunk)
+
+            # Other threads write each chunk while this one unpacks the next.
+            for _ in imap(
+                lambda each: spool_file.write(*each), placed(), 2, lambda each: len(each[1])
+            ):
+                pass
         self._size = end
-        return Extent(self._file, start, end - start)
+        return Extent(spool_file, start, end - start)
 
     def _check_room(self, size: int, label: str) -> None:
         if size > self._limit:
@@ -108,6 +122,21 @@ class Spooled(Source):
         file, start, _ = self._extent()
         with os_errors(self.label, "read its unpacked copy"):
             file.read_into(start + offset, out)
+
+    def read_tail_into(self, offset: int, out: memoryview) -> None:
+        """Like `read_into` for all bytes from `offset` on, but with no temporary copy.
+
+        Threads can then unpack several members at once.
+        """
+        if self in self._spool.extents:
+            self.read_into(offset, out)
+            return
+        target, position = np.frombuffer(out, np.uint8), -offset
+        for chunk in self._unpack(self._packed):
+            wanted = np.frombuffer(chunk, np.uint8)[max(-position, 0) :]
+            part = target[max(position, 0) :][: len(wanted)]
+            part[:] = wanted[: len(part)]  # if there is more, `unpack` raises at its end
+            position += len(chunk)
 
     def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
         self.require(offset + size)

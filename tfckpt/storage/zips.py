@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from tfckpt.errors import CheckpointError, CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.storage import damage
 from tfckpt.storage.source import CHUNK, Source, Window, as_file
-from tfckpt.storage.spool import Spool, Spooled
+from tfckpt.storage.spool import UNPACK_STEP, Spool, Spooled
+from tfckpt.util import deflate
 from tfckpt.util.crc import CRC32
 from tfckpt.util.locks import ForkSafeLock
 
@@ -141,15 +142,16 @@ class Member:
 
 
 def _inflate(packed: Source, size: int, crc: int) -> Iterator[bytes]:
-    stream, actual = zlib.decompressobj(-15), 0
+    stream, actual = deflate.inflater(), 0
+    step = CHUNK if packed.high_latency else UNPACK_STEP // 2
     try:
-        for chunk in packed.chunks(0, packed.size):
+        for chunk in packed.chunks(0, packed.size, step):
             data: bytes | memoryview = chunk
-            while size >= 0 and (out := stream.decompress(data, CHUNK)):
+            while size >= 0 and (out := stream.decompress(data, UNPACK_STEP)):
                 size, actual = size - len(out), CRC32.extend(out, actual)
                 data = stream.unconsumed_tail
                 yield out
-    except zlib.error as error:
+    except deflate.inflate_error() as error:
         raise damaged(packed, "a member does not inflate") from error
     if size or actual != crc:
         raise damaged(packed, "a member fails its checksum")

@@ -1,7 +1,7 @@
-"""Zip's CRC-32 and deflate, by ISA-L where it is installed and else by zlib.
+"""Zip's CRC-32, deflate and inflate, by ISA-L where it is installed and else by zlib.
 
-ISA-L's CRC-32 is five times as fast. Its deflate is thirty times as fast on weights, which barely
-compress, and gives the same size.
+ISA-L's CRC-32 is five times as fast, and its inflate twice. Its deflate is thirty times as fast on
+weights, which barely compress, and gives the same size.
 """
 
 import functools
@@ -23,6 +23,20 @@ def _library() -> tuple[Any, int]:
 
 def crc32(data: bytes | bytearray | memoryview, start: int) -> int:
     return int((_library()[0] if len(data) > 1024 else zlib).crc32(data, start))
+
+
+def inflater() -> Any:
+    """A `zlib.decompressobj` for the bare stream of a zip member."""
+    return _library()[0].decompressobj(-15)
+
+
+def inflate_error() -> type[Exception]:
+    error: type[Exception] = _library()[0].error
+    return error
+
+
+def gzip_module() -> str:
+    return "gzip" if _library()[0] is zlib else "isal.igzip"
 
 
 def deflate(data: bytes | bytearray | memoryview) -> memoryview:

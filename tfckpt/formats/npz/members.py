@@ -26,6 +26,7 @@ from tfckpt.lazy.array import (
     ElementwiseArray,
     LazyArray,
     RangeArray,
+    StoredArray,
     variant_refusal,
 )
 from tfckpt.lazy.boxes import Box
@@ -34,6 +35,8 @@ from tfckpt.lazy.dtypes import BY_NAME, STRING, Array, DType, Shape, shape_probl
 from tfckpt.lazy.memory import as_bytes_objects
 from tfckpt.storage import zips
 from tfckpt.storage.source import CHUNK
+from tfckpt.storage.spool import Spooled
+from tfckpt.util import buffers
 from tfckpt.util.crc import CRC32, Bytes
 
 MAGIC = b"\x93NUMPY"
@@ -95,6 +98,28 @@ class Body(ByteRange):
     """A member's bytes after its .npy header. `seed` is the CRC of the header."""
 
     algorithm = CRC32
+
+
+class DeflatedArray(StoredArray):
+    """Numbers in a compressed member. Read whole, they are inflated straight into their place."""
+
+    __slots__ = ()
+    is_sequential = True
+
+    def read(self, box: Box | None, context: ReadContext) -> Array:
+        if box is not None or self.is_view(context):
+            return super().read(box, context)
+        out = buffers.empty(self.shape, self.dtype.numpy)
+        self.read_into(None, out, context)
+        return out
+
+    def read_into(self, box: Box | None, out: Array, context: ReadContext) -> None:
+        source = self.range.source
+        assert isinstance(source, Spooled)
+        if box is None and out.flags.c_contiguous and out.dtype == self.dtype.numpy:
+            source.read_tail_into(self.range.offset, out.reshape(-1).view(np.uint8).data)
+        else:
+            super().read_into(box, out, context)
 
 
 class NumPyStrings(RangeArray):

@@ -126,7 +126,8 @@ def _array(
 
     if size != body.size or wanted is None or members.wide_dtype(wanted) is not dtype:
         raise Malformed("a member doesn't fit its header")
-    array: LazyArray = StoredArray(dtype, shape[::-1] if fortran else shape, body)
+    kind = members.DeflatedArray if member.deflated else StoredArray
+    array: LazyArray = kind(dtype, shape[::-1] if fortran else shape, body)
     if fortran:
         array = TransposedArray(array, tuple(reversed(range(len(shape)))), is_edit=False)
     if stored_dtype.newbyteorder("=") != stored_dtype:
