@@ -62,6 +62,9 @@ def _say_json(frozen: Model, path: str, nbytes: int) -> None:
             "output_nodes": {key: tensor.name for key, tensor in frozen.leaves.items()},
             "initializer": frozen.initializer,
             "training_inputs": frozen.training_inputs,
+            "guessed": frozen.is_guess,
+            "features": frozen.features,
+            "state": frozen.state,
             "changes": frozen.changes,
         }
     )
@@ -74,8 +77,9 @@ def _say_text(frozen: Model, path: str, nbytes: int) -> None:
     if frozen.initializer and not frozen.request.is_saved_model:
         say_table(Table("run once, first", (), [(frozen.initializer,)]))
     marks = {name: training_note(value) for name, value in frozen.training_inputs.items()}
+    marks |= {name: f"feature: {feature}" for name, feature in frozen.features.items()}
+    marks |= {name: f"state: feed the last run's {key}" for name, key in frozen.state.items()}
     inputs = [(*tensor_row(t), marks.get(t.name, "")) for t in frozen.remaining_inputs()]
     say_table(Table("inputs" if inputs else "no inputs", (), inputs))
-    say_table(
-        Table("outputs", (), [*map(tensor_row, frozen.leaves.values() or frozen.output_infos)])
-    )
+    outputs = [*map(tensor_row, frozen.leaves.values() or frozen.output_infos)]
+    say_table(Table("outputs (a guess, best first)" if frozen.is_guess else "outputs", (), outputs))

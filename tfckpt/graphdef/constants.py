@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -159,6 +160,13 @@ def small_values(node: Node, source: Source) -> Array | None:
     if not isinstance(values, FilledArray) or not 0 < math.prod(values.shape) <= _FEW:
         return None
     return values.values.take(range(math.prod(values.shape)), mode="clip")
+
+
+def repeated_value(array: LazyArray) -> Any:
+    """The value of a constant whose elements are all equal, or else None."""
+    if isinstance(array, FilledArray) and (array.values == array.values[0]).all():
+        return array.values[0]
+    return None
 
 
 def first_size(shape: Ref, origin: Origins, source: Source) -> int | None:

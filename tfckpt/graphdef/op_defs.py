@@ -11,7 +11,7 @@ from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, inconsistent
 from tfckpt.messages.graph import AttrValue, MetaGraphDef, OpDef, OpList
 from tfckpt.messages.pool import packaged
 
-INT32, STRING, BOOL, RESOURCE = 3, 7, 10, 20  # numbers of dtypes
+INT32, STRING, BOOL, RESOURCE, VARIANT = 3, 7, 10, 20, 21  # numbers of dtypes
 _REF = 100  # added to a dtype's number for a reference to a variable
 _LAST_WITHOUT_SCALARS = 21  # up to this producer, an empty `shape` means an unknown shape
 
@@ -113,7 +113,8 @@ class Ops:
     def dtype(self, node: Node, port: int) -> int:
         """The number of a tensor's dtype, or 0 if it is unknown."""
         if (found := self.locate(node, port)) is None:
-            return 0
+            listed = node.attr("output_types").list.type  # as TF 1.12's prefetch buffer has
+            return listed[port] if port < len(listed) else 0
         output, place = found
         number = output.dtypes[min(place, len(output.dtypes) - 1)]
         return number - _REF if _REF < number < 2 * _REF else number

@@ -31,7 +31,7 @@ _SAVERS = RESTORES | {"Save", "SaveSlices", "SaveV2"}
 _MACHINERY_OP = re.compile(
     rf"{roles.APPLY.pattern}|Save\w*|Restore\w*|Sharded\w+|\w*Summary\w*|Queue(Enqueue|Size)\w*"
 )
-_MACHINERY_NAME = re.compile(r"(^|/)(gradients|gradient_tape|zero_fraction)(_\d+)?/")
+MACHINERY_NAME = re.compile(r"(^|/)(gradients|gradient_tape|zero_fraction)(_\d+)?/")
 _UPDATE_OP = re.compile(r"Assign\w*|(Resource)?Scatter(Add|Sub|Update)|\w+IsInitializedOp")
 
 
@@ -65,7 +65,7 @@ def machinery(graph: GraphFile) -> set[str]:
     roots = graph.library.callers_of(nodes, _SAVERS) + [
         name
         for name, node in nodes.items()
-        if _MACHINERY_OP.fullmatch(node.op) or _MACHINERY_NAME.search(name)
+        if _MACHINERY_OP.fullmatch(node.op) or MACHINERY_NAME.search(name)
     ]
     users = consumers(nodes, controls=False)
     # The gradient of a TF2 loop adds inputs to the loop itself.

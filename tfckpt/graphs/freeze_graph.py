@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfckpt import formats, storage
@@ -19,12 +19,15 @@ from tfckpt.graphs import saved_model_folder
 from tfckpt.graphs.find_graph import graph_and_weights
 from tfckpt.graphs.freeze import passes, write
 from tfckpt.graphs.freeze.model import Model, Request
+from tfckpt.graphs.freeze.outputs import freeze_likely_outputs, need_a_guess
 from tfckpt.graphs.freeze.values import Weights
 from tfckpt.lazy.stream import job
 from tfckpt.locate.location import sample
+from tfckpt.messages.graph import SavedModel
 from tfckpt.storage.folder import Folder
-from tfckpt.storage.source import CHUNK, as_file
+from tfckpt.storage.source import CHUNK, Source, as_file
 from tfckpt.storage.staging import Output, Staging
+from tfckpt.util import text
 
 Names = str | Iterable[str]
 
@@ -48,7 +51,7 @@ def freeze(
     inputs: Names = (),
     graph: storage.Path | None = None,
     signature: str | None = None,
-    inference: bool = False,
+    inference: bool | None = None,
     values: Mapping[str, Any] | None = None,
     input_shapes: Mapping[str, Sequence[int | None] | str] | None = None,
     format: str = "graphdef",
@@ -60,13 +63,16 @@ def freeze(
     """Write a frozen GraphDef, replacing what is at `output` in one step, and return its path.
 
     `path` is anything that `open` takes, or a checkpoint that is open and perhaps edited. The
-    graph is the one beside it, or the file `graph`. `outputs` are the nodes to keep; by default
-    those of `signature`, and that is by default the serving or only one. Each tensor in `inputs`
-    becomes a placeholder.
+    graph is the one beside it, or the file `graph`. `outputs` are the nodes to keep. By default
+    they are those of `signature`, which is by default the serving or only one. With no signature
+    they are a guess, and a warning names them. Each tensor in `inputs` becomes a placeholder.
 
-    `inference` removes dropout, switches batch norm to its moving statistics and pins training
-    flags. `values` pins inputs, and `input_shapes` sets their shapes. With the `format`
-    "saved_model", `output` is a folder.
+    The frozen graph predicts: dropout is removed, batch norm uses its moving statistics, and
+    queues and state become inputs. A signature keeps its dropout and batch norm, unless
+    `inference` is True. If `inference` is False, all of these stay as they are.
+
+    `values` pins inputs, and `input_shapes` sets their shapes. With the `format` "saved_model",
+    `output` is a folder.
     """
     where = output_path(output, format, storage_options)
     settings = _pairs(values, "values"), _pairs(input_shapes, "input_shapes")
@@ -74,7 +80,13 @@ def freeze(
         names(outputs), names(inputs), signature, inference, *settings, format == SAVED_MODEL
     )
     loaded, weights = graph_and_weights(path, graph, step, storage_options)
-    save(plan(loaded, weights, request), where, threads, progress, storage_options)
+    frozen = plan(loaded, weights, request)
+    if frozen.is_guess:
+        frozen.warnings.append(
+            f"the outputs are a guess, best first: {text.quoted(frozen.request.outputs)}. To "
+            "choose others, pass outputs="
+        )
+    save(frozen, where, threads, progress, storage_options)
     return where.path
 
 
@@ -115,12 +127,17 @@ def output_path(output: storage.Path, format: str, options: storage.Options) -> 
 
 
 def plan(graph: GraphFile, weights: Weights, request: Request) -> Model:
-    frozen = passes.freeze(graph, weights, request)
+    if need_a_guess(graph, request):
+        frozen = freeze_likely_outputs(graph, weights, request)
+    else:
+        frozen = passes.freeze(graph, weights, request)
     has_numbers = any(array.dtype.itemsize for array in weights.arrays.values())
     has_variables = frozen.values or any(node.op in VARIABLES for node in graph.nodes.values())
     if has_numbers and not has_variables and not weights.unedited:
-        frozen.warnings.append(
-            f"{graph.label} has no variables, so no value of {weights.label} is used"
+        raise InvalidError(
+            f"this graph has no variables, so it would use no value of {weights.label}. Name the "
+            "model's own graph with --graph (graph= in Python), or freeze this file by itself.",
+            graph.label,
         )
     return frozen
 
@@ -193,14 +210,27 @@ def _save_folder(
     stage = folder if folder.stat("") else folder.parent()
     with Staging(stage, graph_name, owner=folder.identity(), replaces=[]) as staging:
         files: saved_model_folder.Files = {}
-        for path in dict.fromkeys(write.asset_paths(frozen).values()):
-            assets, name = storage.split(path, options)
-            if not assets.has_file(name):
-                problem = "the model needs this asset file, and it is missing. Copy it there."
-                raise NotFoundError(problem, assets.label(name))
-            out = files[saved_model_folder.ASSETS, name] = staging.create()
-            shutil.copyfileobj(as_file(assets.file(name), CHUNK), out)
+        for place, source in _files_to_copy(frozen, options):
+            out = files[place] = staging.create()
+            shutil.copyfileobj(as_file(source, CHUNK), out)
             out.close()
         files["", graph_name] = write_graph(staging)
         saved_model_folder.publish(folder, files)
     return sum(out.size for out in files.values())
+
+
+def _files_to_copy(
+    frozen: Model, options: storage.Options
+) -> Iterator[tuple[tuple[str, str], Source]]:
+    """A new SavedModel's assets and extra files, each with its subfolder and name there."""
+    home = storage.split(frozen.graph.label, options)[0]
+    for path, new_name in dict.fromkeys(frozen.asset_files.values()):
+        folder, name = storage.split(path, options)
+        # A checkpoint's graph has the path that training used, and the files may have moved since.
+        places = folder, home, home.child(saved_model_folder.ASSETS)
+        if (found := next((place for place in places if place.has_file(name)), None)) is None:
+            problem = "the model needs this asset file, and it is missing. Copy it there."
+            raise NotFoundError(problem, folder.label(name))
+        yield (saved_model_folder.ASSETS, new_name), found.file(name)
+    if frozen.graph.kind is SavedModel:
+        yield from saved_model_folder.extra_files(home)

@@ -10,10 +10,13 @@ from collections.abc import Iterator
 from tfckpt.errors import InvalidError, os_errors
 from tfckpt.formats import filenames
 from tfckpt.storage.folder import Folder
+from tfckpt.storage.source import Source
 from tfckpt.storage.staging import TEMPORARY, Output
 from tfckpt.util import signals, text
 
 GRAPH, ASSETS = filenames.SAVED_MODEL[0], "assets"
+EXTRA = "assets.extra"  # for other programs, such as TensorFlow Serving's warm-up requests
+_SUBFOLDERS = ASSETS, EXTRA, filenames.VARIABLES
 
 Files = dict[tuple[str, str], Output]  # by their subfolder, or "", and their name; the graph last
 
@@ -26,7 +29,7 @@ def existing_files(folder: Folder) -> list[tuple[str, str]]:
     others = [
         f"{subfolder}/{name}".lstrip("/")
         for subfolder, name in files
-        if not (subfolder == ASSETS or (subfolder or name) in _AT_THE_TOP)
+        if not (subfolder in (ASSETS, EXTRA) or (subfolder or name) in _AT_THE_TOP)
         and (subfolder, filenames.prefix_of(name)) != (filenames.VARIABLES,) * 2
     ]
     if others or (files and not any(map(folder.has_file, filenames.SAVED_MODEL))):
@@ -41,15 +44,37 @@ def existing_files(folder: Folder) -> list[tuple[str, str]]:
 
 def _files(folder: Folder) -> Iterator[tuple[str, str]]:
     for name, is_folder in (folder.listing() or {}).items():
-        if is_folder and name in (ASSETS, filenames.VARIABLES):
+        if is_folder and name in _SUBFOLDERS:
             inside = (folder.child(name).listing() or {}).items()
             yield from ((f"{name}/{n}", "") if deeper else (name, n) for n, deeper in inside)
         else:
             yield "", name
 
 
+def extra_files(model: Folder, subfolder: str = EXTRA) -> Iterator[tuple[tuple[str, str], Source]]:
+    """The files under a SavedModel's assets.extra/, each with its subfolder and name."""
+    folder = _inside(model, subfolder)
+    for name, is_folder in (folder.listing() or {}).items():
+        if is_folder:
+            yield from extra_files(model, f"{subfolder}/{name}")
+        else:
+            yield (subfolder, name), folder.file(name)
+
+
+def _inside(folder: Folder, subfolder: str) -> Folder:
+    for name in filter(None, subfolder.split("/")):
+        folder = folder.child(name)
+    return folder
+
+
 def publish(folder: Folder, files: Files) -> None:
     old = existing_files(folder)
+    if lost := [f"{EXTRA}/{file[1]}" for file in old if file[0] == EXTRA and file not in files]:
+        raise InvalidError(
+            f"this folder holds {text.quoted(lost, 3)}, which the new model lacks. Choose a new "
+            "folder.",
+            folder.label(),
+        )
     if not folder.has_real_folders:
         _install(folder, files, old)
         return
@@ -69,18 +94,16 @@ def publish(folder: Folder, files: Files) -> None:
 
 def _install(folder: Folder, files: Files, old: list[tuple[str, str]]) -> None:
     """The old model stays whole until the new graph replaces its graph, which is one step."""
-
-    def inside(subfolder: str) -> Folder:
-        return folder.child(subfolder) if subfolder else folder
-
     for (subfolder, name), staged in files.items():
         if old:
             folder.flush(staged.path)
-        with inside(subfolder).workspace():
-            inside(subfolder).install(staged.path, name)
+        inside = _inside(folder, subfolder)
+        with inside.workspace():
+            inside.install(staged.path, name)
     for subfolder, name in old:
         if (subfolder, name) not in files:
-            inside(subfolder).remove(name)
-    for subfolder in (ASSETS, filenames.VARIABLES) if folder.has_real_folders else ():
-        with contextlib.suppress(OSError):  # it is absent, or not empty
-            os.rmdir(folder.path(subfolder))
+            _inside(folder, subfolder).remove(name)
+    if folder.has_real_folders:
+        for subfolder in _SUBFOLDERS:
+            with contextlib.suppress(OSError):  # it is absent, or not empty
+                os.rmdir(folder.path(subfolder))

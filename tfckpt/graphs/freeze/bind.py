@@ -43,11 +43,18 @@ def bind_values(model: Model) -> None:
         is_saved = stored is not None and stored.key in model.weights.arrays
         is_local = not is_saved and model.variables.restore(node) is None
         value = model.set_on_load.get(shared_name(node))
-        if value and value.op == "Const" and (is_local or value.name in model.assets):
+        follows_init_op = is_local or model.request.inference is not False
+        if value and value.op == "Const" and (follows_init_op or value.name in model.assets):
             model.nodes[node.name] = model.nodes[node.name]._replace(attrs=value.attrs)
             if value.name in model.assets:
                 model.assets[node.name] = value
             continue
+        if value and follows_init_op and not is_local:
+            raise InvalidError(
+                f"{node} can't be frozen: after loading, the model's init op computes a new value "
+                f"for it, in {value}. Choose outputs that don't depend on it, or pass "
+                "--no-inference (inference=False in Python) for the checkpoint's value."
+            )
         if is_local and (value or node.name in local):
             how = f"the init op computes it, in {value}" if value else "it is a local variable"
             stored, problem = None, f"the checkpoint doesn't hold it, as {how}"

@@ -3,7 +3,7 @@
 from tfckpt.errors import InvalidError
 from tfckpt.graphdef.inline import inline
 from tfckpt.graphdef.nodes import Nodes, upstream, walk
-from tfckpt.graphs.freeze import batch_norm, startup
+from tfckpt.graphs.freeze import averages, startup, state
 from tfckpt.graphs.freeze.model import Model
 
 MAX_DEPTH = 64  # of functions inside functions, not counting those that are inlined
@@ -13,9 +13,13 @@ def inline_calls(model: Model) -> None:
     graph, library = model.graph, model.graph.library
     # Keep what loading the model runs, until `keep_tables` has taken its part of that.
     loading = startup.init_ops(graph, model.nodes) + startup.table_fillers(graph, model.nodes)
-    # Likewise keep batch norm's updates, which tell `switch_to_inference` where the averages are.
-    forward = upstream(model.nodes, model.roots()) if model.request.inference else {}
-    updates = batch_norm.updates(model.nodes, forward)
+    # Likewise keep the updates that show which variables are moving averages, and which are state.
+    updates = []
+    if model.request.inference is not False:
+        needed = upstream(model.nodes, model.roots())
+        updates = [write.name for write in state.find_separate_updates(model, needed)]
+        if model.predicts:
+            updates += averages.find_updates(model.nodes, needed)
     model.nodes = upstream(model.nodes, model.roots() + loading + updates)
     graph.ops.require_outputs(model.nodes)
     inline(graph, model, model.budget)

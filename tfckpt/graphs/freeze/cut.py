@@ -10,7 +10,7 @@ from tfckpt.graphdef.flow import ControlFlow, has_branches
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.graphdef.nodes import Namer, Node, Nodes, Ref, shape_proto, upstream
 from tfckpt.graphdef.op_defs import RESOURCE
-from tfckpt.graphs import guess, signatures
+from tfckpt.graphs import queues, signatures
 from tfckpt.graphs.freeze import startup
 from tfckpt.graphs.freeze.model import Model
 from tfckpt.graphs.signatures import Signature, TensorInfo
@@ -23,10 +23,11 @@ def choose_inputs_and_outputs(model: Model) -> None:
     outputs = [find(graph, name) for name in request.outputs]
     inputs = [find(graph, name) for name in request.inputs]
     signature = Signature({}, {})
-    if request.signature is not None:
-        signature = signatures.read(graph, request.signature)
-    elif not outputs:
-        signature = signatures.read(graph, _default_signature(graph))
+    if request.signature is not None or not outputs:
+        model.signature = request.signature
+        if model.signature is None:
+            model.signature = _default_signature(graph)
+        signature = signatures.read(graph, model.signature)
     outputs = outputs or [Ref.parse(tensor.name) for tensor in signature.outputs.values()]
     if not outputs:
         raise InvalidError("the signature has no outputs. Name the nodes to keep.")
@@ -39,9 +40,15 @@ def choose_inputs_and_outputs(model: Model) -> None:
         declared = [Ref.parse(tensor.name) for tensor in signature.inputs.values()]
         inputs += [ref for ref in declared if graph.nodes[ref.node].op not in PLACEHOLDERS]
     model.outputs = outputs
+    cuts_queues = request.inference is not False
+    if cuts_queues:  # so that `values` can name these inputs too
+        model.cuts = _placeholder_names(graph, queues.find_inputs(graph, outputs, inputs))
     pinned = [find_input(model, name) for name, _ in request.values]
     inputs += [ref for ref in pinned if graph.nodes[ref.node].op not in PLACEHOLDERS]
-    names = _cut(model, inputs)
+    if cuts_queues:
+        inputs += queues.find_inputs(graph, outputs, inputs + pinned)
+    names = model.cuts = _cut(model, inputs)
+    model.features = {names[ref]: name for ref, name in queues.features(graph, names).items()}
     model.new_name = Namer([*model.nodes, startup.INITIALIZER])
     model.assets = {n: path for n, path in startup.assets(graph).items() if n not in names.values()}
 
@@ -80,16 +87,9 @@ def _default_signature(graph: GraphFile) -> str:
             f"it has several signatures: {text.quoted(every)}. Choose one with --signature "
             "(signature= in Python), or name the outputs."
         )
-    if graph.meta.object_graph_def.nodes:
-        raise InvalidError(
-            "this TF2 model was saved with no signature, so its graph computes nothing. Save it "
-            "again with tf.saved_model.save(model, path, signatures=...)."
-        )
-    likely = [signatures.describe(graph, ref).name for ref in guess.outputs(graph)]
-    hint = f"Likely ones, as a guess: {text.quoted(likely)}." if likely else "None looks likely."
     raise InvalidError(
-        "no signature says what the graph's outputs are. Name them with --output-node (outputs= "
-        f"in Python). {hint}"
+        "this TF2 model was saved with no signature, so its graph computes nothing. Save it "
+        "again with tf.saved_model.save(model, path, signatures=...)."
     )
 
 
@@ -105,6 +105,9 @@ def find_input(model: Model, name: str) -> Ref:
     for cut in model.request.inputs:
         if name in (cut, placeholder_name(graph, ref := find(graph, cut))):
             return ref
+    for ref, placeholder in model.cuts.items():
+        if name == placeholder:
+            return ref
     if name in graph.nodes and graph.nodes[name].op in PLACEHOLDERS:
         return Ref(name)
     keyed = _signature(model).inputs.get(name)
@@ -113,6 +116,10 @@ def find_input(model: Model, name: str) -> Ref:
 
 def placeholder_name(graph: GraphFile, ref: Ref) -> str:
     return graph.ops.tensor_name(graph.nodes[ref.node], ref.port).replace(":", "_")
+
+
+def _placeholder_names(graph: GraphFile, refs: Iterable[Ref]) -> dict[Ref, str]:
+    return {ref: placeholder_name(graph, ref) for ref in refs}
 
 
 def find(graph: GraphFile, name: str) -> Ref:
@@ -161,7 +168,7 @@ def _cut(model: Model, inputs: Iterable[Ref]) -> dict[Ref, str]:
     if not wanted:
         return {}
     _refuse_inside_branches(upstream(nodes, [ref.node for ref in wanted]), wanted)
-    names = {ref: placeholder_name(graph, ref) for ref in wanted}
+    names = _placeholder_names(graph, wanted)
 
     # `split:1` becomes `split_1`. If a node already has this name, rename that node.
     namer, named = Namer([*nodes, *names.values()]), {ref.node for ref in outputs}

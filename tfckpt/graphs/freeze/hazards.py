@@ -25,7 +25,7 @@ from tfckpt.util import text
 class HandleKind(enum.Enum):
     RESOURCE = "a resource variable's handle"
     REFERENCE = "a TF1 variable itself, or an Identity of it, which shares its memory"
-    RESULT = "a TF1 variable as an update or a Merge returns it, with a value that is settled"
+    RESULT = "what an update or a Merge of TF1 variables returns; using it is no further read"
 
 
 class Handle(NamedTuple):
@@ -80,9 +80,21 @@ Accesses = tuple[list[Access], list[Access]]  # the reads that matter, and the w
 Flags = Callable[[str], bool | None]  # the value of a variable that holds one bool
 
 
-def check(rewritten: Rewritten, ops: Ops, flags: Flags) -> list[str]:
+class _StaleReadError(Exception):
+    """Says which read would miss which write."""
+
+
+def check(rewritten: Rewritten, ops: Ops, flags: Flags, predicts: bool) -> list[str]:
     """Raise if the outputs read what the run writes. Returns the variables that it writes."""
-    _, writes = _Checker(ops, flags).accesses(rewritten, frozenset(rewritten.subgraph.outputs))
+    try:
+        _, writes = _Checker(ops, flags).accesses(rewritten, frozenset(rewritten.subgraph.outputs))
+    except _StaleReadError as error:
+        advice = "If only training makes it, pass --inference (inference=True in Python). "
+        raise InvalidError(
+            f"{error}, so the outputs depend on an update that a frozen graph can't make. "
+            f"{'' if predicts else advice}You can choose other outputs, or export the model with "
+            "that state as an input and an output."
+        ) from None
     return sorted({write.variable for write in writes})
 
 
@@ -233,11 +245,7 @@ def _check_order(
                 raise _read_after_write(read, next(before, group.writes[0]))
 
 
-def _read_after_write(read: Access, write: Access) -> CheckpointError:
+def _read_after_write(read: Access, write: Access) -> _StaleReadError:
     when = "in a loop" if read.node is write.node else f"after {write.node} has written it"
-    return InvalidError(
-        f"{read.node} reads the variable '{text.shorten(read.variable)}' {when}, so the outputs "
-        "depend on an update that a frozen graph can't make. If only training makes it, pass "
-        "--inference (inference=True in Python). Otherwise choose other outputs, or export the "
-        "model with that state as an input and an output."
-    )
+    name = text.shorten(read.variable)
+    return _StaleReadError(f"{read.node} reads the variable '{name}' {when}")

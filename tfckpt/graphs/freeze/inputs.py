@@ -3,61 +3,61 @@
 from __future__ import annotations
 
 import ast
+import collections
 import json
 import re
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
 from tfckpt.errors import InvalidError
-from tfckpt.graphdef import constants
-from tfckpt.graphdef.families import PASSES_ON, PLACEHOLDERS, SHAPES
-from tfckpt.graphdef.nodes import (
-    Node,
-    Origins,
-    PartialShape,
-    consumers,
-    reachable,
-    shape_of,
-    shape_proto,
-    shape_text,
-    walk,
-)
+from tfckpt.graphdef.families import PLACEHOLDERS
+from tfckpt.graphdef.nodes import Node, shape_of, shape_proto, shape_text
+from tfckpt.graphs.freeze.clean import drop_unused
 from tfckpt.graphs.freeze.cut import find_input, placeholder_name
 from tfckpt.graphs.freeze.fold import fold_conds, pin
 from tfckpt.graphs.freeze.model import Model, live_nodes
+from tfckpt.graphs.freeze.resize.apply import resize
 from tfckpt.graphs.freeze.values import fits
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.dtypes import STRING, Array, DType
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 
-# The ops that take the shape of their result, and at which input.
-_TAKES_SHAPE = {"Reshape": 1, "BroadcastTo": 1, "Slice": 2, "Fill": 0}
-_TAKES_SHAPE |= {"Conv2DBackpropInput": 0, "Conv3DBackpropInputV2": 0}
-_TAKES_SHAPE |= {"RandomUniform": 0, "RandomStandardNormal": 0, "TruncatedNormal": 0}
-# What follows these works at any size: global pooling, and the axis that a 1-D convolution adds.
-_ANY_SIZE = SHAPES | {"Mean", "Max", "Sum", "ExpandDims"}
 
-
-def pin_values(model: Model) -> None:
-    if not model.request.values:
+def pin_values(model: Model, except_for: Container[str] = ()) -> None:
+    """Give inputs the user's values, unless an earlier call has."""
+    wanted = collections.defaultdict(list)
+    for name, value in model.request.values:
+        wanted[placeholder_name(model.graph, find_input(model, name))].append((name, value))
+    todo = [name for name in wanted if name not in model.set_by_user and name not in except_for]
+    if not todo:
         return
     used = live_nodes(model)[model].keys()
-    for name, value in model.request.values:
-        if node := _placeholder(model, name):
-            dtype = dtypes.by_number(node.attr("dtype").type)
-            shape = model.input_infos[node.name].shape
-            values = _as_array(value, dtype)
-            if values is None or (shape is not None and not fits(values.shape, shape)):
-                raise InvalidError(
-                    f"the value {text.shorten(str(value), 80)} doesn't fit the input "
-                    f"'{node.name}', of dtype {dtype.name} and shape {shape_text(shape)}. Write "
-                    "it like true, 0.5 or [[1, 2]]."
-                )
-            pin(model, node.name, values)
+    for placeholder in todo:
+        for name, value in wanted[placeholder]:
+            if node := _placeholder(model, name):
+                pin(model, node.name, _checked_value(model, node, value))
+        model.set_by_user.add(placeholder)
+        model.training_inputs.pop(placeholder, None)
     fold_conds(model)
     model.drop_inputs(used - live_nodes(model)[model].keys())
+
+
+def _checked_value(model: Model, node: Node, value: Any) -> Array:
+    dtype = dtypes.by_number(node.attr("dtype").type)
+    shape = model.input_infos[node.name].shape
+    if shape and model.request.input_shapes:  # it may be of the new size, which `set_shapes` checks
+        shape = (None,) * len(shape)
+    values = _as_array(value, dtype)
+    if values is None or (shape is not None and not fits(values.shape, shape)):
+        raise InvalidError(
+            f"the value {text.shorten(str(value), 80)} doesn't fit the input '{node.name}', of "
+            f"dtype {dtype.name} and shape {shape_text(shape)}. Write it like true, 0.5 or "
+            "[[1, 2]]."
+        )
+    return values
 
 
 def _as_array(value: Any, dtype: DType) -> Array | None:
@@ -95,6 +95,9 @@ def keep_shapes(model: Model) -> None:
 
 
 def set_shapes(model: Model) -> None:
+    if not model.request.input_shapes:
+        return
+    changed = {}
     for name, given in model.request.input_shapes:
         if not (node := _placeholder(model, name)):
             continue
@@ -108,11 +111,10 @@ def set_shapes(model: Model) -> None:
         model.nodes[node.name] = Node(node.name, "Placeholder", attrs=attrs)
         model.input_infos[node.name] = model.input_infos[node.name]._replace(shape=new)
         if old and not fits(new, old):
-            _forget_output_sizes(model, only_the_batch=fits(new[1:], old[1:]))
-        if old and old[0] is not None and old[0] != new[0]:
-            _warn_of_batch_size(model, node.name, old[0])
-        if old and not fits(new[1:], old[1:]):
-            _warn_of_other_sizes(model, node.name)
+            changed[node.name] = old
+    if changed or model.set_by_user:
+        resize(model, changed)
+    drop_unused(model)
 
 
 def _as_shape(name: str, given: Any) -> tuple[int | None, ...]:
@@ -132,53 +134,6 @@ def _as_shape(name: str, given: Any) -> tuple[int | None, ...]:
             "Write it like 1,?,?,3, or in Python (1, None, None, 3)."
         )
     return tuple(int(word) if word.isdecimal() else None for word in words)
-
-
-def _forget_output_sizes(model: Model, only_the_batch: bool) -> None:
-    for position, info in enumerate(model.output_infos):
-        if info.shape:
-            rest: PartialShape = info.shape[1:] if only_the_batch else (None,) * len(info.shape[1:])
-            model.output_infos[position] = info._replace(shape=(None, *(rest or ())))
-
-
-def _warn_of_batch_size(model: Model, name: str, size: int) -> None:
-    """Model code often writes the batch size into shapes, and into the zeros of a first state."""
-    live, origin = live_nodes(model)[model], Origins(model.nodes, PASSES_ON)
-    after = reachable(consumers(model.nodes, controls=False), [name])
-    fixed = []
-    for node in live.values():
-        first = None
-        if node.op in _TAKES_SHAPE and (node.name in after or _TAKES_SHAPE[node.op] == 0):
-            shape = node.input(_TAKES_SHAPE[node.op])
-            first = constants.first_size(shape, origin, model.graph.source)
-        elif node.op == "Const" and "zeros" in node.name.lower():
-            first = (*(model.graph.ops.shape(node, 0) or ()), None)[0]
-        # A batch of sequences is often flattened, to a multiple of the batch size.
-        if first is not None and (first == size or (first > size > 1 and first % size == 0)):
-            fixed.append(node.name)
-    if fixed:
-        model.warnings.append(
-            f"a constant at {text.quoted(fixed, 5)} still holds the old batch size of "
-            f"'{text.shorten(name)}', {size}, so another size may fail or give wrong results. "
-            "Name an output before it, or give the constant a new value with --set"
-        )
-
-
-def _warn_of_other_sizes(model: Model, name: str) -> None:
-    """A fixed reshape or a squeeze fits one size of image. OpenVINO may run it all the same."""
-    live, origin = live_nodes(model)[model], Origins(model.nodes, PASSES_ON)
-    users = consumers(model.nodes, controls=False)
-    sized = walk([name], lambda n: [u for u in users[n] if model.nodes[u].op not in _ANY_SIZE])
-
-    def is_fixed(node: Node) -> bool:
-        is_reshape = node.op == "Reshape" and origin.node(node.input(1)).op == "Const"
-        return node.name in sized and (is_reshape or node.op == "Squeeze")
-
-    if fixed := [node.name for node in live.values() if is_fixed(node)]:
-        model.warnings.append(
-            f"{text.quoted(fixed, 5)} was made for the old shape of '{text.shorten(name)}', so "
-            "another may fail or give wrong results. Name an output before it"
-        )
 
 
 def _placeholder(model: Model, name: str) -> Node | None:

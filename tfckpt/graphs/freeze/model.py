@@ -8,17 +8,24 @@ import functools
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+from tfckpt.graphdef import constants
 from tfckpt.graphdef.families import PLACEHOLDERS, SWITCHES, VARIABLES
 from tfckpt.graphdef.functions import ARGUMENT, CALLERS, Function, callees, function_names
 from tfckpt.graphdef.inline import Budget
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import Namer, Node, Nodes, Ref, Subgraph, walk
+from tfckpt.graphdef.nodes import Namer, Node, Nodes, Origins, Ref, Subgraph, walk
 from tfckpt.graphdef.op_defs import BOOL
 from tfckpt.graphdef.variables import Variables
 from tfckpt.graphs.freeze.values import Value, Weights
 from tfckpt.graphs.signatures import TensorInfo
 from tfckpt.lazy.context import ReadOptions
+from tfckpt.lazy.dtypes import Array
 from tfckpt.lazy.load import load_array
+
+WAY_AROUND = (
+    "Name an output before it with --output-node, or an input after it with --input-node (outputs= "
+    "and inputs= in Python)."
+)
 
 
 class Request(NamedTuple):
@@ -27,7 +34,7 @@ class Request(NamedTuple):
     outputs: Sequence[str] = ()
     inputs: Sequence[str] = ()
     signature: str | None = None
-    inference: bool = False
+    inference: bool | None = None
     values: Sequence[tuple[str, object]] = ()
     input_shapes: Sequence[tuple[str, object]] = ()
     is_saved_model: bool = False
@@ -47,6 +54,8 @@ class Model(Subgraph):
         self.graph, self.weights, self.request = graph, weights, request  # these never change
         self.budget = Budget(graph)  # for copies of functions
 
+        self.signature: str | None = None  # the one that is being frozen
+        self.is_guess = False  # whether nothing named the outputs
         self.inputs: list[str] = []  # placeholders that stay, even if no output needs them
         self.initializer: str | None = None  # the node to run once, before the outputs
         self.functions: dict[str, Function] = {}  # as nodes too, until they are written
@@ -60,10 +69,22 @@ class Model(Subgraph):
         self.input_keys: dict[str, list[str]] = {}  # the signature's, by the names in the infos
         self.output_keys: dict[str, list[str]] = {}
         self.leaves: dict[str, TensorInfo] = {}  # the node that gives each output, by its key
+        self.cuts: dict[Ref, str] = {}  # the tensors that became inputs, and their placeholders
+        self.features: dict[str, str] = {}  # the Estimator's name for an input from a queue
+        self.state: dict[str, str] = {}  # for each input that is state, the key of its next value
+        self.set_by_user: set[str] = set()  # the Consts that have a value from the request
+        self.flags: dict[str, bool | float] = {}  # the training flags that were pinned
         self.training_inputs: dict[str, bool | float] = {}  # and their values for predictions
         self.assets: Nodes = {}  # for each node that gives an asset's path, a Const of that path
+        self.asset_files: dict[str, tuple[str, str]] = {}  # to copy: the path, and the new name
         self.set_on_load: Nodes = {}  # the node that gives a variable its value in the init op
         self.unbound: list[Node] = []  # the variables that have become Consts with no value yet
+
+    @property
+    def predicts(self) -> bool:
+        """Whether to switch off dropout and batch statistics. By default, a signature keeps its."""
+        inference = self.request.inference
+        return self.signature is None if inference is None else inference
 
     @functools.cached_property
     def variables(self) -> Variables:
@@ -76,11 +97,22 @@ class Model(Subgraph):
             return None
         if Ref(variable.name) in self.pinned:
             return bool(self.pinned[Ref(variable.name)])
-        _, dtype, shape, stored, _ = self.variables.of(variable)
-        if dtype != BOOL or shape != () or not stored or stored.key not in self.weights.arrays:
+        _, dtype, shape, _, _ = self.variables.of(variable)
+        value = self.read_stored(variable) if dtype == BOOL and shape == () else None
+        return None if value is None else bool(value)
+
+    def read_stored(self, node: Node) -> Array | None:
+        """The value of a small variable or Const. None if the checkpoint lacks it."""
+        if node.op == "Const":
+            bound = self.values.get(node.name)
+            tensor = node.attr("value").tensor
+            array = bound.array if bound else constants.array(tensor, self.graph.source)
+            return load_array(node.name, array, None, ReadOptions())
+        _, dtype, shape, stored, _ = self.variables.of(node)
+        if not stored or stored.key not in self.weights.arrays:
             return None
-        value = self.weights.value(variable, stored, dtype, shape)
-        return bool(load_array(value.key, value.array, None, ReadOptions()))
+        value = self.weights.value(node, stored, dtype, shape)
+        return load_array(value.key, value.array, None, ReadOptions())
 
     def copy(self) -> Model:
         """A model to try a change on. Only its nodes, functions, inputs and outputs are its own."""
@@ -117,18 +149,49 @@ class Model(Subgraph):
             yield from filter(self.functions.__contains__, (node.op, *function_names(node.attrs)))
 
 
-_Tensor = tuple[Subgraph, Ref]
+Place = tuple[Subgraph, Ref]  # a tensor of the main graph or of a function
 
 
-def live_nodes(model: Model) -> dict[Subgraph, Nodes]:
-    """What the outputs are computed from, not counting control edges or unused results."""
+def qualified_name(subgraph: Subgraph, node: str) -> str:
+    """A node's name for messages. Inside a function, that is `function/node`."""
+    return f"{subgraph.proto.signature.name}/{node}" if isinstance(subgraph, Function) else node
+
+
+class OuterOrigins:
+    """Like `Origins`, but it also follows a function's argument out to what the caller passes."""
+
+    def __init__(self, model: Model, through: Container[str]) -> None:
+        self._callers = _callers(model)
+        self._origins = functools.cache(lambda subgraph: Origins(subgraph.nodes, through))
+
+    def __call__(self, subgraph: Subgraph, ref: Ref) -> Place:
+        ref = self._origins(subgraph)(ref)
+        if not isinstance(subgraph, Function) or subgraph.nodes[ref.node].op != ARGUMENT:
+            return subgraph, ref
+        if len(self._callers[subgraph]) != 1:
+            return subgraph, ref
+        [(outer, caller)], position = self._callers[subgraph], subgraph.arguments.index(ref.node)
+        if caller.op.endswith("While"):
+            returned = subgraph.outputs[position : position + 1]
+            if [*map(self._origins(subgraph), returned)] != [ref]:  # the loop changes it
+                return subgraph, ref
+        return self(outer, caller.input(CALLERS[caller.op].first_argument + position))
+
+
+def _callers(model: Model) -> dict[Subgraph, list[tuple[Subgraph, Node]]]:
     callers: dict[Subgraph, list[tuple[Subgraph, Node]]] = collections.defaultdict(list)
     for subgraph in model.subgraphs():
         for node in subgraph.nodes.values():
             for function in _functions(model, node):
                 callers[function].append((subgraph, node))
+    return callers
 
-    def step(tensor: _Tensor) -> Iterator[_Tensor]:
+
+def live_nodes(model: Model) -> dict[Subgraph, Nodes]:
+    """What the outputs are computed from, not counting control edges or unused results."""
+    callers = _callers(model)
+
+    def step(tensor: Place) -> Iterator[Place]:
         subgraph, (name, port) = tensor
         node = subgraph.nodes[name]
         if node.op == ARGUMENT and isinstance(subgraph, Function):
@@ -154,7 +217,7 @@ def live_nodes(model: Model) -> dict[Subgraph, Nodes]:
                 yield subgraph, Ref(pivot.name)
 
     names: dict[Subgraph, set[str]] = {subgraph: set() for subgraph in (model, *callers)}
-    outputs: list[_Tensor] = [(model, ref) for ref in model.outputs]
+    outputs: list[Place] = [(model, ref) for ref in model.outputs]
     for subgraph, ref in walk(outputs, step):
         names[subgraph].add(ref.node)
     return {s: {n: node for n, node in s.nodes.items() if n in names[s]} for s in names}

@@ -48,6 +48,24 @@ _NEEDS_A_VARIABLE = re.compile(
 
 
 def make_constants(model: Model) -> None:
+    written = rewrite_variable_ops(model)
+    if written and model.request.inference is False:  # otherwise state.py has seen to them
+        model.warnings.append(
+            f"dropped the updates of {text.quoted(written, 100)}: each run of the frozen graph "
+            "starts from the checkpoint's values"
+        )
+    for node in [node for node in model.nodes.values() if node.op in VARIABLES]:
+        attrs = {"dtype": node.attr("dtype")}
+        if node.name in model.state:
+            attrs["shape"] = AttrValue(shape=shape_proto(model.input_infos[node.name].shape))
+            model.nodes[node.name] = node._replace(op="Placeholder", attrs=attrs)
+        else:
+            model.nodes[node.name] = node._replace(op="Const", attrs=attrs)
+            model.unbound.append(node)
+
+
+def rewrite_variable_ops(model: Model) -> list[str]:
+    """Returns the variables whose writes it dropped."""
     variables = [node for node in model.nodes.values() if node.op in VARIABLES]
     first_nodes: Nodes = {}  # several nodes can stand for one variable
     handles = {}
@@ -63,14 +81,7 @@ def make_constants(model: Model) -> None:
     rewritten = retyper.rewrite(model, handles)
     model.functions = retyper.functions
     flags = functools.cache(lambda name: model.stored_flag(model.nodes[name]))
-    if written := hazards.check(rewritten, model.graph.ops, flags):
-        model.warnings.append(
-            f"dropped the updates of {text.quoted(written, 100)}: each run of the frozen graph "
-            "starts from the checkpoint's values"
-        )
-    for node in variables:
-        model.nodes[node.name] = node._replace(op="Const", attrs={"dtype": node.attr("dtype")})
-    model.unbound = variables
+    return hazards.check(rewritten, model.graph.ops, flags, model.predicts)
 
 
 def _half_frozen(model: Model) -> dict[Ref, Handle]:

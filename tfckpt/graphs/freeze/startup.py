@@ -47,7 +47,7 @@ _WRITES = re.compile(r"\w*(Assign|Scatter|Apply|CountUpTo)\w*")
 # Resources that hold no part of a model, and ops that only pass a resource on.
 _NOT_MODEL_STATE = re.compile(
     r"TensorArray|Stack|Queue|Iterator|Reader|Mutex|Dummy|Seed|Cache|SummaryWriter|^(If|While|Case)$"
-    r"|Call$"
+    r"|Call$|Barrier|BufferingResource"
 )
 
 
@@ -71,7 +71,7 @@ def table_fillers(graph: GraphFile, nodes: Nodes) -> list[str]:
 
 
 def assets(graph: GraphFile) -> Nodes:
-    """A Const of each asset file's path, in the place of the node that it would be fed to."""
+    """For each node that the loader feeds an asset's path to, a Const of that path."""
     meta, found = graph.meta, list(graph.meta.asset_file_def)
     for name in _ASSET_COLLECTIONS:
         for item in meta.collection_def[name].any_list.value if name in meta.collection_def else ():

@@ -8,7 +8,7 @@ from tfckpt.errors import InvalidError
 from tfckpt.graphdef.nodes import Node, Nodes, Origins, Ref, in_order, shape_proto, upstream
 from tfckpt.graphdef.restores import ASSIGNS, TABLE_IMPORTS, Restore, shared_name
 from tfckpt.graphs.freeze import startup
-from tfckpt.graphs.freeze.model import Model
+from tfckpt.graphs.freeze.model import WAY_AROUND, Model
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
 
@@ -53,31 +53,33 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
                 steps = [rebuilt, *steps]
             found[table.name] = steps or initializers.elsewhere.get(name, [])
             if not found[table.name]:
-                _refuse_lost_inserts(model, table, needed)
+                _refuse_empty_table(model, table, needed)
         fillers |= found
         # Filling a table can take another table.
         more = startup.resources(model, upstream(nodes, itertools.chain(*found.values())))
         todo = [node for node in more if shared_name(node) not in seen]
-
-    if empty := [table for table, steps in fillers.items() if not steps]:
-        model.warnings.append(
-            f"neither the graph nor the checkpoint fills the table {text.quoted(empty)}, so it "
-            "is empty in the frozen graph"
-        )
     return {table: steps for table, steps in fillers.items() if steps}
 
 
-def _refuse_lost_inserts(model: Model, table: Node, needed: Nodes) -> None:
-    """A program may fill a table by running an insert itself, of which the file says nothing."""
+def _refuse_empty_table(model: Model, table: Node, needed: Nodes) -> None:
+    """Nothing fills this table on loading. That is right only if the outputs' own run does."""
     graph, origin = model.graph, Origins(model.graph.nodes)
-    for name in graph.library.callers_of(graph.nodes, startup.INSERTS):
-        tables = map(origin.node, graph.nodes[name].inputs)
-        if name not in needed and shared_name(table) in map(shared_name, tables):
-            raise InvalidError(
-                f"{table} can't be frozen: {graph.nodes[name]} fills it, but no initializer runs "
-                "that and no Saver stores the table. Save the table in the checkpoint, or name "
-                "that node as an output and run it first."
-            )
+    inserts = [
+        name
+        for name in graph.library.callers_of(graph.nodes, startup.INSERTS)
+        if shared_name(table) in (shared_name(origin.node(r)) for r in graph.nodes[name].inputs)
+    ]
+    if lost := [name for name in inserts if name not in needed]:
+        raise InvalidError(
+            f"{table} can't be frozen: {graph.nodes[lost[0]]} fills it, but no initializer runs "
+            "that and no Saver stores the table. Save the table in the checkpoint, or name "
+            "that node as an output and run it first."
+        )
+    if not inserts and "Table" in table.op:
+        raise InvalidError(
+            f"{table} can't be frozen: neither the graph nor the checkpoint fills this table. "
+            f"{WAY_AROUND}"
+        )
 
 
 def _add_initializer(model: Model, needed: Nodes, fillers: dict[str, list[str]]) -> None:

@@ -6,7 +6,6 @@ Const is laid out with its `tensor_content` last, and the weights are streamed i
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -36,6 +35,7 @@ from tfckpt.storage.source import Source
 from tfckpt.util import text
 from tfckpt.util.crc import Bytes
 
+_PREDICT = "tensorflow/serving/predict"
 MAX_SIZE = 2**31 - 1  # of any protobuf message
 
 
@@ -217,30 +217,26 @@ def _function_proto(function: Function, model: Model) -> FunctionDef:
     return proto
 
 
-def asset_paths(model: Model) -> dict[str, str]:
-    """For each node that gives the path of an asset, that path."""
-    used = {name: path for name, path in model.assets.items() if name in model.nodes}
-    return {name: constants.strings(path, model.graph.source)[0][0] for name, path in used.items()}
-
-
 def as_saved_model(model: Model, graph: list[Part]) -> list[Part]:
     """The parts of saved_model.pb, given the frozen graph's. It has a signature, and no Saver."""
     meta = MetaGraphDef()
     meta.meta_info_def.tags.append("serve")
     signature = meta.signature_def[SERVING]
-    signature.method_name = "tensorflow/serving/predict"
+    signature.method_name = _method(model)
     for info in model.remaining_inputs():
         keys = model.input_keys.get(info.name, [])
-        # A caller must pass every input of a signature, so leave out those that have a default.
-        if keys or model.nodes[info.name].op != "PlaceholderWithDefault":
+        # A caller must pass every input of a signature. So where the old signature left out an
+        # input that has a default, the new one does too.
+        has_default = model.nodes[info.name].op == "PlaceholderWithDefault"
+        if keys or not has_default or model.signature is None:
             signature.inputs[keys[0] if keys else info.name].CopyFrom(_tensor_info(model, info))
     for key, info in model.leaves.items():
         signature.outputs[key].CopyFrom(_tensor_info(model, info))
     if model.initializer:
         meta.collection_def["saved_model_main_op"].node_list.value.append(model.initializer)
-    for name, path in asset_paths(model).items():
+    for name, (_, filename) in model.asset_files.items():
         tensor = TensorInfoProto(name=f"{name}:0")
-        meta.asset_file_def.add(tensor_info=tensor, filename=os.path.basename(path))
+        meta.asset_file_def.add(tensor_info=tensor, filename=filename)
 
     # The graph is field 2 of its MetaGraphDef, and that is field 2 of the SavedModel.
     tags = MetaGraphDef(meta_info_def=meta.meta_info_def).SerializeToString()
@@ -251,6 +247,14 @@ def as_saved_model(model: Model, graph: list[Part]) -> list[Part]:
     parts.insert(0, Part(version + field_start(2, _size(parts))))
     _require_fit(_size(parts), model.graph.label)
     return parts
+
+
+def _method(model: Model) -> str:
+    """The old signature's method, if its inputs and outputs are still those of the signature."""
+    request = model.request
+    if model.signature is not None and not (request.outputs or request.inputs or model.state):
+        return model.graph.meta.signature_def[model.signature].method_name or _PREDICT
+    return _PREDICT
 
 
 def _tensor_info(model: Model, info: TensorInfo) -> TensorInfoProto:

@@ -1,0 +1,10 @@
+"""Check that a graph works with a new shape of its inputs, and free its batch size.
+
+TensorFlow stores a size that it knows as a constant, with no link to the input that it came from.
+So a changed axis may pass only through the ops that have a rule here, and anything else is refused.
+
+    sizes    what is known of an axis and of a tensor, and how two axes are matched
+    rules    for each op that works at any size, what it does to the axes; `reshape` has that op's
+    trace    runs the rules over the graph, its loops and its functions
+    apply    changes the graph by what the trace found
+"""

@@ -1,0 +1,100 @@
+"""The rule for `Reshape`, which must keep the rows of the batch apart and hold no old size."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from tfckpt.graphs.freeze.resize.sizes import Size, Step, Traced, compute, fixed, product
+
+_STORED_SHAPE = re.compile(r"(^|/)Shape(_\d+)?\Z")  # what `tf.shape` gives for a known shape
+
+
+def reshape(step: Step) -> Traced:
+    given, target = step.inputs[0], step.values(1)
+    if given.sizes is None:
+        return Traced([Size() if size.new == -1 else size for size in target])
+    sizes, result = list(given.sizes), list(target)
+    rest = next((axis for axis, size in enumerate(target) if size.new == -1), None)
+    if rest is not None:
+        others = product(target[:rest] + target[rest + 1 :])
+        left = compute(lambda total, known: total // known, product(sizes), others)
+        result[rest] = Size(left.old, left.old)
+
+    batch = next((axis for axis, size in enumerate(sizes) if size.batch), None)
+    place = None if batch is None else _place_batch(step, sizes, batch, result, rest)
+    if any(size.is_resized for size in sizes):
+        _refuse_old_sizes(step, sizes, [Size() if a == place else s for a, s in enumerate(target)])
+        if rest is not None:
+            result[rest] = result[rest]._replace(new=None, is_resized=True)
+    elif rest is not None and rest != place and any(size.is_resized for size in target):
+        result[rest] = Size(is_resized=True)
+
+    if batch is not None and place is not None and place != rest and target[place].is_fixed:
+        if all(size.is_fixed for axis, size in enumerate(result) if axis != place):
+            numbers = [-1 if axis == place else size.new for axis, size in enumerate(result)]
+            step.findings.new_shapes[step.subgraph, step.node.name, 1] = numbers
+        elif not (held := step.shape(1)[place]).batch and held.new != result[place].new:
+            step.free(held, result[place])
+    return Traced(result, given.values)
+
+
+def _place_batch(
+    step: Step, sizes: list[Size], axis: int, result: list[Size], rest: int | None
+) -> int:
+    """Find the axis of the result that takes the batch, and mark it there."""
+    batch = step.findings.batches[sizes[axis].batch]
+    # In memory, the batch repeats once for each index of the axes before it.
+    repeats = product([*sizes[:axis], fixed(sizes[axis].outer)]).old
+
+    def holds_whole_rows(place: int) -> bool:
+        before, size = product(result[:place]).old, result[place].old
+        if None in (before, repeats):
+            is_named = place == rest or bool(result[place].batch) or size == batch.old
+            return repeats is None and is_named
+        if size is None:
+            return repeats % before == 0 and (place == rest or bool(result[place].batch))
+        return bool(repeats % before == 0 and before * size % (repeats * batch.old) == 0)
+
+    def is_from_shape(size: Size) -> bool:
+        return bool(size.batch or (size.source and _STORED_SHAPE.search(size.source[1])))
+
+    places = [place for place in range(len(result)) if holds_whole_rows(place)]
+    if not places:
+        step.keep_rows_apart(batch)
+    # A batch of one fits in several places. Prefer the one that says 1, and then one from a shape.
+    place = min(places, key=lambda p: (result[p].old != batch.old, not is_from_shape(result[p])))
+    size = result[place]
+    if size.is_literal and place != rest:
+        for other, twin in enumerate(result):
+            is_written = twin.is_literal and (other != rest or batch.old == 1)
+            is_twin = other != place and is_written and twin.old == size.old == batch.old
+            if is_twin and is_from_shape(twin) >= is_from_shape(size):
+                raise step.holds_old_size(size)  # either of the two could mean the batch
+    elif size.is_set and size.is_fixed:
+        raise step.holds_old_size(size)
+    count = compute(lambda total, rows: total // rows, fixed(size.old), fixed(batch.old))
+    outer = compute(lambda a, b: a // b, fixed(repeats), fixed(product(result[:place]).old)).old
+    is_resized = size.is_resized or (sizes[axis].is_resized and place == rest)
+    result[place] = product([batch, count])._replace(outer=outer, is_resized=is_resized)
+    return place
+
+
+def _refuse_old_sizes(step: Step, sizes: list[Size], target: list[Size]) -> None:
+    """The constant sizes must all come out of the axes that haven't changed, on the same side."""
+    target = [Size() if size.new == -1 else size for size in target]
+    literals = [size for size in target if size.is_literal]
+    if not literals:
+        return
+    if any(s.is_resized and s.old == 1 for s in sizes) and not any(s.is_resized for s in target):
+        raise step.holds_old_size(literals[-1])  # a factor of 1 can hide in any of them
+    for direction in 1, -1:
+        have, want = (
+            [*itertools.takewhile(lambda size: size.is_fixed, each[::direction])]
+            for each in (sizes, target)
+        )
+        if product(have).old % product(want).old:
+            raise step.holds_old_size(want[-1])
+    unchanged = product(size for size in sizes if size.is_fixed)
+    if unchanged.old % product(literals).old or all(size.is_fixed for size in target):
+        raise step.holds_old_size(literals[0])
