@@ -182,17 +182,29 @@ COMMANDS = {
     "freeze": Command(
         "write a graph with its variables as constants",
         [
-            "run/ model.pb --inference --output-node logits",
-            "run/ model.pb --output-node logits --set is_training=false --input-shape x=1,?,?,3",
+            "run/ model.pb",
+            "run/ model.pb --output-node logits --input-shape x=1,?,?,3",
             "saved_model/ model.pb",
             "model.pb serving/1 --format saved_model --output-node logits",
         ],
         [
             *_INPUT,
             *_output("the frozen graph to write, such as model.pb"),
-            _repeated("--output-node", "NAME", "a node to keep (default: the signature's)"),
+            _repeated("--output-node", "NAME", "a node to keep (default: signature or guess)"),
             _repeated("--input-node", "NAME", "a tensor to turn into a placeholder"),
-            _switch("--inference", "remove dropout, and use batch norm's moving statistics"),
+            _value(
+                "--inference",
+                "switch off dropout and batch statistics in a signature too",
+                action="store_const",
+                const=True,
+            ),
+            _value(
+                "--no-inference",
+                "keep dropout, batch statistics, queues and state as they are",
+                action="store_const",
+                const=False,
+                dest="inference",
+            ),
             _repeated("--set", "NAME=VALUE", "pin an input to a value", type=types.key_and_text),
             _repeated("--input-shape", "NAME=SHAPE", "such as x=1,?,?,3", type=types.key_and_text),
             _value("--format", "graphdef (the default) or saved_model", default="graphdef"),
