@@ -58,6 +58,11 @@ def test_the_optimizer_is_only_counted(cli):
     assert "beta1_power" not in printed and "optimizer state: 6 variables" in printed
 
 
+def test_the_variables_come_before_the_ops(cli):
+    printed = cli("graph", GRAPHS / "training").out
+    assert printed.index("\nvariables\n") < printed.index("\nops\n")
+
+
 def test_a_key_shows_where_it_differs(cli):
     assert ["a", "b"] in [
         row[:1] + row[-1:] for row in rows(cli("graph", GRAPHS / "swapped_keys").out)

@@ -38,6 +38,9 @@ def test_freeze_as_json(cli, out):
         "initializer": "init_all_tables",
         "output_nodes": {"vectors": "vectors"},
         "training_inputs": {},
+        "guessed": False,
+        "features": {},
+        "state": {},
         "changes": [],
     }
     assert "warning: run the node 'init_all_tables'" in result.err

@@ -230,11 +230,6 @@ def test_a_node_inside_a_function_is_named_in_a_second_step(out):
     assert [node.op for node in graph.node].count("MatMul") == 1
 
 
-def test_without_outputs_the_error_lists_likely_ones(out):
-    with pytest.raises(CheckpointError, match=r"--output-node.*as a guess: 'head'"):
-        freeze(GRAPHS / "training", out)
-
-
 @pytest.mark.parametrize(
     ("path", "options", "message"),
     [
@@ -291,9 +286,11 @@ def test_a_node_with_one_output_keeps_its_name(name, out):
     assert [dim.size for dim in nodes["MatMul"].attr["shape"].shape.dim] == [-1, 2]
 
 
-def test_a_queue_remains_with_a_warning_or_is_cut(out):
-    assert "name these as inputs: 'batch:1'" in freeze(GRAPHS / "queue", out, outputs="out")[1]
-    nodes = by_name(freeze(GRAPHS / "queue", out, outputs="out", inputs="batch:1")[0])
+@pytest.mark.parametrize("options", [{}, {"inputs": "batch:1", "inference": False}])
+def test_a_queue_becomes_an_input(options, out):
+    _, warned = freeze(GRAPHS / "queue", out, outputs="out", inference=False)
+    assert "name these as inputs: 'batch:1'" in warned
+    nodes = by_name(freeze(GRAPHS / "queue", out, outputs="out", **options)[0])
     assert (nodes["batch_1"].op, nodes["batch_1"].attr["dtype"].type) == (
         "Placeholder",
         graphs.FLOAT,
@@ -359,7 +356,7 @@ def test_no_checkpoint_is_replaced_or_removed(run, tmp_path):
 
 def test_a_warning_that_is_an_error_writes_nothing(out):
     with pytest.raises(CheckpointWarning):
-        tfckpt.freeze(GRAPHS / "loop", out, outputs="out")
+        tfckpt.freeze(GRAPHS / "loop", out, outputs="out", inference=False)
     assert not out.exists()
 
 
@@ -370,7 +367,8 @@ def test_a_frozen_graph_can_be_cut_again_in_place(out):
         {"x", "dense/kernel", "dense/kernel/read", "MatMul"},
         "",
     )
-    assert "has no variables" in freeze(GRAPHS / "training", out, outputs="MatMul", graph=out)[1]
+    with pytest.raises(CheckpointError, match="has no variables, so it would use no value"):
+        freeze(GRAPHS / "training", out, outputs="MatMul", graph=out, inference=False)
 
 
 def test_an_edited_frozen_graph_freezes_with_its_edits(out, tmp_path):

@@ -11,7 +11,7 @@ from tests.helpers import graphs
 from tests.helpers.graphs import GRAPHS
 from tests.helpers.support import ROOT
 from tfckpt import CheckpointError
-from tfckpt.messages.graph import MetaGraphDef
+from tfckpt.messages.graph import MetaGraphDef, SavedModel
 
 SAMPLE = ROOT / "examples" / "sample"
 
@@ -69,6 +69,21 @@ def test_a_folder_with_other_files_is_never_replaced(other, freeze, tmp_path):
     before = files(folder)
     assert "Choose a new folder" in freeze(folder, "--force").err
     assert files(folder) == before
+
+
+def test_the_method_and_the_extra_files_stay(tmp_path):
+    source = shutil.copytree(GRAPHS / "tf2_tables", tmp_path / "original")
+    meta = graphs.read_saved_model(source)
+    meta.signature_def["serving_default"].method_name = "tensorflow/serving/regress"
+    graphs.written(source / "saved_model.pb", SavedModel(meta_graphs=[meta]))
+    (source / "assets.extra").mkdir()
+    (source / "assets.extra" / "warmup").write_bytes(b"requests")
+    for _ in range(2):  # The second time replaces the first.
+        tfckpt.freeze(source, tmp_path / "made", format="saved_model")
+    signature = graphs.read_saved_model(tmp_path / "made").signature_def["serving_default"]
+    assert signature.method_name == "tensorflow/serving/regress"
+    assert files(tmp_path / "made" / "assets.extra") == {"warmup": b"requests"}
+    assert not any(b"original" in data for data in files(tmp_path / "made").values())
 
 
 def test_a_model_is_not_frozen_over_its_own_variables(tmp_path):

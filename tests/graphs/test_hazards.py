@@ -15,7 +15,8 @@ def freeze(tmp_path):
     def run(*nodes):
         graphs.written(tmp_path / "model.meta", GraphDef(node=[placeholder(), *nodes]))
         path = tfckpt.save(tmp_path / "model", {"w": np.float32([2])})
-        return by_name(graphs.freeze(path, tmp_path / "frozen.pb", outputs="out")[0])
+        graph, _ = graphs.freeze(path, tmp_path / "frozen.pb", outputs="out", inference=False)
+        return by_name(graph)
 
     return run
 

@@ -26,7 +26,7 @@ def out(tmp_path):
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_no_training_is_left(name, out):
-    graph, warned = graphs.freeze(TRAINING / name, out, outputs="y", inference=True)
+    graph, warned = graphs.freeze(TRAINING / name, out, outputs="y")
     nodes = graphs.all_nodes(graph)
     assert warned == ""
     assert [node.name for node in nodes if node.op.startswith("Placeholder")] == ["x"]
@@ -36,13 +36,13 @@ def test_no_training_is_left(name, out):
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_the_command_says_what_it_changed(name, cli, out):
-    result = cli("freeze", TRAINING / name, out, "--output-node", "y", "--inference")
+    result = cli("freeze", TRAINING / name, out, "--output-node", "y")
     assert result.out.splitlines()[1] == f"{CHANGES[name]} statistics"
 
 
 @pytest.mark.parametrize("name", ["0.12-always", "1.15-always"])
 def test_the_batch_statistics_give_way_to_the_stored_ones(name, out):
-    tfckpt.freeze(TRAINING / name, out, outputs="y", inference=True)
+    tfckpt.freeze(TRAINING / name, out, outputs="y")
     stored, frozen = tfckpt.open(TRAINING / name), tfckpt.open(out)
     averages = [key for key in stored if key.endswith(("/moving_mean", "/moving_variance"))]
     assert averages
@@ -52,20 +52,23 @@ def test_the_batch_statistics_give_way_to_the_stored_ones(name, out):
 
 @pytest.mark.parametrize(("name", "layer"), [("0.12-always", "layer3"), ("1.15-always", "layer3")])
 def test_layer_norm_and_instance_norm_keep_their_own_statistics(name, layer, out):
-    graph, _ = graphs.freeze(TRAINING / name, out, outputs="y", inference=True)
+    graph, _ = graphs.freeze(TRAINING / name, out, outputs="y")
     assert {n.name.split("/")[0] for n in graph.node if n.op in ("Mean", "Sum")} == {layer}
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_without_the_flag_only_a_graph_that_is_stuck_in_training_gets_a_warning(name, out):
-    _, warned = graphs.freeze(TRAINING / name, out, outputs="y")
-    assert ("--inference" in warned) == name.endswith(("always", "variable"))
+def test_no_inference_keeps_the_training(name, cli, out):
+    assert cli("freeze", TRAINING / name, out, "--output-node", "y", "--no-inference").status == 0
+    assert "RandomUniform" in tfckpt.read_graph(out).ops
 
 
 @pytest.mark.parametrize(
     ("name", "marked"),
     [("0.12-placeholder", {"flag": False}), ("2.21-always", {"layer0/keep": 1.0})],
 )
-def test_training_inputs_are_marked(name, marked, cli, out):
-    result = cli("freeze", TRAINING / name, out, "--output-node", "y", "--json")
+@pytest.mark.parametrize("how", ["--no-inference", "--input-node={}"])
+def test_training_inputs_are_marked(name, marked, how, cli, out):
+    result = cli(
+        "freeze", TRAINING / name, out, "--output-node", "y", "--json", how.format(*marked)
+    )
     assert result.json["training_inputs"] == marked

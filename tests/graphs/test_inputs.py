@@ -87,10 +87,10 @@ def test_a_value_that_does_not_fit(typed, sizes, dtype, message, run):
 @pytest.mark.parametrize("value", [False, True])
 def test_a_value_folds_its_conds(value, tmp_path):
     folder, out = FIXTURES / "training" / "0.12-placeholder", tmp_path / "frozen.pb"
-    graph, warned = graphs.freeze(folder, out, outputs="y", values={"flag": value})
+    graph, _ = graphs.freeze(folder, out, outputs="y", values={"flag": value})
     ops = {each.op for each in graph.node}
     assert not ops & {"Switch", "Merge"}
-    assert ("RandomUniform" in ops) == ("--inference" in warned) == value
+    assert ("RandomUniform" in ops) == value
 
 
 @pytest.mark.parametrize(
@@ -107,22 +107,49 @@ def test_a_shape_that_does_not_fit(typed, message, run):
     assert result.status == 2 and message in result.err and not nodes
 
 
-@pytest.mark.parametrize(("first", "is_warned"), [(8, True), (-1, False)])
-def test_a_constant_with_the_old_batch_size(first, is_warned, run):
+@pytest.mark.parametrize("first", [8, -1])
+def test_a_reshape_follows_the_batch(first, run):
     shape = const("shape", [2], INT32, int_val=[first, 4])
     nodes = [shaped("x", [8, 2, 2]), shape, node("out", "Reshape", "x", "shape", T=FLOAT)]
-    result, _ = run(nodes, "--input-shape", "x=?,2,2")
-    assert ("still holds the old batch size" in result.err) == is_warned
+    result, frozen = run(nodes, "--input-shape", "x=?,2,2")
+    assert result.out.splitlines()[-1].split(None, 2) == ["out", "float32", "[?, 4]"]
+    assert (frozen["out"].input[1] == "shape") == (first == -1)
 
 
-@pytest.mark.parametrize(("op", "is_warned"), [("Neg", True), ("Mean", False)])
 @pytest.mark.parametrize("last", ["Squeeze", "Reshape"])
-def test_a_node_that_was_made_for_the_old_image_size(last, op, is_warned, run):
-    sizes = const("sizes", [2], INT32, int_val=[-1, 3])
-    first = node("first", op, "x", *["sizes"] * (op == "Mean"), T=FLOAT)
+@pytest.mark.parametrize(("op", "is_refused"), [("Neg", True), ("Mean", False)])
+def test_a_node_that_was_made_for_the_old_image_size(last, op, is_refused, run):
+    sizes, axes = (
+        const("sizes", [2], INT32, int_val=[-1, 3]),
+        const("axes", [2], INT32, int_val=[1, 2]),
+    )
+    first = node("first", op, "x", *["axes"] * (op == "Mean"), T=FLOAT)
     out = node("out", last, "first", *["sizes"] * (last == "Reshape"), T=FLOAT)
-    result, _ = run([shaped("x", [-1, 1, 1, 3]), sizes, first, out], "--input-shape", "x=1,9,9,3")
-    assert ("'out' was made for the old shape of 'x'" in result.err) == is_warned
+    nodes = [shaped("x", [-1, 1, 1, 3]), sizes, axes, first, out]
+    result, frozen = run(nodes, "--input-shape", "x=1,9,9,3")
+    assert ("can't have that shape: node 'out'" in result.err) == is_refused == (not frozen)
+
+
+def test_an_op_without_a_rule_is_refused(run):
+    nodes = [shaped("x", [8, 2]), node("out", "MatrixInverse", "x", T=FLOAT)]
+    result, _ = run(nodes, "--input-shape", "x=?,2")
+    assert result.status == 2 and "(MatrixInverse) isn't known to work at any size" in result.err
+
+
+def test_another_input_with_the_old_batch_size_is_named(run):
+    nodes = [shaped("x", [8, 2]), shaped("h", [8, 2]), node("out", "Add", "x", "h", T=FLOAT)]
+    assert "from 'h'" in run(nodes, "--input-shape", "x=3,2")[0].err
+    assert "3 and 4" in run(nodes, "--input-shape", "x=3,2", "--input-shape", "h=4,2")[0].err
+    assert run(nodes, "--input-shape", "x=3,2", "--input-shape", "h=3,2")[0].status == 0
+
+
+def test_a_constant_can_be_set_to_the_new_size_only(run):
+    held = const("held", [2, 1], float_val=[1, 2])
+    nodes = [shaped("x", [2, 1]), held, node("out", "Add", "x", "held", T=FLOAT)]
+    flags = "--input-shape", "x=3,1"
+    assert "from 'held'" in run(nodes, *flags)[0].err
+    assert run(nodes, *flags, "--set", "held=[[1], [2], [3], [4]]")[0].status == 2
+    assert run(nodes, *flags, "--set", "held=[[1], [2], [3]]")[0].status == 0
 
 
 def test_an_unknown_rank_gets_a_hint(run):

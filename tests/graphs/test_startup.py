@@ -12,14 +12,15 @@ from tfckpt.messages.graph import AttrValue, CollectionDef, GraphDef, MetaGraphD
 
 @pytest.fixture
 def freeze(tmp_path):
-    def run(*nodes, init=None):
+    def run(*nodes, init=None, **options):
         collections = (
             {"saved_model_main_op": CollectionDef(node_list={"value": [init]})} if init else {}
         )
+        nodes = *nodes, graphs.variable("unused", [])
         meta = MetaGraphDef(graph_def=GraphDef(node=nodes), collection_def=collections)
         graphs.written(tmp_path / "model.meta", meta)
         path = tfckpt.save(tmp_path / "model", {"w": np.float32(2), "trees": "..."})
-        graph, warned = graphs.freeze(path, tmp_path / "frozen.pb", outputs="out")
+        graph, warned = graphs.freeze(path, tmp_path / "frozen.pb", outputs="out", **options)
         return by_name(graph), warned
 
     return run
@@ -32,10 +33,20 @@ def table(name):
 LOOKUP = placeholder(), table("table"), node("out", "LookupTableFindV2", "table", "x", "x")
 
 
-def test_a_table_that_nothing_fills(freeze):
-    nodes, warned = freeze(*LOOKUP)
-    assert "init_all_tables" not in nodes
-    assert "neither the graph nor the checkpoint fills the table 'table'" in warned
+@pytest.mark.parametrize("inference", [None, False])
+@pytest.mark.parametrize(
+    ("needy", "message"),
+    [
+        (node("needy", "LookupTableFindV2", "table", "x", "x", Tout=1), "fills this table"),
+        (node("needy", "PyFunc", "x", Tout=AttrValue(list={"type": [1]})), "calls Python code"),
+        (node("needy", "TPUReplicatedInput", "x", T=1), "needs a TPU"),
+    ],
+)
+def test_what_no_user_can_supply_is_refused_or_cut_off(needy, message, inference, freeze):
+    nodes = placeholder(), table("table"), needy, node("out", "Neg", "needy")
+    with pytest.raises(CheckpointError, match=f"{message}.*--input-node"):
+        freeze(*nodes, inference=inference)
+    assert freeze(*nodes, inference=inference, inputs="needy")[0].keys() == {"needy", "out"}
 
 
 def test_a_table_is_filled_through_another_node_and_from_a_file(freeze):
@@ -64,14 +75,20 @@ def test_restored_state_that_is_no_table_is_refused(freeze):
 
 def test_the_init_op_overwrites_a_saved_variable(freeze):
     steps = const("one", [], float_val=[1]), node("init", "Assign", "w", "one")
-    nodes, warned = freeze(graphs.variable("w", []), *steps, node("out", "Neg", "w"), init="init")
+    graph = graphs.variable("w", []), *steps, node("out", "Neg", "w")
+    nodes, warned = freeze(*graph, init="init")
+    assert (nodes["w"].attr["value"].tensor.float_val, warned) == ([1], "")
+    nodes, warned = freeze(*graph, init="init", inference=False)
     assert nodes["w"].attr["value"].tensor.tensor_content == np.float32(2).tobytes()
     assert "init op sets 'w'" in warned
 
 
-def test_python_code(freeze):
-    _, warned = freeze(placeholder(), node("out", "PyFunc", "x"))
-    assert "the Python code that 'out' calls" in warned
+@pytest.mark.parametrize("op", ["Unstage", "FunctionBufferingResourceGetNext"])
+def test_a_staging_area_or_a_prefetch_buffer_becomes_an_input(op, freeze):
+    types = AttrValue(list={"type": [1, 1]})
+    source = node("next", op, **{"dtypes" if op == "Unstage" else "output_types": types})
+    nodes, warned = freeze(source, node("out", "Neg", "next:1"))
+    assert (nodes.keys(), nodes["next_1"].op, warned) == ({"next_1", "out"}, "Placeholder", "")
 
 
 def test_a_handle_that_is_fed_is_refused(freeze):

@@ -56,9 +56,10 @@ def read_saved_model(folder):
 
 
 def freeze_fixture(name, output):
+    """It keeps its training and its state, so that it computes what TensorFlow recorded."""
     case = EXPECTED[name]
     named = {} if "signature" in case else {"outputs": case["outputs"], "inputs": case["inputs"]}
-    return freeze(GRAPHS / name, output, **named)
+    return freeze(GRAPHS / name, output, inference=False, **named)
 
 
 def by_name(graph):

@@ -115,7 +115,7 @@ LAYERS = {
         "last step": lambda x: x[:, -1],
         "max over time": lambda x: tf.reduce_max(x, 1),
         "GRU": lambda x: keras.GRU(3, return_sequences=True)(x),
-        "both ways": lambda x: keras.Bidirectional(keras.LSTM(2))(x),
+        "both ways": lambda x: keras.Bidirectional(keras.LSTM(2, return_sequences=True))(x),
         "recur": recur,
         "unroll": unroll,
         "time major": time_major,

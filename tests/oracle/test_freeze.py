@@ -39,9 +39,10 @@ def test_the_judge_passes_the_shared_cases(tmp_path):
     """In a process of its own, as the judge configures TensorFlow before importing it."""
     pairs = []
     for case in graphs.read_shared_cases():
-        if "stateful" not in case["traits"]:  # tests/api/test_freeze.py sees that refused
+        if "stateful" not in case["traits"]:  # tests/graphs/test_freeze.py sees that refused
             folder, path = case["folder"], tmp_path / f"{case['folder'].name}.pb"
-            graphs.freeze(folder / "files", path, outputs=case["outputs"], inputs=case["inputs"])
+            named = {"outputs": case["outputs"], "inputs": case["inputs"]}
+            graphs.freeze(folder / "files", path, inference=False, **named)
             pairs += folder, path
     script = (
         "import sys, judge\n"

@@ -15,8 +15,6 @@ from tests.helpers import graphs
 from tests.helpers.sessions import run
 
 v1 = tf.compat.v1
-NEVER_TRAIN = {"layer_norm", "instance_norm"}
-FED_RATES = {"fed_keep_prob", "dropout_below_one", "keep_prob_in_a_loop"}
 
 
 @pytest.fixture(params=["Switch", "If"])
@@ -28,7 +26,7 @@ def resource(request):
 
 
 def predicts(folder, expected, feed="x", output="y"):
-    graph, warned = graphs.freeze(folder, folder / "frozen.pb", outputs=output, inference=True)
+    graph, warned = graphs.freeze(folder, folder / "frozen.pb", outputs=output)
     assert warned == ""
     assert [node.name for node in graph.node if node.op.startswith("Placeholder")] == [feed]
     [got] = run(folder / "frozen.pb", [output], {f"{feed}:0": IMAGES}, optimize=False)
@@ -39,10 +37,6 @@ def predicts(folder, expected, feed="x", output="y"):
 @pytest.mark.parametrize("style", STYLES)
 def test_each_style(style, flag, resource, tmp_path):
     predicts(tmp_path, models.write(str(tmp_path), [style], flag, resource))
-    if style != "batch_norm_in_a_loop":  # which reads what it wrote, and so needs inference=True
-        _, warned = graphs.freeze(tmp_path, tmp_path / "plain.pb", outputs="y")
-        is_stuck_in_training = flag == "always" and style not in NEVER_TRAIN | FED_RATES
-        assert ("--inference" in warned) == is_stuck_in_training
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -53,11 +47,25 @@ def test_random_mixes(seed, resource, tmp_path):
     predicts(tmp_path, models.write(str(tmp_path), styles, flag, resource, optimizer=seed % 2))
 
 
-@pytest.mark.parametrize("flag", ["default", "variable"])
-def test_a_flag_that_is_on_unless_it_is_fed_gets_the_warning(flag, resource, tmp_path):
-    models.write(str(tmp_path), ["dropout"], flag, resource)
-    _, warned = graphs.freeze(tmp_path, tmp_path / "frozen.pb", outputs="y")
-    assert "'flag' is True, as in training. For predictions, pass --inference" in warned
+@pytest.mark.parametrize("style", ["dropout", "fused_batch_norm", "dropout_in_a_loop"])
+@pytest.mark.parametrize("flag", ["placeholder", "default"])
+def test_a_flag_that_is_named_stays_an_input(style, flag, resource, tmp_path):
+    expected, path = models.write(str(tmp_path), [style], flag, resource), tmp_path / "frozen.pb"
+    tfckpt.freeze(tmp_path, path, outputs="y", inputs="flag")
+    off, on = (run(path, ["y"], {"x:0": IMAGES, "flag:0": value})[0] for value in (False, True))
+    np.testing.assert_allclose(off, expected, rtol=1e-4, atol=1e-5)
+    assert not np.allclose(on, expected, atol=0.01)
+
+
+def test_a_keep_prob_that_is_named_or_set_keeps_only_its_own_dropout(tmp_path):
+    styles, path = ["fed_keep_prob", "dropout", "fused_batch_norm"], tmp_path / "frozen.pb"
+    expected, keep = models.write(str(tmp_path), styles, "always"), "layer0/keep_prob"
+    tfckpt.freeze(tmp_path, path, outputs="y", inputs=keep)
+    off, on = (run(path, ["y"], {"x:0": IMAGES, f"{keep}:0": value})[0] for value in (1, 0.5))
+    np.testing.assert_allclose(off, expected, rtol=1e-4, atol=1e-5)
+    tfckpt.freeze(tmp_path, path, outputs="y", values={keep: 0.5})
+    for got in on, run(path, ["y"], {"x:0": IMAGES})[0]:
+        assert not np.allclose(got, expected, atol=0.01)
 
 
 def keras_model(library):
@@ -118,7 +126,11 @@ def frozen_from(folder, layer, **options):
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, [None, 4, 4, 3], "x")
         tf.identity(layer(x * v1.get_variable("w", [3])), "y")
+        numbers = np.random.default_rng(0)
         session.run(v1.global_variables_initializer())
+        for variable in v1.global_variables():  # as if the moving averages had been updated
+            if "kernel" not in variable.name:
+                session.run(variable.assign(numbers.uniform(0.5, 1.5, variable.shape)))
         v1.train.Saver().save(session, str(folder / "model"))
     return graphs.freeze(folder, folder / "frozen.pb", outputs="y", **options)
 
@@ -143,43 +155,174 @@ def with_only_the_variance_kept(x):
     return models.normalized(x, mean, variance)
 
 
+def mask(x):
+    return tf.floor(0.6 + tf.random.uniform(tf.shape(x)))
+
+
+def in_a_loop(step, x):
+    body = lambda i, h: (i + 1, tf.ensure_shape(step(h), x.shape))  # noqa: E731
+    return tf.while_loop(lambda i, h: i < 2, body, [0, x])[1]
+
+
+def drawn_once(x):
+    drawn = mask(x)
+    return in_a_loop(lambda h: h / 0.6 * drawn, x)
+
+
+def scaled_once(x):
+    drawn = mask(x) / 0.6
+    return in_a_loop(lambda h: drawn * h, x)
+
+
+def with_a_fed_rate(x):
+    keep = v1.placeholder(tf.float32, [], "keep")
+    drawn = keep + tf.random.uniform(tf.shape(x))
+    return in_a_loop(lambda h: h * tf.floor(drawn) / keep, x)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: x * mask(x) / 0.6,
+        lambda x: x * (mask(x) / 0.6),
+        lambda x: (1 / 0.6) * (tf.cast(tf.greater(0.6, tf.random.uniform([3])), "float32") * x),
+        drawn_once,
+        scaled_once,
+        with_a_fed_rate,
+    ],
+)
+def test_other_forms_of_dropout(layer, resource, tmp_path):
+    _, warned = frozen_from(tmp_path, layer)
+    [got] = run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES})
+    np.testing.assert_allclose(got, IMAGES * tfckpt.load(tmp_path / "model")["w"], rtol=1e-6)
+    assert warned == ""
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: tf_keras.layers.BatchNormalization(renorm=True)(x, training=True),
+        lambda x: tf_keras.layers.BatchNormalization(virtual_batch_size=1)(x, training=True),
+        with_a_sum_for_an_average,
+        with_another_mean_kept,
+        with_only_the_variance_kept,
+        lambda x: tf_keras.layers.AlphaDropout(0.3, name="a")(x, training=True),
+        lambda x: tf_keras.layers.GaussianDropout(0.3, name="a")(x, training=True),
+        lambda x: tf_keras.layers.GaussianNoise(0.3)(x, training=True),
+        lambda x: x * mask(x),
+        lambda x: x * 3 * tf.cast(tf.random.uniform(tf.shape(x)) >= 0.5, "float32"),
+    ],
+)
+def test_training_that_cannot_be_switched_is_refused(layer, tmp_path):
+    with pytest.raises(tfckpt.CheckpointError, match=r"the node '.+' is .* --no-inference"):
+        frozen_from(tmp_path, layer)
+    tfckpt.freeze(tmp_path, tmp_path / "frozen.pb", outputs="y", inference=False)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: x + tf.exp(x) * tf.random.normal(tf.shape(x)),
+        lambda x: x * tf.cast(tf.random.uniform(tf.shape(x)) < tf.sigmoid(x), "float32"),
+    ],
+)
+def test_sampling_stays_and_is_named(layer, tmp_path):
+    (tmp_path / "plain").mkdir()
+    plain, _ = frozen_from(tmp_path / "plain", layer, inference=False)
+    graph, warned = frozen_from(tmp_path, layer)
+    assert [(n.op, n.input) for n in graph.node] == [(n.op, n.input) for n in plain.node]
+    assert "depend on the random numbers" in warned
+
+
 @pytest.mark.parametrize(
     "layer",
     [
         lambda x: models.normalized(x, *tf.nn.moments(x, [0, 1, 2])),
         lambda x: (x - tf.reduce_mean(x, 0)) / tf.math.reduce_std(x, 0),
         lambda x: v1.nn.fused_batch_norm(x, tf.ones(3), tf.zeros(3))[0],
-        lambda x: tf_keras.layers.BatchNormalization(renorm=True)(x, training=True),
-        with_a_sum_for_an_average,
-        with_another_mean_kept,
-        with_only_the_variance_kept,
     ],
 )
-def test_batch_norm_without_plain_averages_is_named(layer, tmp_path):
-    _, warned = frozen_from(tmp_path, layer, inference=True)
-    assert "still uses each batch's own statistics" in warned
-
-
-def unscaled_dropout(x):
-    keep = v1.placeholder_with_default(0.5, [])
-    return x / tf.reduce_max(x) * tf.floor(keep + tf.random.uniform(tf.shape(x)))
-
-
-@pytest.mark.parametrize(
-    "layer",
-    [
-        lambda x: x + tf.random.normal(tf.shape(x)),
-        lambda x: x * 3 * tf.cast(tf.random.uniform(tf.shape(x)) >= 0.5, "float32"),
-        lambda x: x * 2 * tf.cast(tf.random.uniform(tf.shape(x), 0, 2) >= 0.5, "float32"),
-        unscaled_dropout,
-    ],
-)
-def test_other_randomness_stays_and_is_named(layer, tmp_path):
+def test_batch_norm_without_averages_stays(layer, tmp_path):
     (tmp_path / "plain").mkdir()
-    plain, unwarned = frozen_from(tmp_path / "plain", layer)
-    graph, warned = frozen_from(tmp_path, layer, inference=True)
+    plain, _ = frozen_from(tmp_path / "plain", layer, inference=False)
+    graph, warned = frozen_from(tmp_path, layer)
     assert [(n.op, n.input) for n in graph.node] == [(n.op, n.input) for n in plain.node]
-    assert unwarned == "" and "still depend on the random numbers" in warned
+    assert "keeps using each batch's own statistics" in warned
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    ("flag", "is_saved", "on_batch"),
+    [
+        (lambda: True, True, True),
+        (lambda: True, False, True),
+        (lambda: v1.placeholder(tf.bool, [], "flag"), True, True),
+        (lambda: v1.placeholder(tf.bool, [], "flag"), False, True),
+        (lambda: v1.placeholder_with_default(True, []), True, True),
+        (lambda: v1.placeholder_with_default(False, []), True, False),
+    ],
+)
+def test_averages_that_were_never_updated(flag, is_saved, on_batch, fused, resource, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, training = v1.placeholder(tf.float32, [None, 4, 4, 3], "x"), flag()
+        norm = tf_keras.layers.BatchNormalization(fused=fused)
+        tf.identity(tf_keras.layers.Dropout(0.5)(norm(x * 5, training), training), "y")
+        session.run(v1.global_variables_initializer())
+        saver = v1.train.Saver(None if is_saved else v1.trainable_variables())
+        saver.save(session, str(tmp_path / "model"))
+        expected = session.run(norm(x * 5, on_batch), {x: IMAGES})
+    _, warned = graphs.freeze(tmp_path, tmp_path / "frozen.pb", outputs="y")
+    [got] = run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES})
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+    assert ("never saved or never updated" in warned) == on_batch
+
+
+def test_debiased_averages_that_were_never_updated(resource, tmp_path):
+    with (
+        tf.Graph().as_default(),
+        v1.variable_scope("", use_resource=resource),
+        v1.Session() as session,
+    ):
+        y = models.build(["debiased_batch_norm"], True)
+        session.run(v1.global_variables_initializer())
+        session.run(
+            [v.assign(v * 0) for v in v1.global_variables() if v not in v1.trainable_variables()]
+        )
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+        expected = session.run(y, {"x:0": IMAGES})
+    graphs.freeze(tmp_path, tmp_path / "frozen.pb", outputs="y")
+    np.testing.assert_allclose(
+        run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES})[0], expected, atol=1e-4
+    )
+
+
+def ema_beside_a_cond(x):
+    measured, ema = [*tf.nn.moments(x, [0, 1, 2])], tf.train.ExponentialMovingAverage(0.5)
+    update, flag = ema.apply(measured), v1.placeholder_with_default(True, [])
+    stored = [ema.average(each) for each in measured]
+    chosen = tf.cond(
+        flag, lambda: models.after([update], measured), lambda: models.after([], stored)
+    )
+    return chosen, stored, update
+
+
+def with_kept_axes(x):
+    measured, stored = tf.nn.moments(x, [0, 1, 2], keepdims=True), models.averages()
+    pairs = zip(stored, measured, strict=True)
+    return measured, stored, [v1.assign_sub(v, (v - tf.squeeze(s)) * 0.5) for v, s in pairs]
+
+
+@pytest.mark.parametrize("statistics", [ema_beside_a_cond, with_kept_axes])
+def test_other_forms_of_batch_norm(statistics, resource, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 4, 4, 3], "x")
+        used, stored, update = statistics(x)
+        tf.identity(tf.nn.batch_normalization(x, *used, None, None, 10.0), "y")
+        session.run(v1.global_variables_initializer())
+        session.run(update, {x: IMAGES + 3})
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+        expected = session.run(tf.nn.batch_normalization(x, *stored, None, None, 10.0), {x: IMAGES})
+    predicts(tmp_path, expected)
 
 
 def averaged_loss(x):
@@ -204,8 +347,8 @@ def data_named_train(x):
 @pytest.mark.parametrize("layer", [averaged_loss, weight_norm, another_choice, data_named_train])
 def test_what_only_looks_like_training_stays(layer, resource, tmp_path):
     (tmp_path / "plain").mkdir()
-    plain, unwarned = frozen_from(tmp_path / "plain", layer)
-    graph, warned = frozen_from(tmp_path, layer, inference=True)
+    plain, unwarned = frozen_from(tmp_path / "plain", layer, inference=False)
+    graph, warned = frozen_from(tmp_path, layer)
     assert [node.name for node in graph.node] == [node.name for node in plain.node]
     assert unwarned == warned == ""
 

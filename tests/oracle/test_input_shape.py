@@ -88,6 +88,20 @@ def test_the_constant_that_is_named_can_be_set(name, values, tmp_path):
     assert outcome(tmp_path, [name], *shapes, values=values) == "equal"
 
 
+def test_an_rnn_may_stop_at_the_longest_sequence(control_flow, tmp_path, monkeypatch):
+    def lengths(x):
+        return tf.reduce_sum(tf.cast(x[:, :, 0] > 0, "int32"), 1)
+
+    def rnn(x):
+        cell = tf_keras.layers.GRUCell(3)
+        return v1.nn.dynamic_rnn(cell, x, lengths(x), dtype=tf.float32)[0]
+
+    monkeypatch.setitem(LAYERS[3], "rnn", rnn)
+    monkeypatch.setitem(LAYERS[3], "cut", lambda x: x[:, : tf.reduce_max(lengths(x))])
+    assert outcome(tmp_path, ["rnn"], [5, 6, 3], [None, 6, 3]) == "equal"
+    assert "mixes the rows" in outcome(tmp_path, ["cut"], [5, 6, 3], [None, 6, 3])
+
+
 def test_a_size_for_an_open_axis_is_no_change(tmp_path):
     assert outcome(tmp_path, ["batch mean"], [None, 6, 3], [4, 6, 3]) == "equal"
 

@@ -152,7 +152,10 @@ def test_any_write_by_the_init_op_counts(write, is_local, resource, tmp_path):
         with pytest.raises(CheckpointError, match="the init op computes it"):
             graphs.freeze(tmp_path / "m", tmp_path / "frozen.pb")
     else:
-        assert "init op sets 'w'" in graphs.freeze(tmp_path / "m", tmp_path / "frozen.pb")[1]
+        with pytest.raises(CheckpointError, match="init op computes a new value"):
+            graphs.freeze(tmp_path / "m", tmp_path / "frozen.pb")
+        _, warned = graphs.freeze(tmp_path / "m", tmp_path / "frozen.pb", inference=False)
+        assert "init op sets 'w'" in warned
 
 
 def test_a_variable_in_a_dataset_is_refused_for_that_reason(saved, tmp_path):
@@ -161,19 +164,19 @@ def test_a_variable_in_a_dataset_is_refused_for_that_reason(saved, tmp_path):
         frozen_y(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("build", "message"),
-    [
-        (lambda x, w: tf.raw_ops.Unstage(dtypes=["float32"], name="s")[0] * w, "as inputs: 's'"),
-        (lambda x, w: tf.raw_ops.TPUReplicatedInput(inputs=[x * w]), "need a TPU"),
-    ],
-)
-def test_what_cannot_run_gets_a_warning(build, message, tmp_path):
-    with tf.Graph().as_default():
-        tf.identity(build(v1.placeholder(tf.float32, [2], "x"), v1.Variable(X, name="w")), "y")
-        v1.train.Saver().export_meta_graph(str(tmp_path / "model.meta"))
-    tfckpt.save(tmp_path / "model", {"w": X})
-    assert message in graphs.freeze(tmp_path, tmp_path / "frozen.pb", outputs="y")[1]
+def test_a_mutable_table_fails_until_it_is_filled(saved, tmp_path):
+    inserts = []
+
+    def build(x, w):
+        table = mutable()
+        inserts.append(table.insert(np.int64([1, -2]), [5.0, 6.0]))
+        return table.lookup(tf.cast(x, tf.int64)) * w
+
+    assert saved(build, lambda: inserts).tolist() == frozen_y(tmp_path).tolist() == [10, 18]
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(v1.GraphDef.FromString((tmp_path / "frozen.pb").read_bytes()), name="")
+        with pytest.raises(tf.errors.InvalidArgumentError, match="init_all_tables first"):
+            session.run("y:0", {"x:0": X})
 
 
 @pytest.mark.parametrize("inference", [False, True])

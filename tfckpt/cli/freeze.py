@@ -11,7 +11,7 @@ from tfckpt.errors import InvalidError
 from tfckpt.graphs import freeze_graph
 from tfckpt.graphs.find_graph import graph_and_weights, named_graph
 from tfckpt.graphs.freeze.model import Model, Request
-from tfckpt.graphs.read_graph import Table, tensor_row, training_note
+from tfckpt.graphs.view import TitledRows, feature_note, tensor_row, training_note
 from tfckpt.util import text
 
 
@@ -75,11 +75,13 @@ def _say_text(frozen: Model, path: str, nbytes: int) -> None:
     if frozen.changes or frozen.request.inference:
         say("; ".join(frozen.changes) or "found no dropout, batch norm or flag to switch")
     if frozen.initializer and not frozen.request.is_saved_model:
-        say_table(Table("run once, first", (), [(frozen.initializer,)]))
+        say_table(TitledRows("run once, first", (), [(frozen.initializer,)]))
     marks = {name: training_note(value) for name, value in frozen.training_inputs.items()}
-    marks |= {name: f"feature: {feature}" for name, feature in frozen.features.items()}
+    marks |= {name: feature_note(feature) for name, feature in frozen.features.items()}
     marks |= {name: f"state: feed the last run's {key}" for name, key in frozen.state.items()}
     inputs = [(*tensor_row(t), marks.get(t.name, "")) for t in frozen.remaining_inputs()]
-    say_table(Table("inputs" if inputs else "no inputs", (), inputs))
+    say_table(TitledRows("inputs" if inputs else "no inputs", (), inputs))
     outputs = [*map(tensor_row, frozen.leaves.values() or frozen.output_infos)]
-    say_table(Table("outputs (a guess, best first)" if frozen.is_guess else "outputs", (), outputs))
+    say_table(
+        TitledRows("outputs (a guess, best first)" if frozen.is_guess else "outputs", (), outputs)
+    )

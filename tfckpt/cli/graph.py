@@ -9,8 +9,9 @@ from tfckpt.display import terminal
 from tfckpt.errors import InvalidError
 from tfckpt.graphs import read_graph, view
 from tfckpt.graphs.forward import NodeInfo
-from tfckpt.graphs.read_graph import Graph, Table
+from tfckpt.graphs.read_graph import Graph
 from tfckpt.graphs.signatures import TensorInfo
+from tfckpt.graphs.view import TitledRows
 from tfckpt.util import text
 
 _MAX_ROWS = 20  # of the tree and of the variables, so that the summary fits a screen
@@ -41,28 +42,28 @@ def _matching(graph: Graph, glob: str) -> list[NodeInfo]:
 def _say_nodes(nodes: list[NodeInfo]) -> None:
     rows: list[tuple[str, ...]] = [("node", "op", "dtype", "shape", "inputs")]
     for node in nodes:
-        name, dtype, shape = read_graph.tensor_row(node)
+        name, dtype, shape = view.tensor_row(node)
         rows.append((name, node.op, dtype, shape, ", ".join(node.inputs)))
     say_all(terminal.table(rows, "<<<<<"))
 
 
 def _say_summary(graph: Graph) -> None:
-    say(f"{graph.path}: {read_graph.facts(graph)}")
-    for table in read_graph.interface(graph):
+    say(f"{graph.path}: {view.facts(graph)}")
+    for table in view.interface(graph):
         say("")
         say_table(table)
-    if top := read_graph.scopes(graph):
-        _say_start(Table(view.tree_title(top), view.COLUMNS, view.outline(top)), "--nodes")
-    counts = " ".join(f"{op}:{count}" for op, count in read_graph.op_table(graph).rows)
-    say("", "ops", *textwrap.wrap(counts, 100, initial_indent="  ", subsequent_indent="  "))
-    for table in read_graph.variable_tables(graph):
-        if table.title == read_graph.OPTIMIZER_STATE:
+    if top := view.scopes(graph):
+        _say_start(TitledRows(view.tree_title(top), view.COLUMNS, view.outline(top)), "--nodes")
+    for table in view.variable_tables(graph):
+        if table.title == view.OPTIMIZER_STATE:
             say("", f"{table.title}: {text.count(len(table.rows), 'variable')}")
         else:
             _say_start(table, "--json")
+    counts = " ".join(f"{op}:{count}" for op, count in view.op_table(graph).rows)
+    say("", "ops", *textwrap.wrap(counts, 100, initial_indent="  ", subsequent_indent="  "))
 
 
-def _say_start(table: Table, flag: str) -> None:
+def _say_start(table: TitledRows, flag: str) -> None:
     """The first rows of a table, and the flag that shows them all."""
     say("")
     say_table(table._replace(rows=table.rows[:_MAX_ROWS]))
@@ -70,7 +71,7 @@ def _say_start(table: Table, flag: str) -> None:
         say(f"  and {len(table.rows) - _MAX_ROWS:,} more: see {flag}")
 
 
-def say_table(table: Table) -> None:
+def say_table(table: TitledRows) -> None:
     say(table.title)
     if table.rows:
         rows = [table.columns, *table.rows] if table.columns else table.rows
@@ -93,4 +94,5 @@ def _record(graph: Graph, nodes: list[NodeInfo]) -> dict[str, object]:
         "variables": [variable._asdict() for variable in graph.variables],
         "nodes": [node._asdict() for node in nodes],
         "training_inputs": graph._training_inputs,  # noqa: SLF001
+        "features": graph._features,  # noqa: SLF001
     }

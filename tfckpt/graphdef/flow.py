@@ -90,7 +90,9 @@ def spread(
     while todo:
         waiting.remove(name := todo.popleft())
         passed = earlier[name] | bits[name] if name in bits else earlier[name]
-        for user in users[name] if passed else ():
+        if not passed:
+            continue
+        for user in users[name]:
             if passed & ~earlier[user]:
                 # The bits are one integer, with a bit for each marked node. A node with one
                 # source shares that integer, as a copy for each node would take quadratic memory.

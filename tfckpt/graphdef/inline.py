@@ -51,7 +51,9 @@ class Budget:
                 body = library.protos[name].node_def
                 count = sum(1 + self._counts.get(library.callee(node) or "", 0) for node in body)
                 self._counts[name] = min(count, self._nodes + 1)
-        for node in nodes.values() if self._counts else ():
+        if not self._counts:
+            return
+        for node in nodes.values():
             if self._counts.get(library.callee(node) or "", 0) > self._nodes:
                 raise _too_much(node)
 

@@ -11,7 +11,7 @@ from tfckpt.graphdef.nodes import Attrs, Node, Nodes, PartialShape, inconsistent
 from tfckpt.messages.graph import AttrValue, MetaGraphDef, OpDef, OpList
 from tfckpt.messages.pool import packaged
 
-INT32, STRING, BOOL, RESOURCE, VARIANT = 3, 7, 10, 20, 21  # numbers of dtypes
+INT32, STRING, INT64, BOOL, RESOURCE, VARIANT = 3, 7, 9, 10, 20, 21  # numbers of dtypes
 _REF = 100  # added to a dtype's number for a reference to a variable
 _LAST_WITHOUT_SCALARS = 21  # up to this producer, an empty `shape` means an unknown shape
 

@@ -38,7 +38,7 @@ RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
 ASSIGNS = frozenset({"Assign", "AssignVariableOp"})
 TABLE_IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 
-# The shared name of a resource that shares nothing.
+# TF2 gives this shared name to every resource that no other node shares.
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _SLICE = re.compile(r"(?P<shape>(?:\d{1,18} )+)(?P<extents>[-\d,:]+)", re.A)
 _EXTENT = re.compile(r"-|(\d{1,18}),(\d{1,18})", re.A)

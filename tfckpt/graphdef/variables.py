@@ -14,7 +14,7 @@ from tfckpt.messages.graph import VariableDef
 from tfckpt.messages.wire import parse
 from tfckpt.util import text
 
-_LONGEST_KEY = 2000  # or the paths along a chain of objects would take quadratic memory
+_LONGEST_KEY = 2000  # Without a limit, the keys of a long chain of objects take quadratic memory.
 
 
 class Variable(NamedTuple):
@@ -26,7 +26,7 @@ class Variable(NamedTuple):
 
 
 class Variables:
-    """`keys` are the checkpoint's. They only choose among Savers where the file names none."""
+    """If the file doesn't say which Saver wrote the checkpoint, the checkpoint's `keys` decide."""
 
     def __init__(self, graph: GraphFile, keys: Container[str] | None = None) -> None:
         self._graph = graph
@@ -144,7 +144,9 @@ def _bound_keys(graph: GraphFile) -> dict[str, str]:
     """
     functions, keys = graph.meta.object_graph_def.concrete_functions, object_keys(graph)
     found: dict[str, str] = {}
-    for node in graph.nodes.values() if keys else ():
+    if not keys:
+        return found
+    for node in graph.nodes.values():
         if (name := graph.library.callee(node)) and name in functions:
             captured = zip(node.inputs[::-1], functions[name].bound_inputs[::-1], strict=False)
             found |= {ref.node: keys[number] for ref, number in captured if number in keys}

@@ -38,7 +38,7 @@ def graph_and_weights(
     folder, name = storage.split(path, options)
     named = _load(source) if (source := _graph_file(folder, name)) else None
     if named and not named.library.callers_of(named.nodes, VARIABLES | RESTORES):
-        return _alone(named)
+        return _without_weights(named)
     try:
         contents = contents_of(path, options)
     except (CorruptCheckpointError, InvalidError, NotFoundError) as error:
@@ -49,7 +49,7 @@ def graph_and_weights(
         return _load(source), Weights({}, source.label, error)
     loaded = named or _load(_graph_of(contents, options))
     if contents.format == formats.GRAPHDEF.name:
-        return _alone(loaded)
+        return _without_weights(loaded)
     return loaded, Weights(contents.arrays, contents.label)
 
 
@@ -60,7 +60,7 @@ def named_graph(path: storage.Path | Checkpoint, options: storage.Options) -> st
     return path
 
 
-def _alone(graph: GraphFile) -> tuple[GraphFile, Weights]:
+def _without_weights(graph: GraphFile) -> tuple[GraphFile, Weights]:
     problem = "its state is in a checkpoint. Pass that, and this file as the graph (--graph)."
     return graph, Weights({}, graph.label, InvalidError(problem, graph.label))
 

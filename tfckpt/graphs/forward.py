@@ -95,7 +95,7 @@ def listing(
         fed |= {name for name in needed if nodes[name].inputs}
 
     # Leave out what is computed only for the machinery, such as the statistics for TensorBoard.
-    # The loss may feed nothing else either, but it joins the model to a label.
+    # Keep the loss, though only the machinery uses it. It depends on both an input and a label.
     dropped = set() if is_tf2 else machinery(graph) - needed
     for_machinery = upstream(nodes, dropped, controls=False).keys()
     losses = reachable(users, inputs - needed) & reachable(users, inputs & needed)

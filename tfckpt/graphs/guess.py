@@ -79,7 +79,7 @@ class _Flow:
         fed = {ref.node for ref in forward.sources(graph)} - dropped
         self.data = reachable(self.users, fed | noise)
 
-        # Each weight gets a bit, and each node the bits of the weights upstream of it.
+        # For each node, find the weights that it depends on, as a bit mask.
         own = {name: 1 << at % _BITS for at, name in enumerate(self.weights)}
         self.bits = spread(own, self.users, self.nodes) | own
 
@@ -104,14 +104,14 @@ def _is_named(name: str) -> bool:
 
 
 def _candidates(flow: _Flow) -> dict[str, float]:
-    """Points for each prediction, and fewer for the nodes that a user may want in its place."""
+    """Points for each prediction, such as a softmax, and fewer for others, such as its logits."""
     layers, generated = _layers(flow)
 
     def earlier(name: str) -> list[str]:
         return [feeder for feeder in flow.feeders[name] if feeder not in generated]
 
     body = walk((feeder for layer in layers for feeder in earlier(layer)), earlier)
-    last = layers - body or layers or flow.weights  # In a loop, no layer is the last.
+    last = layers - body or layers or flow.weights  # In a loop, each layer also precedes itself.
     after = reachable(flow.users, last) - body
     loss = _loss(flow, after - layers)
     head = {name for name in after - loss if flow.feeders[name]}
@@ -151,15 +151,15 @@ def _predictions(flow: _Flow, head: set[str], taken: set[str]) -> dict[str, str]
 
 
 def _layers(flow: _Flow) -> tuple[set[str], set[str]]:
-    """The nodes where data meets a weight, and those that a generator passes off as real data."""
+    """The nodes where data meets a weight, and the outputs of a GAN's generator."""
     nodes, users, bits, data = flow.nodes, flow.users, flow.bits, flow.data
-    # A weight may be sliced or normalized before its use. Its sum is a penalty, and no weight.
+    # A sliced or normalized weight is still a weight. The sum of one is a regularization loss.
     others = data | {name for name in nodes if nodes[name].op in _REDUCTIONS}
     weights = walk(flow.weights, lambda name: [u for u in users[name] if u not in others])
     scored = reachable(users, (name for name in data if "CrossEntropy" in nodes[name].op))
     layers = {user for name in weights for user in users[name] if user in data} - scored
 
-    # A discriminator applies one weight both to an input and to what other weights have made.
+    # A GAN's discriminator uses its first weight twice: on a real input, and on generated data.
     pairs = [flow.feeders[name] for name in layers if len(flow.feeders[name]) == 2]
     uses = [(x, bits[w]) for x, w in pairs if w in weights]
     first = {weight for x, weight in uses if not bits[x]}
@@ -171,7 +171,8 @@ def _loss(flow: _Flow, after: set[str]) -> set[str]:
     nodes, shape = flow.nodes, flow.graph.ops.shape
     totals = {n for n in after if nodes[n].op in _REDUCTIONS and not shape(nodes[n], 0)}
     starts = totals | {name for name in after if _LOSSES.fullmatch(nodes[name].op)}
-    # Arithmetic belongs to the loss only if it leads to a total or to the machinery of training.
+    # A `Sub` or a `Log` can be part of the model too. It begins the loss only if a scalar total or
+    # the optimizer depends on it.
     machinery = flow.graph.nodes.keys() - nodes.keys()
     labels = {name for name in flow.data if not flow.bits[name] and shape(nodes[name], 0) != ()}
     for name in after & upstream(flow.graph.nodes, starts | machinery, controls=False).keys():

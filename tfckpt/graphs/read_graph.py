@@ -5,8 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
 
 from tfckpt import storage
 from tfckpt.checkpoint import Checkpoint
@@ -15,58 +13,31 @@ from tfckpt.errors import CheckpointError, CorruptCheckpointError, warn
 from tfckpt.graphdef import roles
 from tfckpt.graphdef.constants import weights as constant_weights
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphdef.nodes import PartialShape, Ref, shape_text, walk
+from tfckpt.graphdef.nodes import Ref
 from tfckpt.graphdef.variables import Variable, Variables, trainable_keys
-from tfckpt.graphs import forward, guess, signatures, view
+from tfckpt.graphs import forward, guess, queues, signatures, view
 from tfckpt.graphs.find_graph import graph_and_weights
 from tfckpt.graphs.forward import NodeInfo
 from tfckpt.graphs.freeze import inference
 from tfckpt.graphs.freeze.values import Weights
 from tfckpt.graphs.signatures import Signature, TensorInfo
-from tfckpt.graphs.view import Table as Table
+from tfckpt.graphs.summary import Summary, VariableInfo
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.util import text
 
-OPTIMIZER_STATE = "optimizer state"
-_COLUMNS = ("tensor", "dtype", "shape", "key", "note")
 _MAX_RANK = 32  # The product of a forged shape could be too long to print.
 
 
-class VariableInfo(NamedTuple):
-    name: str  # of its node
-    key: str | None  # in the checkpoint; None if no key is simply its value
-    dtype: str | None
-    shape: PartialShape
-    role: str
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
-class Graph:
+class Graph(Summary):
     """What `read_graph` found. Without signatures, the outputs are a guess, best first."""
 
-    path: str  # of the graph's file, without credentials
-    tensorflow_version: str | None  # bare graphs and those before TF 0.12 record none
-    producer: int  # the version of the graph format, or 0
-    inputs: list[TensorInfo]
-    outputs: list[TensorInfo]
-    signatures: dict[str, Signature]
-    ops: dict[str, int]  # how many nodes have each op, those of functions included
-    variables: list[VariableInfo]
-    missing: list[str]  # the variables' keys that the checkpoint lacks
-    checkpoint: str | None  # its path; None for a lone graph, which then lacks nothing
-    nodes: list[NodeInfo] = dataclasses.field(default_factory=list)  # the forward pass, in order
-    _parameters: dict[str, int] = dataclasses.field(default_factory=dict)  # by their first user
-    _training_inputs: dict[str, bool | float] = dataclasses.field(default_factory=dict)
-
     def __repr__(self) -> str:
-        return f"<Graph {text.printable(f'{self.path}: {facts(self)}')}>"
+        return f"<Graph {text.printable(f'{self.path}: {view.facts(self)}')}>"
 
     def _repr_html_(self) -> str:
-        tables = interface(self)
-        count = 1 if self.signatures else 2
-        folded = *tables[count:], *variable_tables(self), op_table(self)
-        return view.page(self.path, facts(self), tables[:count], scopes(self), folded)
+        return view.page(self)
 
 
 @storage.closes_files
@@ -88,6 +59,7 @@ def read_graph(
         inputs, outputs = _inputs_and_outputs(graph, named)
         variables = _variables(graph, keys)
         nodes, parameters = _forward_pass(graph, outputs, variables)
+        features = queues.features(graph, [Ref.parse(tensor.name) for tensor in inputs])
     proto = graph.meta.graph_def
     ops = collections.Counter(node.op for node in graph.nodes.values())
     ops.update(node.op for function in proto.library.function for node in function.node_def)
@@ -105,6 +77,7 @@ def read_graph(
         checkpoint=None if keys is None else weights.label,
         nodes=nodes,
         _parameters=parameters,
+        _features={t.name: features[ref] for t in inputs if (ref := Ref.parse(t.name)) in features},
         _training_inputs=_training_inputs(graph, weights, outputs),
     )
 
@@ -166,7 +139,7 @@ def _forward_pass(
         for name, shape in shapes.items()
         if shape is not None and len(shape) <= _MAX_RANK
     }
-    return forward.listing(graph, [_node(tensor.name) for tensor in outputs], sizes)
+    return forward.listing(graph, [Ref.parse(tensor.name).node for tensor in outputs], sizes)
 
 
 def _training_inputs(
@@ -176,92 +149,3 @@ def _training_inputs(
         return inference.training_inputs(graph, weights, [Ref.parse(t.name) for t in outputs])
     except CheckpointError:  # A graph that can't be frozen has a summary too.
         return {}
-
-
-def _node(tensor: str) -> str:
-    return Ref.parse(tensor).node
-
-
-def facts(graph: Graph) -> str:
-    version = "unknown TensorFlow version"
-    if graph.tensorflow_version:
-        version = f"TensorFlow {text.shorten(graph.tensorflow_version, 40)}"
-    elif graph.producer:
-        version += f" (graph version {graph.producer})"
-    counts = (
-        text.count(sum(graph.ops.values()), "node"),
-        text.count(len(graph.variables), "variable"),
-    )
-    return f"{version}, {', '.join(counts)}"
-
-
-def tensor_row(tensor: TensorInfo | VariableInfo | NodeInfo) -> tuple[str, ...]:
-    return tensor.name, tensor.dtype or "unknown", shape_text(tensor.shape)
-
-
-def training_note(value: bool | float) -> str:
-    """For an input that only matters in training: what it is, and its value for predictions."""
-    return f"{'dropout' if isinstance(value, float) else 'training flag'}: feed {value}"
-
-
-def interface(graph: Graph) -> list[Table]:
-    """What goes in and out: each signature once, the serving one first, or else the guess."""
-    notes = {name: training_note(value) for name, value in graph._training_inputs.items()}  # noqa: SLF001
-
-    def row(tensor: TensorInfo, key: str = "") -> tuple[str, ...]:
-        return *tensor_row(tensor), "" if key == tensor.name else key, notes.get(tensor.name, "")
-
-    if not graph.signatures:
-        guessed = "likely outputs (a guess, best first)" if graph.outputs else "no outputs"
-        return [
-            _table("inputs" if graph.inputs else "no inputs", _COLUMNS, map(row, graph.inputs)),
-            _table(guessed, _COLUMNS, map(row, graph.outputs)),
-        ]
-    names: dict[tuple[tuple[str, ...], ...], list[str]] = {}
-    for name in sorted(graph.signatures, key=lambda name: name != signatures.SERVING):
-        sides = zip(("input", "output"), graph.signatures[name], strict=True)
-        rows = tuple((side, *row(t, key)) for side, each in sides for key, t in each.items())
-        names.setdefault(rows, []).append(name)
-    return [
-        _table(f"signature {', '.join(same)}", ("", *_COLUMNS), rows)
-        for rows, same in names.items()
-    ]
-
-
-def scopes(graph: Graph) -> view.Scope | None:
-    """What the outputs need of the forward pass, less the inputs and the identities."""
-    feeders = {node.name: [*map(_node, node.inputs)] for node in graph.nodes}
-    needed = walk((_node(t.name) for t in graph.outputs), lambda name: feeders.get(name, ()))
-    needed -= {_node(tensor.name) for tensor in graph.inputs}
-    nodes = [node for node in graph.nodes if node.name in needed and "Identity" not in node.op]
-    return view.scopes(nodes, graph._parameters) if nodes else None  # noqa: SLF001
-
-
-def op_table(graph: Graph) -> Table:
-    return Table("ops", ("op", "count"), [(op, f"{count:,}") for op, count in graph.ops.items()])
-
-
-def variable_tables(graph: Graph) -> list[Table]:
-    """The model's variables, the optimizer's, and those that the checkpoint lacks."""
-    missing = set(graph.missing)
-    model = [v for v in graph.variables if v.role != "optimizer"]
-    optimizer = [v for v in graph.variables if v.role == "optimizer"]
-    groups = {
-        "variables": model,
-        OPTIMIZER_STATE: optimizer,
-        "variables that the checkpoint lacks": [v for v in model + optimizer if v.key in missing],
-    }
-
-    def row(v: VariableInfo) -> tuple[str, ...]:
-        return *tensor_row(v), v.role, "" if v.key == v.name else v.key or "(none)"
-
-    columns = "tensor", "dtype", "shape", "role", "key"
-    return [_table(title, columns, map(row, group)) for title, group in groups.items() if group]
-
-
-def _table(title: str, columns: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Table:
-    """A table without its empty columns."""
-    every = list(rows)
-    used = [at for at in range(len(columns)) if any(row[at] for row in every)]
-    columns, *every = (tuple(row[at] for at in used) for row in (columns, *every))
-    return Table(title, columns, every)

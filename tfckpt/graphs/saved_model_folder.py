@@ -53,7 +53,7 @@ def _files(folder: Folder) -> Iterator[tuple[str, str]]:
 
 def extra_files(model: Folder, subfolder: str = EXTRA) -> Iterator[tuple[tuple[str, str], Source]]:
     """The files under a SavedModel's assets.extra/, each with its subfolder and name."""
-    folder = _inside(model, subfolder)
+    folder = _subfolder(model, subfolder)
     for name, is_folder in (folder.listing() or {}).items():
         if is_folder:
             yield from extra_files(model, f"{subfolder}/{name}")
@@ -61,7 +61,7 @@ def extra_files(model: Folder, subfolder: str = EXTRA) -> Iterator[tuple[tuple[s
             yield (subfolder, name), folder.file(name)
 
 
-def _inside(folder: Folder, subfolder: str) -> Folder:
+def _subfolder(folder: Folder, subfolder: str) -> Folder:
     for name in filter(None, subfolder.split("/")):
         folder = folder.child(name)
     return folder
@@ -97,12 +97,12 @@ def _install(folder: Folder, files: Files, old: list[tuple[str, str]]) -> None:
     for (subfolder, name), staged in files.items():
         if old:
             folder.flush(staged.path)
-        inside = _inside(folder, subfolder)
+        inside = _subfolder(folder, subfolder)
         with inside.workspace():
             inside.install(staged.path, name)
     for subfolder, name in old:
         if (subfolder, name) not in files:
-            _inside(folder, subfolder).remove(name)
+            _subfolder(folder, subfolder).remove(name)
     if folder.has_real_folders:
         for subfolder in _SUBFOLDERS:
             with contextlib.suppress(OSError):  # it is absent, or not empty

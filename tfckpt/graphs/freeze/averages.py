@@ -42,8 +42,16 @@ def find_updates(nodes: Nodes, needed: Nodes) -> list[str]:
     starts = [n.name for n in needed.values() if n.op in REDUCTIONS or is_training(n)]
     if not starts:
         return []
-    users = consumers(nodes, controls=False)
-    after = walk(starts, lambda n: [u for u in users[n] if not forward.MACHINERY_NAME.search(u)])
+    users = consumers(nodes)
+
+    def step(name: str) -> Iterable[str]:
+        for user in map(nodes.__getitem__, users[name]):
+            # With `zero_debias`, one update follows another through a control edge.
+            follows = user.op in LINEAR or user.op in WRITES or name not in user.controls
+            if follows and not forward.MACHINERY_NAME.search(user.name):
+                yield user.name
+
+    after = walk(starts, step)
     return [name for name in nodes if name in after and nodes[name].op in WRITES]
 
 
@@ -80,19 +88,20 @@ class Averages:
         found = {ref for name in batch_norm.reductions for ref in self._written_from[name]}
         return found | {*map(self._variable, self._given(self._nodes[batch_norm.name]))}
 
-    def switch(self, kept: Container[Ref]) -> None:
-        """Use the averages, except for the variables that are `kept` out."""
-        reads = {}
+    def switch(self, others: Iterable[BatchNorm]) -> None:
+        """Use the averages, except in the `others`, which keep the batch's statistics."""
+        kept, reads = {name for each in others for name in each.reductions}, {}
         for statistic, writes in self._updates().items():
             # Batch renormalization keeps two averages of its mean, and computes another formula.
-            variable, *others = {self._variable(write.input(0)) for write in writes}
-            if not others and variable not in kept and (read := self._read(writes[0], statistic)):
+            is_plain = len({self._variable(write.input(0)) for write in writes}) == 1
+            is_wanted = kept.isdisjoint(self._statistics.behind(statistic))
+            if is_plain and is_wanted and (read := self._read(writes[0], statistic)):
                 reads[statistic] = read
         for name in self._fused:
             node, inputs = self._nodes[name], self._nodes[name].inputs[:3]
             given = self._given(node)
             averages = [reads.pop(Ref(name, port)) for port in (1, 2) if Ref(name, port) in reads]
-            if given and self._variable(given[0]) in kept:
+            if given and name in kept:
                 # The result doesn't depend on these two, and the checkpoint may lack them.
                 self._nodes[name] = node._replace(inputs=(*inputs, node.input(1), node.input(1)))
             elif len(averages := averages or given) == 2:

@@ -38,9 +38,11 @@ def inline_calls(model: Model) -> None:
 
 
 def _refuse_deep_nesting(model: Model) -> None:
-    """Later passes go into functions by recursion."""
+    """Later passes go into functions by recursion, which must stay within Python's limit."""
+    if not model.functions:
+        return
     depths: dict[str, int] = {}
-    for name in model.graph.library.reached(model.nodes.values()) if model.functions else ():
+    for name in model.graph.library.reached(model.nodes.values()):
         if function := model.functions.get(name):
             inner = [depths[callee] for callee in model.called_by(function.nodes)]
             depths[name] = 1 + max(inner, default=0)

@@ -65,7 +65,9 @@ def choose_inputs_and_outputs(model: Model) -> None:
     model.input_infos = {name: describe(Ref(name)) for name in placeholders}
     model.output_infos = [describe(ref) for ref in model.outputs]
 
-    for keys, side in zip((model.input_keys, model.output_keys), _signature(model), strict=True):
+    for keys, side in zip(
+        (model.input_keys, model.output_keys), _signature_with_keys(model), strict=True
+    ):
         for key, tensor in side.items():
             keys.setdefault(names.get(Ref.parse(tensor.name), tensor.name), []).append(key)
 
@@ -93,7 +95,7 @@ def _default_signature(graph: GraphFile) -> str:
     )
 
 
-def _signature(model: Model) -> Signature:
+def _signature_with_keys(model: Model) -> Signature:
     """The signature whose keys name the inputs and outputs, even if the user names the nodes."""
     name = model.request.signature or signatures.default(model.graph)
     return signatures.read(model.graph, name) if name else Signature({}, {})
@@ -110,7 +112,7 @@ def find_input(model: Model, name: str) -> Ref:
             return ref
     if name in graph.nodes and graph.nodes[name].op in PLACEHOLDERS:
         return Ref(name)
-    keyed = _signature(model).inputs.get(name)
+    keyed = _signature_with_keys(model).inputs.get(name)
     return find(graph, keyed.name if keyed else name)
 
 

@@ -105,10 +105,12 @@ class _Matcher:
                 yield Dropout(subgraph, node, x, first, mask.threshold, self._is_off(mask))
 
     def other(self, subgraph: Subgraph, node: Node) -> Iterator[Dropout]:
-        """Yields it if the node applies a random mask, at a rate that the data doesn't set."""
+        """Finds a product with noise, or with a random mask whose rate the data doesn't set."""
         if dtypes.by_number(node.attr("T").type).kind != "float":
             return
         masks = [ref for ref, _ in _factors(node)]
+        if any(self._is_noise_around_one(subgraph, ref) for ref in masks):
+            yield Dropout(subgraph, node)
         if node.op in SELECTS and not any(self._is_uniform(subgraph, r) for r in node.inputs[1:]):
             masks = [node.input(0)]  # A choice of a random value is exploration.
         for ref in masks:
@@ -156,6 +158,15 @@ class _Matcher:
             if node.op in ops and self._scalar(place[0], node.input(1)) == neutral:
                 place = self._origin(place[0], node.input(0))
         return _node(place).op in _UNIFORM
+
+    def _is_noise_around_one(self, subgraph: Subgraph, ref: Ref) -> bool:
+        """Gaussian dropout multiplies by `normal * deviation + 1`."""
+        subgraph, ref = self._origin(subgraph, ref)
+        total = subgraph.nodes[ref.node]
+        if total.op not in _ADDS or self._scalar(subgraph, total.input(1)) != 1:
+            return False
+        factors = _factors(subgraph.nodes[total.input(0).node])
+        return any("RandomStandardNormal" in subgraph.nodes[x.node].op for x, _ in factors)
 
     def _is_zero(self, subgraph: Subgraph, ref: Ref) -> bool:
         place = self._origin(subgraph, ref)

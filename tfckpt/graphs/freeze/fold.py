@@ -30,7 +30,7 @@ def pin(model: Model, name: str, values: Array) -> None:
 
 
 def fold_conds(model: Model) -> None:
-    """Replace each cond whose predicate is settled by its branch, inside functions too."""
+    """Replace each cond whose predicate is constant by its branch, inside functions too."""
     _Folder(model).fold(model)
     model.inputs = [name for name in model.inputs if name in model.nodes]
 
@@ -54,7 +54,7 @@ class _Folder:
                 subgraph.nodes[node.name] = with_callees(node, copies)
 
     def _inline_branches(self, subgraph: Subgraph) -> bool:
-        """Inline the branch that each settled `If` or `Case` takes. Says whether there was one."""
+        """Inline the branch that each constant `If` or `Case` takes. Says whether there was one."""
         scalar, taken = Scalars(self._graph, subgraph), []
         for node in subgraph.nodes.values():
             if node.op.endswith(("If", "Case")) and (names := callees(node)):
@@ -75,7 +75,7 @@ class _Folder:
         return bool(taken)
 
     def _arguments(self, node: Node, names: list[str], scalar: Scalars) -> dict[int, Scalar]:
-        """The settled numbers that a node passes to its functions, by position."""
+        """The constant numbers that a node passes to its functions, by position."""
         inputs = enumerate(node.inputs[CALLERS[node.op].first_argument :])
         values = {i: value for i, ref in inputs if (value := scalar(ref)) is not None}
         if node.op.endswith("While"):  # only those that the body hands on unchanged

@@ -84,6 +84,9 @@ def _switch(model: Model) -> None:
     on_batch |= before.batch_norms - always.batch_norms  # their flags are pinned to training
 
     result = flags.try_values(model, kept)
+    for each in dropout.find(result, live_nodes(result)):
+        if each.is_off:
+            each.remove()
     left, drawn = flags.find_training(result), _random_nodes(result)
     if stuck := left.dropouts or drawn - _random_nodes(predicting):
         raise _cannot_switch(min(stuck), "is dropout or noise of a kind that can't be removed")
@@ -149,15 +152,15 @@ def _switch_batch_norms(model: Model, wanted: Container[str]) -> set[str]:
         statistics = Statistics(model.graph, subgraph, live)
         if not (batch_norms := statistics.batch_norms()):
             continue
-        moving, kept = averages.Averages(model, subgraph, statistics), set()
+        moving, kept = averages.Averages(model, subgraph, statistics), []
         for each in batch_norms:
             name, variables = qualified_name(subgraph, each.name), moving.variables(each)
             places = (origin(subgraph, ref) for ref in variables)
             nodes = [model.nodes[ref.node] for outer, ref in places if outer is model]
             if name not in wanted:
-                kept |= variables
+                kept.append(each)
             elif not variables or averages.were_never_updated(model, nodes):
-                kept |= variables
+                kept.append(each)
                 on_batch.add(name)
             else:
                 switched.append((subgraph, each))

@@ -18,7 +18,6 @@ from tfckpt.graphs.freeze.clean import drop_unused
 from tfckpt.graphs.freeze.cut import find_input, placeholder_name
 from tfckpt.graphs.freeze.fold import fold_conds, pin
 from tfckpt.graphs.freeze.model import Model, live_nodes
-from tfckpt.graphs.freeze.resize.apply import resize
 from tfckpt.graphs.freeze.values import fits
 from tfckpt.lazy import dtypes
 from tfckpt.lazy.dtypes import STRING, Array, DType
@@ -113,6 +112,8 @@ def set_shapes(model: Model) -> None:
         if old and not fits(new, old):
             changed[node.name] = old
     if changed or model.set_by_user:
+        from tfckpt.graphs.freeze.resize.apply import resize  # few calls need this much code
+
         resize(model, changed)
     drop_unused(model)
 

@@ -145,7 +145,9 @@ class Model(Subgraph):
 
     def called_by(self, nodes: Nodes) -> Iterator[str]:
         """The names in `functions` that these nodes refer to."""
-        for node in nodes.values() if self.functions else ():
+        if not self.functions:
+            return
+        for node in nodes.values():
             yield from filter(self.functions.__contains__, (node.op, *function_names(node.attrs)))
 
 

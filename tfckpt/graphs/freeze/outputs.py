@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
 from tfckpt.graphdef.load import GraphFile
-from tfckpt.graphs import guess, signatures
+from tfckpt.graphdef.nodes import Ref
+from tfckpt.graphs import guess, queues, signatures
 from tfckpt.graphs.freeze import passes, startup
 from tfckpt.graphs.freeze.model import Model, Request
 from tfckpt.graphs.freeze.values import Weights
@@ -39,7 +40,8 @@ def freeze_likely_outputs(graph: GraphFile, weights: Weights, request: Request) 
         elif best is None and refusal is None:
             # If only the user's settings or training stand in the way of the best guess, a lesser
             # one would hide that.
-            if isinstance(attempt([name], Request(inference=False)), Model):
+            fed = [str(ref) for ref in queues.find_inputs(graph, [Ref.parse(name)], ())]
+            if isinstance(attempt([name], Request(inputs=fed, inference=False)), Model):
                 raise frozen
             refusal = frozen
         if len(chosen) == MAX_OUTPUTS:

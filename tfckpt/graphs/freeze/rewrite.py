@@ -121,7 +121,7 @@ class _Retyper:
     def _function(
         self, name: str, handles: dict[int, Handle], caller: Node
     ) -> tuple[str, Rewritten]:
-        """The copy of a function that takes values for these arguments, and its name."""
+        """Copy a function so that it takes these variables' values instead of their handles."""
         key, original = (name, tuple(handles.items())), self._model.functions[name]
         if key not in self._copies:
             if handles and max(handles) >= len(original.arguments):

@@ -1,4 +1,4 @@
-"""Work out the single numbers that are settled before a graph runs: flags, rates and predicates."""
+"""Work out the single numbers that are known before a graph runs: flags, rates and predicates."""
 
 from __future__ import annotations
 

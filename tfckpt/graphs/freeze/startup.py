@@ -61,7 +61,7 @@ def init_ops(graph: GraphFile, nodes: Nodes) -> list[str]:
 
 def table_fillers(graph: GraphFile, nodes: Nodes) -> list[str]:
     """The nodes and calls that fill a table from anything but a checkpoint."""
-    # An insert counts only among TF1's initializers, which are in a collection and under one node.
+    # An insert may also be part of training. It counts only if TF1 lists it as an initializer.
     listed = (members(graph, "table_initializer") | {INITIALIZER}) & nodes.keys()
     inserts = graph.library.callers_of(upstream(nodes, listed), INSERTS) if listed else []
     if not (fillers := graph.library.callers_of(nodes, _FILLS_TABLE) + inserts):
@@ -74,7 +74,9 @@ def assets(graph: GraphFile) -> Nodes:
     """For each node that the loader feeds an asset's path to, a Const of that path."""
     meta, found = graph.meta, list(graph.meta.asset_file_def)
     for name in _ASSET_COLLECTIONS:
-        for item in meta.collection_def[name].any_list.value if name in meta.collection_def else ():
+        if name not in meta.collection_def:  # Indexing would add it.
+            continue
+        for item in meta.collection_def[name].any_list.value:
             try:
                 found.append(parse(AssetFileDef, item.value) if item.value else item.asset)
             except Malformed:

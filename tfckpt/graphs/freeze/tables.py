@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 
 from tfckpt.errors import InvalidError
+from tfckpt.graphdef import constants
+from tfckpt.graphdef.families import PLACEHOLDERS
 from tfckpt.graphdef.nodes import Node, Nodes, Origins, Ref, in_order, shape_proto, upstream
+from tfckpt.graphdef.op_defs import BOOL, INT64, STRING
 from tfckpt.graphdef.restores import ASSIGNS, TABLE_IMPORTS, Restore, shared_name
 from tfckpt.graphs.freeze import startup
 from tfckpt.graphs.freeze.model import WAY_AROUND, Model
@@ -51,6 +54,8 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
                 for later in steps:  # TensorFlow restores first, and then runs the init op.
                     nodes[later] = nodes[later]._replace(controls=(*nodes[later].controls, rebuilt))
                 steps = [rebuilt, *steps]
+                if not model.request.is_saved_model and table.name in needed:
+                    _fail_while_empty(model, table, nodes[rebuilt], needed)
             found[table.name] = steps or initializers.elsewhere.get(name, [])
             if not found[table.name]:
                 _refuse_empty_table(model, table, needed)
@@ -59,6 +64,24 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
         more = startup.resources(model, upstream(nodes, itertools.chain(*found.values())))
         todo = [node for node in more if shared_name(node) not in seen]
     return {table: steps for table, steps in fillers.items() if steps}
+
+
+def _fail_while_empty(model: Model, table: Node, filler: Node, needed: Nodes) -> None:
+    """Until it is filled, a static table raises. A mutable one would give its default value."""
+    if model.values[Origins(model.nodes, PLACEHOLDERS)(filler.input(1)).node].shape[:1] == (0,):
+        return
+    name, size_op = f"{table.name}/check", filler.op.replace("Import", "Size")
+    size = model.add(Node(f"{name}/size", size_op, (Ref(table.name),)))
+    types = {"SrcT": AttrValue(type=INT64), "DstT": AttrValue(type=BOOL)}
+    is_filled = model.add(Node(f"{name}/is_filled", "Cast", (size,), attrs=types))
+    advice = f"Run the node {startup.INITIALIZER} first.".encode()
+    inputs = is_filled, model.add(constants.scalar(f"{name}/advice", STRING, advice))
+    listed = AttrValue(list=AttrValue.ListValue(type=[STRING]))
+    check = model.add(Node(name, "Assert", inputs, attrs={"T": listed}))
+    for user in needed.values():
+        if table.name in user.feeders:
+            node = model.nodes[user.name]
+            model.nodes[user.name] = node._replace(controls=(*node.controls, check.node))
 
 
 def _refuse_empty_table(model: Model, table: Node, needed: Nodes) -> None:

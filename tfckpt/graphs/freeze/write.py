@@ -105,12 +105,17 @@ def write(parts: list[Part], out: Callable[[Bytes], None], job: Job) -> None:
     arrays = map_chunks([(p.key, p.array) for p in parts if p.array], LazyArray.read_bytes, job)
     for part in parts:
         out(part.head)
-        for data in next(arrays) if part.array else ():
-            out(data)
+        if part.array:
+            for data in next(arrays):
+                out(data)
 
 
 def _streamed(proto: NodeDef, key: str, array: LazyArray) -> Part:
-    """A node whose `value` ends in the array's bytes. Each level starts with its own size."""
+    """A Const, as a head that the array's bytes will follow.
+
+    The bytes lie inside five nested messages, and each of those starts with its size. So the head
+    is built from the innermost message outward.
+    """
     tensor = proto.attr["value"].tensor
     tensor.ClearField("content_range")
     head = tensor.SerializeToString(deterministic=True)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 
-from tfckpt.graphs.freeze.resize.sizes import Size, Step, Traced, compute, fixed, product
+from tfckpt.graphs.freeze.resize.sizes import Size, Step, Traced, compute, fixed, product, rule
 
 _STORED_SHAPE = re.compile(r"(^|/)Shape(_\d+)?\Z")  # what `tf.shape` gives for a known shape
 
 
-def reshape(step: Step) -> Traced:
+@rule("Reshape")
+def _reshape(step: Step) -> Traced:
     given, target = step.inputs[0], step.values(1)
     if given.sizes is None:
         return Traced([Size() if size.new == -1 else size for size in target])
@@ -24,7 +25,11 @@ def reshape(step: Step) -> Traced:
     batch = next((axis for axis, size in enumerate(sizes) if size.batch), None)
     place = None if batch is None else _place_batch(step, sizes, batch, result, rest)
     if any(size.is_resized for size in sizes):
-        _refuse_old_sizes(step, sizes, [Size() if a == place else s for a, s in enumerate(target)])
+        # A multiple of the batch size may be its product with the old size.
+        old_batches = {size.old for size in step.findings.batches.values()}
+        is_batch = place is not None and target[place].old in old_batches
+        checked = [Size() if is_batch and axis == place else s for axis, s in enumerate(target)]
+        _refuse_old_sizes(step, sizes, checked)
         if rest is not None:
             result[rest] = result[rest]._replace(new=None, is_resized=True)
     elif rest is not None and rest != place and any(size.is_resized for size in target):
@@ -66,6 +71,8 @@ def _place_batch(
     place = min(places, key=lambda p: (result[p].old != batch.old, not is_from_shape(result[p])))
     size = result[place]
     if size.is_literal and place != rest:
+        if batch.old == 1 and size.old != 1:  # Every number is a multiple of this batch size.
+            raise step.holds_old_size(size)
         for other, twin in enumerate(result):
             is_written = twin.is_literal and (other != rest or batch.old == 1)
             is_twin = other != place and is_written and twin.old == size.old == batch.old
@@ -82,6 +89,7 @@ def _place_batch(
 
 def _refuse_old_sizes(step: Step, sizes: list[Size], target: list[Size]) -> None:
     """The constant sizes must all come out of the axes that haven't changed, on the same side."""
+    can_grow = any(size.is_resized or size.new == -1 for size in target)
     target = [Size() if size.new == -1 else size for size in target]
     literals = [size for size in target if size.is_literal]
     if not literals:
@@ -96,5 +104,5 @@ def _refuse_old_sizes(step: Step, sizes: list[Size], target: list[Size]) -> None
         if product(have).old % product(want).old:
             raise step.holds_old_size(want[-1])
     unchanged = product(size for size in sizes if size.is_fixed)
-    if unchanged.old % product(literals).old or all(size.is_fixed for size in target):
+    if unchanged.old % product(literals).old or not can_grow:
         raise step.holds_old_size(literals[0])

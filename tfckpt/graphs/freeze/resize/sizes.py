@@ -13,6 +13,8 @@ from tfckpt.graphdef.functions import Function
 from tfckpt.graphdef.nodes import Node, Subgraph
 from tfckpt.util import text
 
+MAX_OUTPUTS = 100_000  # of one node, as a damaged file can state any number
+
 
 class UnknownError(Exception):
     """A rule needs a shape or a number that the graph doesn't tell."""
@@ -60,6 +62,7 @@ class Traced(NamedTuple):
     values: Sequence[Size] | None = None  # if it is computed from shapes and small constants alone
     length: Size | None = None  # of a list
     is_sum: bool = False  # over a resized axis, so a constant that scales it may be the old count
+    is_bound: bool = False  # it comes from the longest or shortest sequence of the batch
     is_open: bool = False  # its rank is unknown because an input's is
 
     @property
@@ -189,6 +192,18 @@ class Step(NamedTuple):
         size = product([batch, fixed(held.old // batch.old)])
         self.findings.freed[held.slot] = size._replace(outer=wanted.outer)
 
+    def take_one(self, size: Size, index: Size) -> None:
+        """Only the first index, and those that count from the end, mean the same at any size."""
+        if size.is_changed and index.old is None:
+            self.findings.walked.add(size.old)
+        elif size.is_changed and index.is_literal and (index.old > 0 or size.old == 1):
+            raise self.holds_old_size(index)
+
+    def refuse_old_length(self, number: Size) -> None:
+        is_integer = number.is_literal and isinstance(number.old, int)
+        if is_integer and number.old in self.findings.resized:
+            raise self.holds_old_size(number)
+
     def keep_rows_apart(self, *sizes: Size) -> None:
         """The node combines the values along these axes, so none may be the batch."""
         if any(size.batch for size in sizes):
@@ -203,8 +218,8 @@ class Step(NamedTuple):
         )
 
     def holds_old_size(self, size: Size) -> CheckpointError:
-        if size.source is None:
-            return self.refuse(f"needs the old size, {size.old}")
+        if size.source is None or size.old is None:
+            return self.refuse("needs the old size")
         subgraph, name = size.source
         remedy = "Give it a value for the new size with --set (values= in Python)"
         if isinstance(subgraph, Function):
@@ -216,3 +231,18 @@ class Step(NamedTuple):
             f"'{text.shorten(name)}' that may be for the old size ({size.old:g}). {remedy}, or "
             "name an earlier output with --output-node."
         )
+
+
+# A rule gives a node's outputs, or raises if this use of its op depends on an old size.
+Rule = Callable[[Step], Traced | list[Traced]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(ops: str) -> Callable[[Rule], Rule]:
+    """Make a function the rule of these ops, whose names are separated by spaces."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops.split(), function))
+        return function
+
+    return register

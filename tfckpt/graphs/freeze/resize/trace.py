@@ -14,8 +14,8 @@ from tfckpt.graphdef.functions import ARGUMENT, CALLERS, callees
 from tfckpt.graphdef.inline import Budget
 from tfckpt.graphdef.nodes import Node, Ref, Subgraph, in_order
 from tfckpt.graphs.freeze.model import Model
-from tfckpt.graphs.freeze.resize.rules import RULES
 from tfckpt.graphs.freeze.resize.sizes import (
+    RULES,
     Findings,
     Size,
     Slot,
@@ -29,6 +29,7 @@ from tfckpt.graphs.freeze.resize.sizes import (
 Shape = tuple[int | None, ...]
 
 _MAX_WALKS = 100  # Each loop that follows another takes one or two more.
+_CONTROL_FLOW = {"Switch", "IdentityN", *CALLERS}
 _HAS_WEIGHTS = ("MatMul", "Einsum", "Conv", "Softmax")  # after these, a sum is no longer one
 
 
@@ -58,6 +59,8 @@ def _refuse_constant_sizes(model: Model, findings: Findings, outputs: list[Trace
     batches = {size.old for size in findings.batches.values()}
     for ref, output in zip(model.outputs, outputs, strict=True):
         step, sizes = Step(model, model.nodes[ref.node], [], findings, False), output.sizes or ()
+        if output.is_bound:
+            step.keep_rows_apart(*findings.batches.values())
         old = findings.resized if any(size.batch for size in sizes) else findings.resized | batches
         for size in sizes:
             if size.slot and size.old in old:
@@ -118,6 +121,7 @@ class _Tracer:
         is_sum = any(given.is_sum for given in step.inputs)
         is_sum = is_sum and not any(part in node.op for part in _HAS_WEIGHTS)
         is_open = any(given.is_open for given in step.inputs)
+        is_bound = any(given.is_bound for given in step.inputs) and node.op not in _CONTROL_FLOW
         completed = []
         for port, output in enumerate(outputs):
             output = self._with_recorded_shape(step, port, output)
@@ -125,6 +129,9 @@ class _Tracer:
             changed = [size for size in changed if size.is_changed]
             if sum(bool(size.batch) for size in changed) > 1:  # each row meets every other
                 step.keep_rows_apart(*changed)
+            if is_bound and output.sizes:  # more than a limit or a condition depends on it
+                step.keep_rows_apart(*self.findings.batches.values())
+            output = output._replace(is_bound=is_bound or output.is_bound)
             self.findings.old_sizes.update(size.old for size in changed)
             is_unknown = output.sizes is None and (is_open or output.is_open)
             completed.append(output._replace(is_sum=is_sum or output.is_sum, is_open=is_unknown))
@@ -255,4 +262,6 @@ def _join(step: Step, a: Traced, b: Traced) -> Traced:
     if a.values is not None or b.values is not None:
         unknown = [Size()] * len(a.values or b.values or ())
         values = [*map(either_value, a.values or unknown, b.values or unknown)]
-    return Traced(sizes, values, a.length or b.length, a.is_sum or b.is_sum)
+    return Traced(
+        sizes, values, a.length or b.length, a.is_sum or b.is_sum, a.is_bound or b.is_bound
+    )
