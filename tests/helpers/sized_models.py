@@ -104,6 +104,9 @@ LAYERS = {
         "global pool": global_pool,
         "sum over area": lambda x: tf.reduce_sum(x, [1, 2]) / (size(x, 1) * size(x, 2)),
         "crop": lambda x: x[:, : size(x, 1) // 2 + 1, size(x, 2) // 2 :],
+        "centre": lambda x: x[:, size(x, 1) // 3 : size(x, 1) - size(x, 1) // 3],
+        "mirror": lambda x: tf.pad(x, [[0, 0], [size(x, 1) // 2] * 2, [0, 0], [0, 0]], "SYMMETRIC"),
+        "padded conv": lambda x: keras.Conv2D(3, 5)(keras.ZeroPadding2D(2)(x)),
         "flatten": lambda x: keras.Flatten()(x),
         "rows": lambda x: tf.reshape(x, [size(x, 0), size(x, 1), size(x, 2) * size(x, 3)]),
         "pixels": lambda x: tf.reshape(x, [size(x, 0), -1, size(x, 3)]),
@@ -121,6 +124,8 @@ LAYERS = {
         "time major": time_major,
         "positions": positions,
         "step by size": lambda x: x[:, size(x, 1) - 1],
+        "last half": lambda x: x[:, -((size(x, 1) + 1) // 2) :],
+        "scale by batch": lambda x: x / tf.cast(size(x, 0), "float32"),
         "repeat": lambda x: tf.tile(tf.reduce_max(x, 1, keepdims=True), [1, size(x, 1), 1]),
         "fill up": lambda x: tf.pad(x, [[0, 0], [0, 600 - size(x, 1)], [0, 0]]),
         "each step": lambda x: tf.reshape(
@@ -138,8 +143,10 @@ LAYERS = {
 }
 LAYERS = {rank: {**layers, **ANY_RANK} for rank, layers in LAYERS.items()}
 
-BATCH_FREE = sorted({*LAYERS[4], *LAYERS[3]} - {"batch mean", "pairs", "swap by reshape"})
+MIX_ROWS = ["batch mean", "pairs", "swap by reshape"]
+BATCH_FREE = sorted({*LAYERS[4], *LAYERS[3]} - {*MIX_ROWS, "scale by batch"})
 IMAGE_FREE = ["conv", "strided conv", "separable conv", "pool", "pad", "pixel shuffle", "gate"]
+IMAGE_FREE += ["padded conv"]
 IMAGE_FREE += ["global mean", "margin", "resize back", "pixels", "dense", "layer norm", "dropout"]
 SEQUENCE_FREE = ["conv 1d", "attend", "einsum", "last step", "max over time", "GRU", "both ways"]
 

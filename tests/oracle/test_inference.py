@@ -210,6 +210,7 @@ def test_other_forms_of_dropout(layer, resource, tmp_path):
         lambda x: tf_keras.layers.GaussianDropout(0.3, name="a")(x, training=True),
         lambda x: tf_keras.layers.GaussianNoise(0.3)(x, training=True),
         lambda x: x * mask(x),
+        lambda x: x * tf.round(tf.random.uniform([3], name="my_dropout")) * 2,
         lambda x: x * 3 * tf.cast(tf.random.uniform(tf.shape(x)) >= 0.5, "float32"),
     ],
 )

@@ -69,9 +69,13 @@ def test_these_hold_the_length(name, control_flow, tmp_path):
     outcome(tmp_path, [name], [2, 6, 3], [2, 9, 3])
 
 
-@pytest.mark.parametrize("name", ["batch mean", "pairs", "swap by reshape"])
+@pytest.mark.parametrize("name", sized_models.MIX_ROWS)
 def test_mixing_the_rows_is_refused(name, tmp_path):
     assert "mixes the rows" in outcome(tmp_path, [name], [4, 6, 3], [None, 6, 3])
+
+
+def test_a_division_by_the_batch_size_is_refused(tmp_path):
+    assert "old size (5)" in outcome(tmp_path, ["scale by batch"], [5, 6, 3], [None, 6, 3])
 
 
 def test_a_size_that_another_axis_has_too_is_refused(tmp_path):

@@ -32,7 +32,7 @@ _ADDS = ("Add", "AddV2")
 _KEEPS_VALUES = PASSES_ON | {"Cast", "StopGradient", "Reshape", "ExpandDims", "Tile"}
 # Added noise has the structure of a model's own sampling, so only its layer's name tells.
 _NOISE_LAYER = re.compile(
-    r"(^|/)(gaussian_?noise|(alpha|gaussian)_?dropout|random_(flip\w*|rotation|zoom|crop|contrast"
+    r"(^|/)(gaussian_?noise|random_(flip\w*|rotation|zoom|crop|contrast"
     r"|brightness|translation|height|width))(_\d+)?/",
     re.I,
 )

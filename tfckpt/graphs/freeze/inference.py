@@ -6,6 +6,7 @@ left to its moving averages. A flag that the user names is not pinned, and what 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container
 
 from tfckpt.errors import CheckpointError, InvalidError
@@ -23,6 +24,8 @@ from tfckpt.graphs.freeze.model import Model, OuterOrigins, Request, live_nodes,
 from tfckpt.graphs.freeze.values import Weights
 from tfckpt.lazy import dtypes
 from tfckpt.util import text
+
+_IN_DROPOUT = re.compile(r"dropout[^/]*/([^/]+/)?\w*Uniform\w*\Z", re.I)
 
 
 def switch_to_inference(model: Model) -> None:
@@ -83,16 +86,7 @@ def _switch(model: Model) -> None:
     on_batch = _switch_batch_norms(model, always.batch_norms)
     on_batch |= before.batch_norms - always.batch_norms  # their flags are pinned to training
 
-    result = flags.try_values(model, kept)
-    for each in dropout.find(result, live_nodes(result)):
-        if each.is_off:
-            each.remove()
-    left, drawn = flags.find_training(result), _random_nodes(result)
-    if stuck := left.dropouts or drawn - _random_nodes(predicting):
-        raise _cannot_switch(min(stuck), "is dropout or noise of a kind that can't be removed")
-    if stuck := left.batch_norms - on_batch:
-        raise _cannot_switch(min(stuck), "is batch norm whose moving averages are no plain ones")
-    _warn(model, on_batch, drawn)
+    _check_result(model, flags.try_values(model, kept), predicting, on_batch)
 
     live = live_nodes(model)[model]
     model.drop_inputs(used - live.keys() - named)
@@ -105,6 +99,26 @@ def _switch(model: Model) -> None:
     if (count := len((always if kept else most).batch_norms) - len(on_batch)) > 0:
         use = "uses its" if count == 1 else "use their"
         model.changes.append(f"{text.count(count, 'batch norm')} {use} moving statistics")
+
+
+def _check_result(model: Model, result: Model, predicting: Model, on_batch: set[str]) -> None:
+    """Refuse the training that is left in `result`, a copy in which every flag is pinned.
+
+    A flag that stays in training for its batch norm may also leave noise on. That shows as random
+    nodes that the model doesn't have when it is `predicting`.
+    """
+    off = [each for each in dropout.find(result, live_nodes(result)) if each.is_off]
+    for each in off:
+        each.remove()
+    left, drawn = flags.find_training(result), _random_nodes(result)
+    # Dropout of an unknown form must not pass for sampling, if its name gives it away.
+    if all(each.x for each in off):
+        left.dropouts.update(filter(_IN_DROPOUT.search, drawn))
+    if stuck := left.dropouts or drawn - _random_nodes(predicting):
+        raise _cannot_switch(min(stuck), "is dropout or noise of a kind that can't be removed")
+    if stuck := left.batch_norms - on_batch:
+        raise _cannot_switch(min(stuck), "is batch norm whose moving averages are no plain ones")
+    _warn(model, on_batch, drawn)
 
 
 def _named_by_user(model: Model) -> set[str]:

@@ -15,6 +15,7 @@ from tfckpt.graphdef.nodes import Node, Nodes, Origins, Ref, upstream, walk
 from tfckpt.graphdef.restores import ASSIGNS, shared_name
 from tfckpt.graphs import signatures
 from tfckpt.graphs.freeze import averages, flags
+from tfckpt.graphs.freeze.batch_norm import FUSED
 from tfckpt.graphs.freeze.model import Model, live_nodes
 from tfckpt.graphs.freeze.rewrite import rewrite_variable_ops
 from tfckpt.messages.graph import AttrValue
@@ -35,7 +36,7 @@ def find_separate_updates(model: Model, needed: Nodes) -> list[Node]:
         node = nodes[name]
         if node.op in EXITS:  # A loop's last state need not be among the outputs.
             return nodes[node.input(0).node].input(0).node in needed
-        return name in needed and node.op not in VARIABLES and bool(node.inputs)
+        return name in needed and node.op not in FUSED and bool(node.inputs)
 
     def step(name: str) -> list[str]:
         return nodes[name].feeders if nodes[name].op in _REARRANGES and name not in needed else []
@@ -45,10 +46,15 @@ def find_separate_updates(model: Model, needed: Nodes) -> list[Node]:
         if node.op in ASSIGNS and node.name not in needed:
             written = variable(node.input(0)).node
             if written in needed and any(map(is_result, walk([node.input(1).node], step))):
-                sources = upstream(nodes, [node.input(1).node], controls=False)
+                sources = _sources(nodes, node)
                 if written in sources and any(n.op in PLACEHOLDERS for n in sources.values()):
                     found.append(node)
     return found
+
+
+def _sources(nodes: Nodes, write: Node) -> Nodes:
+    """What the written value is computed from."""
+    return {name: nodes[name] for name in walk([write.input(1).node], lambda n: nodes[n].feeders)}
 
 
 def expose_state(model: Model) -> None:
@@ -94,7 +100,7 @@ def _written_and_read(model: Model, needed: Nodes) -> list[str]:
 
 def _is_power_iteration(model: Model, write: Node) -> bool:
     """Spectral norm refines a vector from the weights alone, and training has made it converge."""
-    ops = [node.op for node in upstream(model.nodes, [write.input(1).node], False).values()]
+    ops = [node.op for node in _sources(model.nodes, write).values()]
     has_weights = sum(op in VARIABLES for op in ops) > 1
     return has_weights and ops.count("MatMul") > 1 and PLACEHOLDERS.isdisjoint(ops)
 

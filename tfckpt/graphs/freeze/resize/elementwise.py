@@ -91,6 +91,9 @@ def _elementwise(step: Step) -> Traced:
 def _refuse_old_count(step: Step, literal: Size, sizes: list[Size]) -> None:
     """Arithmetic with a constant may hold an old size, as in `reduce_sum(x) / (height * width)`."""
     number, is_scaling = abs(literal.old), step.node.op in _SCALINGS
+    is_batch = any(size.batch and size.old == number for size in sizes)
+    if is_batch and is_scaling and (number > 2 or step.node.op != "Mul"):
+        raise step.holds_old_size(literal)
     if number in (0, 1):
         return
     if is_scaling and any(given.is_sum for given in step.inputs):
@@ -98,7 +101,7 @@ def _refuse_old_count(step: Step, literal: Size, sizes: list[Size]) -> None:
     resized = [size for size in sizes if size.is_resized]
     counts = step.findings.resized | {size.old for size in (*resized, product(resized))}
     meanings = [number, 1 / number, number**2, number**-2] if is_scaling else [number]
-    is_count = any(math.isclose(m, c, rel_tol=1e-5) for m in meanings for c in counts if c)
+    is_count = any(math.isclose(m, c, rel_tol=1e-5) for m in meanings for c in counts - {None, 1})
     if is_count and (resized or is_scaling) and number not in (0.5, 2):  # too common to suspect
         raise step.holds_old_size(literal)
 

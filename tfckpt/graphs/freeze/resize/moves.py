@@ -126,12 +126,12 @@ def _take_range(step: Step, size: Size, start: Size | None, stop: Size | None, s
         return size
     step.keep_rows_apart(size)
     if size.is_resized:
-        # A margin, as in `x[1:-1]`, is the same at any size. Any other constant may not be.
-        has_margin = stop is not None and stop.is_fixed and stop.old < 0
-        if start is not None and start.is_literal and start.old > 1 and not has_margin:
-            raise step.holds_old_size(start)
-        if stop is not None and stop.is_literal and (stop.old > 1 or size.old == 1):
-            raise step.holds_old_size(stop)
+        # A margin of one, as in `x[1:-1]`, is the same at any size. A wider one may not be.
+        for end in start, stop:
+            if end is not None and end.is_literal and (abs(end.old) > 1 or size.old == 1):
+                raise step.holds_old_size(end)
+        if abs(stride) > 2:
+            raise step.refuse(f"has a stride of {stride}, which may be made for the old size")
     given = [each for each in (start, stop) if each is not None]
 
     def length(whole: int, *ends: int) -> int:
@@ -213,9 +213,9 @@ def _pad(step: Step) -> Traced:
             result.append(size)
             continue
         step.keep_rows_apart(size)
-        # More at the end than at the start fills the axis up to some length.
-        if size.is_resized and after.is_literal and after.old > (before.old or 0) + 1:
-            raise step.holds_old_size(after)
+        for margin in before, after:
+            if size.is_resized and margin.is_literal and margin.old > 1:
+                step.findings.wide_pads.append((step, margin))
         result.append(compute(lambda *numbers: sum(numbers), size, before, after))
     return Traced(result)
 

@@ -75,7 +75,7 @@ def _place_batch(
             raise step.holds_old_size(size)
         for other, twin in enumerate(result):
             is_written = twin.is_literal and (other != rest or batch.old == 1)
-            is_twin = other != place and is_written and twin.old == size.old == batch.old
+            is_twin = other != place and is_written and twin.old == batch.old
             if is_twin and is_from_shape(twin) >= is_from_shape(size):
                 raise step.holds_old_size(size)  # either of the two could mean the batch
     elif size.is_set and size.is_fixed:
@@ -94,15 +94,17 @@ def _refuse_old_sizes(step: Step, sizes: list[Size], target: list[Size]) -> None
     literals = [size for size in target if size.is_literal]
     if not literals:
         return
+    old = [size.old for size in sizes if size.is_resized and size.old]
+    suspect = max(literals, key=lambda s: (any(s.old % n == 0 for n in old), s.old in old))
     if any(s.is_resized and s.old == 1 for s in sizes) and not any(s.is_resized for s in target):
-        raise step.holds_old_size(literals[-1])  # a factor of 1 can hide in any of them
+        raise step.holds_old_size(suspect)  # a factor of 1 can hide in any of them
     for direction in 1, -1:
         have, want = (
             [*itertools.takewhile(lambda size: size.is_fixed, each[::direction])]
             for each in (sizes, target)
         )
         if product(have).old % product(want).old:
-            raise step.holds_old_size(want[-1])
+            raise step.holds_old_size(suspect)
     unchanged = product(size for size in sizes if size.is_fixed)
     if unchanged.old % product(literals).old or not can_grow:
-        raise step.holds_old_size(literals[0])
+        raise step.holds_old_size(suspect)

@@ -119,6 +119,7 @@ class Findings:
     # The changed axes that a loop walks along, and the constants that may be a loop's limit.
     walked: set[int | None] = dataclasses.field(default_factory=set)
     limits: list[tuple[Step, Size]] = dataclasses.field(default_factory=list)
+    wide_pads: list[tuple[Step, Size]] = dataclasses.field(default_factory=list)
 
 
 class Step(NamedTuple):
@@ -193,10 +194,10 @@ class Step(NamedTuple):
         self.findings.freed[held.slot] = size._replace(outer=wanted.outer)
 
     def take_one(self, size: Size, index: Size) -> None:
-        """Only the first index, and those that count from the end, mean the same at any size."""
+        """Only the indices 0 and -1 mean the same at any size."""
         if size.is_changed and index.old is None:
             self.findings.walked.add(size.old)
-        elif size.is_changed and index.is_literal and (index.old > 0 or size.old == 1):
+        elif size.is_changed and index.is_literal and (index.old not in (0, -1) or size.old == 1):
             raise self.holds_old_size(index)
 
     def refuse_old_length(self, number: Size) -> None:
@@ -226,6 +227,8 @@ class Step(NamedTuple):
             remedy = "It is inside a function, where --set can't reach. Keep the old size"
         elif subgraph.nodes[name].op == "Placeholder":
             remedy = "Give that input a new shape too"
+        elif subgraph.nodes[name].op == "Const" and "value" not in subgraph.nodes[name].attrs:
+            remedy = "That is a weight, which fits only the old size. Keep that size"
         return InvalidError(
             f"the input can't have that shape: {self.node} takes a number from "
             f"'{text.shorten(name)}' that may be for the old size ({size.old:g}). {remedy}, or "

@@ -12,7 +12,7 @@ from tfckpt.graphdef.families import MERGES, PLACEHOLDERS
 from tfckpt.graphdef.flow import ControlFlow
 from tfckpt.graphdef.functions import ARGUMENT, CALLERS, callees
 from tfckpt.graphdef.inline import Budget
-from tfckpt.graphdef.nodes import Node, Ref, Subgraph, in_order
+from tfckpt.graphdef.nodes import Node, Ref, Subgraph, consumers, in_order
 from tfckpt.graphs.freeze.model import Model
 from tfckpt.graphs.freeze.resize.sizes import (
     RULES,
@@ -30,6 +30,7 @@ Shape = tuple[int | None, ...]
 
 _MAX_WALKS = 100  # Each loop that follows another takes one or two more.
 _CONTROL_FLOW = {"Switch", "IdentityN", *CALLERS}
+_PREPARES = ("Identity", "ExpandDims", "Transpose")
 _HAS_WEIGHTS = ("MatMul", "Einsum", "Conv", "Softmax")  # after these, a sum is no longer one
 
 
@@ -52,10 +53,18 @@ def trace(model: Model, old_shapes: Mapping[str, Shape]) -> tuple[Findings, list
 
 
 def _refuse_constant_sizes(model: Model, findings: Findings, outputs: list[Traced]) -> None:
-    """The old sizes that never meet the changed axis: a loop's limit, or an output's own size."""
+    """The old sizes that never meet the changed axis: a loop's limit, padding, an output's size."""
     for step, limit in findings.limits:
         if limit.old in findings.walked or (None in findings.walked and limit.old > 1):
             raise step.holds_old_size(limit)
+    # Wide padding is for the window of a convolution. Before any other op, it fills up to a size.
+    users = functools.cache(lambda subgraph: consumers(subgraph.nodes, controls=False))
+    for step, margin in findings.wide_pads:
+        nodes, name = step.subgraph.nodes, step.node.name
+        while len(after := users(step.subgraph)[name]) == 1 and nodes[after[0]].op in _PREPARES:
+            name = after[0]
+        if not after or not all(_slides_window(nodes[user]) for user in after):
+            raise step.holds_old_size(margin)
     batches = {size.old for size in findings.batches.values()}
     for ref, output in zip(model.outputs, outputs, strict=True):
         step, sizes = Step(model, model.nodes[ref.node], [], findings, False), output.sizes or ()
@@ -65,6 +74,11 @@ def _refuse_constant_sizes(model: Model, findings: Findings, outputs: list[Trace
         for size in sizes:
             if size.slot and size.old in old:
                 raise step.holds_old_size(size)
+
+
+def _slides_window(node: Node) -> bool:
+    """Whether it is an unpadded convolution or pool, or prepares a dilated one."""
+    return node.attr("padding").s == b"VALID" or node.op in ("SpaceToBatchND", "Shape")
 
 
 class _Tracer:
