@@ -102,7 +102,8 @@ def _refuse_old_count(step: Step, literal: Size, sizes: list[Size]) -> None:
     counts = step.findings.resized | {size.old for size in (*resized, product(resized))}
     meanings = [number, 1 / number, number**2, number**-2] if is_scaling else [number]
     is_count = any(math.isclose(m, c, rel_tol=1e-5) for m in meanings for c in counts - {None, 1})
-    if is_count and (resized or is_scaling) and number not in (0.5, 2):  # too common to suspect
+    is_too_common = number in (0.5, 2) and all(size.old != 2 for size in resized)
+    if is_count and (resized or is_scaling) and not is_too_common:
         raise step.holds_old_size(literal)
 
 
