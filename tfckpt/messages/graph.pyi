@@ -1897,6 +1897,42 @@ class SavedObject(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class Function(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CONCRETE_FUNCTIONS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def concrete_functions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            concrete_functions: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["concrete_functions", b"concrete_functions"]
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Constant(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        OPERATION_FIELD_NUMBER: _builtins.int
+        operation: _builtins.str
+        """The Const node that holds the value."""
+        def __init__(
+            self,
+            *,
+            operation: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["operation", b"operation"]
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class UserObject(_message.Message):
         """Up to TF 2.4, a Keras layer's `metadata` is here and not in keras_metadata.pb."""
 
@@ -1921,7 +1957,9 @@ class SavedObject(_message.Message):
     CHILDREN_FIELD_NUMBER: _builtins.int
     SLOT_VARIABLES_FIELD_NUMBER: _builtins.int
     USER_OBJECT_FIELD_NUMBER: _builtins.int
+    FUNCTION_FIELD_NUMBER: _builtins.int
     VARIABLE_FIELD_NUMBER: _builtins.int
+    CONSTANT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def children(self) -> _containers.RepeatedCompositeFieldContainer[Global___SavedObject.Edge]: ...
     @_builtins.property
@@ -1929,18 +1967,24 @@ class SavedObject(_message.Message):
     @_builtins.property
     def user_object(self) -> Global___SavedObject.UserObject: ...
     @_builtins.property
+    def function(self) -> Global___SavedObject.Function: ...
+    @_builtins.property
     def variable(self) -> Global___SavedObject.Variable: ...
+    @_builtins.property
+    def constant(self) -> Global___SavedObject.Constant: ...
     def __init__(
         self,
         *,
         children: _abc.Iterable[Global___SavedObject.Edge] | None = ...,
         slot_variables: _abc.Iterable[Global___SavedObject.Slot] | None = ...,
         user_object: Global___SavedObject.UserObject | None = ...,
+        function: Global___SavedObject.Function | None = ...,
         variable: Global___SavedObject.Variable | None = ...,
+        constant: Global___SavedObject.Constant | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["user_object", b"user_object", "variable", b"variable"]
+    _HasFieldArgType: _TypeAlias = _typing.Literal["constant", b"constant", "function", b"function", "user_object", b"user_object", "variable", b"variable"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["children", b"children", "slot_variables", b"slot_variables", "user_object", b"user_object", "variable", b"variable"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["children", b"children", "constant", b"constant", "function", b"function", "slot_variables", b"slot_variables", "user_object", b"user_object", "variable", b"variable"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
