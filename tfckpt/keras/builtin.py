@@ -3,7 +3,7 @@
 Only a name that is listed here is looked up in Keras 3. Any other name is of the old program's own
 code, even if Keras 3 has since taken that name, as it has `RMSNormalization`.
 
-Importing this module lets Keras load a .keras file that uses `keras2_hard_sigmoid`.
+Importing this module lets Keras load a .keras file that uses `keras2_hard_sigmoid` or `FixedMode`.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 
 import keras
 
-from tfckpt.keras.metadata import Config
+from tfckpt.keras.metadata import Config, Unsupported
 
 _CLASSES = {
     "layers": r"""
@@ -52,16 +52,13 @@ _IRRELEVANT = {
     *("batch_input_shape", "input_length", "query_shape", "key_shape", "value_shape"),
     *("implementation", "enable_caching_device", "fused", "unroll", "rng_type", "dynamic"),
     *("trainable", "has_input_vocabulary", "vocabulary_size"),
+    "causal",  # it becomes an argument of each call
     *("robust_masking", "softmax_robust_masking"),
     # Subclasses inherited these, and never read them.
     *("kernel_initializer", "kernel_regularizer", "kernel_constraint", "score_mode"),
 }
-# These change no result at the values given, nor does any argument that is None or False.
+# These arguments change no result at these values. Nor does any argument that is None or False.
 _DEFAULTS = {"groups": 1, "renorm_momentum": 0.99}
-
-
-class Unsupported(Exception):
-    """What Keras 3 can't do for a layer. The text follows the layer's name."""
 
 
 def keras2_hard_sigmoid(x: Any) -> Any:
@@ -69,7 +66,40 @@ def keras2_hard_sigmoid(x: Any) -> Any:
     return keras.ops.clip(0.2 * x + 0.5, 0.0, 1.0)
 
 
+class FixedMode(keras.Layer):  # type: ignore[misc]
+    """Calls a layer with a fixed `training`, and leaves the later layers in the model's own mode.
+
+    Keras 3 keeps the last `training` that any call was given for all the calls that follow.
+    """
+
+    def __init__(self, layer: Any, training: bool, **options: Any) -> None:
+        super().__init__(**options | {"autocast": False})
+        self.layer, self.fixed_training = layer, training
+        self.restore = keras.layers.Identity(name="restore")
+        self.supports_masking = self.built = True
+
+    def call(self, inputs: Any, training: bool | None = None, **options: Any) -> Any:
+        outputs = self.layer(inputs, training=self.fixed_training, **options)
+        self.restore(keras.ops.zeros(()), training=training)
+        return outputs
+
+    def compute_output_spec(self, inputs: Any, training: bool | None = None, **options: Any) -> Any:
+        return self.layer(inputs, **options)
+
+    def compute_mask(self, inputs: Any, mask: Any) -> None:
+        """The inner layer has already attached any mask to its outputs."""
+
+    def get_config(self) -> Config:
+        layer = keras.saving.serialize_keras_object(self.layer)
+        return {**super().get_config(), "layer": layer, "training": self.fixed_training}
+
+    @classmethod
+    def from_config(cls, config: Config) -> FixedMode:
+        return cls(**config | {"layer": keras.saving.deserialize_keras_object(config["layer"])})
+
+
 keras.saving.register_keras_serializable("tfckpt")(keras2_hard_sigmoid)
+keras.saving.register_keras_serializable("tfckpt")(FixedMode)
 
 
 def find_class(kind: str, entry: Config) -> Any:
@@ -78,7 +108,8 @@ def find_class(kind: str, entry: Config) -> Any:
     if not re.fullmatch(_CLASSES[kind], name, re.VERBOSE):
         return None
     found = getattr(getattr(keras, kind), name, None)
-    # A built-in layer records its arguments. One that has none only shares the class's name.
+    # A built-in layer records its arguments. If the config has none of them, the entry is of the
+    # program's own class.
     own = _parameters(found) - _parameters(keras.Layer) if kind == "layers" else set()
     return None if own and own.isdisjoint([*config, *_renamed(name, config)]) else found
 
@@ -94,8 +125,6 @@ def arguments(cls: Any, config: Config) -> Config:
     """A layer's config as the arguments of Keras 3's class."""
     known = _parameters(cls) | _OF_ANY_LAYER
     config = _renamed(cls.__name__, config)
-    if "vocabulary" in known and not isinstance(config.get("vocabulary"), list | tuple):
-        raise Unsupported("keeps its vocabulary outside its config")
     lacking = [
         f"{name}={value!r}"
         for name, value in config.items()

@@ -1,145 +1,44 @@
-"""Where a Keras 3 model gives other outputs than Keras 2 gave with the same weights."""
+"""Where a layer of Keras 3 computes something else than Keras 2's layer with the same weights."""
 
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers
 
-from tfckpt.keras.live import Weight, calls_in
+from tfckpt.keras import resizing
+from tfckpt.keras.builtin import FixedMode
+from tfckpt.keras.live import Weight, calls_in, graph_of, layers_in
+from tfckpt.keras.metadata import Config, Version
 from tfckpt.keras.stored import StoredWeight
+from tfckpt.lazy.dtypes import Array
 from tfckpt.util import text
 
-Warnings = Iterator[str]
-
-_LEAST_EPSILON = 1.001e-5  # of fused_batch_norm, in TensorFlow 1.15 and 2.8 but not in 2.21
+LEAST_EPSILON = 1.001e-5  # of fused_batch_norm, in TensorFlow 1.15 and 2.8 but not in 2.21
 _OLD_HARD_SIGMOID = "lambda x: keras.ops.clip(0.2 * x + 0.5, 0, 1)"
 _CONV_LSTMS = layers.ConvLSTM1D, layers.ConvLSTM2D, layers.ConvLSTM3D
 _LOOKUPS = layers.StringLookup, layers.IntegerLookup
+# These take `training` only to ignore it, or to hand it to the layers inside them.
+_IGNORE_MODE = (
+    *(layers.Dense, layers.EinsumDense, layers.Resizing, layers.CenterCrop, keras.Model),
+    *(layers.RNN, layers.StackedRNNCells, layers.Bidirectional, layers.TimeDistributed),
+)
 MERGES = (
     *(layers.Add, layers.Subtract, layers.Multiply, layers.Average),
     *(layers.Maximum, layers.Minimum, layers.Concatenate),
 )
+# These use a mask otherwise than in Keras 2.
 APPLY_MASK = layers.MultiHeadAttention, layers.Attention, layers.Softmax, layers.GroupNormalization
-# The layers that kept a mask in Keras 2, and those that dropped it. Versions of Keras 3 differ on
-# these layers, so `_changes_mask` reads each layer's `supports_masking`.
+# These passed a mask on in Keras 2, and drop it in Keras 3.
 KEPT_MASK = layers.RNN, layers.Bidirectional, layers.TimeDistributed
-DROPPED_MASK = layers.Normalization, layers.Rescaling, layers.Identity
 
 
-def of_ported_code(every_layer: Sequence[Any], sources: Mapping[Weight, StoredWeight]) -> Warnings:
-    """The differences that a stored config would settle, but that weights alone don't."""
-    conv_lstms = [layer for layer in every_layer if isinstance(layer, _CONV_LSTMS)]
-    if found := _names(filter(_has_sigmoid_gates, conv_lstms)):
-        yield (
-            f"{found}: ConvLSTM's default recurrent_activation is sigmoid in Keras 3 and was "
-            "hard_sigmoid in Keras 2. If the old model had the default, pass "
-            f"recurrent_activation={_OLD_HARD_SIGMOID}."
-        )
-    cells = {weight.layer for weight, stored in sources.items() if _may_be_tf1(weight, stored)}
-    if found := _names(
-        rnn for rnn in every_layer if isinstance(rnn, layers.RNN) and _cells(rnn) & cells
-    ):
-        yield (
-            f"{found}: TensorFlow 2.1 or older saved these weights. In TensorFlow 1, the default "
-            "recurrent_activation was hard_sigmoid, and it is sigmoid now. If the old model is of "
-            f"that version and had the default, pass recurrent_activation={_OLD_HARD_SIGMOID}."
-        )
-    on_masks = list(of_masks(every_layer))
-    if on_masks and (any(map(makes_mask, every_layer)) or any(map(_passes_mask, every_layer))):
-        yield from on_masks
-
-
-def of_masks(candidates: Sequence[Any]) -> Warnings:
-    """The difference that concerns these layers if a mask reaches them."""
-    if found := _names(filter(_changes_mask, candidates)):
-        yield (
-            f"{found}: Keras 3 passes on, merges or applies a mask differently from Keras 2 here. "
-            "If a mask reaches this far, compare the outputs for padded inputs."
-        )
-
-
-def of_layers(every_layer: Sequence[Any]) -> Warnings:
-    """The differences that lie in the layers themselves."""
-    if found := _names(filter(_uses_hard_sigmoid, every_layer)):
-        yield (
-            f"hard_sigmoid, used in {found}, has the slope 1/6 in Keras 3 and had 0.2 in Keras 2. "
-            f"For the old outputs, use {_OLD_HARD_SIGMOID} in its place."
-        )
-    if found := _names(filter(_has_small_epsilon, every_layer)):
-        yield (
-            f"{found}: older TensorFlow raised batch norm's epsilon to {_LEAST_EPSILON} for "
-            "images, and Keras 3 does not. If the outputs differ, set the layer's epsilon to that."
-        )
-    if found := _names(layer for layer in every_layer if isinstance(layer, layers.RandomCrop)):
-        yield (
-            f"{found}: outside training, RandomCrop cropped and resized in Keras 2, and may pass "
-            "the image on unchanged in Keras 3. Use Resizing(crop_to_aspect_ratio=True) there."
-        )
-    if keras.backend.backend() != "tensorflow" and (
-        found := _names(filter(_resizes_differently, every_layer))
-    ):
-        yield f"{found}: this backend's bicubic and Lanczos resizing differ from TensorFlow's."
-    if found := _names(filter(_meets_old_fault, every_layer)):
-        yield f"{found}: Keras before 3.16 may pad or mask wrongly here. Upgrade Keras."
-    if found := _names(filter(_rounds_pixels, every_layer)):
-        yield (
-            f"{found}: Keras 3 rounds an image of integers after resizing it, and Keras 2 did not. "
-            "Cast the image to a float first."
-        )
-    calls = (call for layer in every_layer for call in calls_in(layer))
-    if found := _names(call.operation for call in calls if _forces_training(call)):
-        yield (
-            f"{found}: Keras 2 applied training=True to these calls alone. Keras 3 may apply it to "
-            "the later layers too, or override it. Check the mode of dropout and batch norm."
-        )
-    if found := _names(filter(_lacks_vocabulary, every_layer)):
-        yield (
-            f"{found}: a lookup layer's vocabulary is not among the weights, and this one is "
-            "empty. Call set_vocabulary() with the old model's get_vocabulary()."
-        )
-
-
-def _names(found: Iterable[Any]) -> str:
-    return text.quoted(dict.fromkeys(layer.name for layer in found))
-
-
-def _uses_hard_sigmoid(layer: Any) -> bool:
-    functions = keras.activations.hard_sigmoid, keras.ops.hard_sigmoid
-    operations = layer.operations if isinstance(layer, keras.Function) else []
-    return any(value is each for value in vars(layer).values() for each in functions) or any(
-        type(operation).__name__ == "HardSigmoid" and not isinstance(operation, keras.Layer)
-        for operation in operations
-    )
-
-
-def _has_sigmoid_gates(layer: Any) -> bool:
-    return layer.recurrent_activation is keras.activations.sigmoid
-
-
-def _cells(rnn: Any) -> set[Any]:
-    return set(getattr(rnn.cell, "cells", [rnn.cell]))
-
-
-def _may_be_tf1(weight: Weight, stored: StoredWeight) -> bool:
-    """Whether a cell's weight is named as in TF 1: `lstm/kernel`, not `lstm/lstm_cell/kernel`."""
-    cell = weight.layer
-    if not isinstance(cell, layers.LSTMCell | layers.GRUCell) or not _has_sigmoid_gates(cell):
-        return False
-    if getattr(cell, "reset_after", False):  # a default that came with TF 2, as sigmoid did
-        return False
-    scopes = stored.full_name.split("/")[:-1]
-    return bool(scopes) and "_cell" not in scopes[-1] and scopes[-1] != cell.name
-
-
-def _has_small_epsilon(layer: Any) -> bool:
-    if not isinstance(layer, layers.BatchNormalization) or layer.epsilon >= _LEAST_EPSILON:
-        return False
-    return getattr(layer.input_spec, "ndim", None) in (4, 5)
+def is_builtin(layer: Any) -> bool:
+    return type(layer).__module__.partition(".")[0] == "keras"
 
 
 def makes_mask(layer: Any) -> bool:
@@ -147,59 +46,192 @@ def makes_mask(layer: Any) -> bool:
         return bool(layer.mask_zero)
     if isinstance(layer, layers.Lambda):
         return layer.mask is not None
-    is_custom = type(layer).compute_mask.__module__.partition(".")[0] != "keras"
+    is_custom = type(layer).compute_mask.__module__.partition(".")[0] not in ("keras", "tfckpt")
     return is_custom or isinstance(layer, layers.Masking)
 
 
-def _passes_mask(model: Any) -> bool:
-    """Whether a functional model calls a layer with `mask=`, `attention_mask=` or the like."""
-    return any(
-        name.endswith("mask") and isinstance(each, keras.KerasTensor)
-        for call in calls_in(model)
-        for name, value in call.arguments.kwargs.items()
-        for each in keras.tree.flatten(value)
-    )
+def ignored_mask(layer: Any, version: Version) -> bool:
+    """Whether this version of Keras 2 neither used a mask here nor passed it on, unlike Keras 3."""
+    if isinstance(layer, layers.MultiHeadAttention):
+        return version < (2, 10)
+    if isinstance(layer, layers.ReLU):
+        return version < (2, 5)
+    return isinstance(layer, layers.Normalization | layers.Rescaling | layers.Identity)
 
 
-def _changes_mask(layer: Any) -> bool:
-    # Keras 3 gives no mask to an RNN that is called with an initial state.
-    is_recurrent = isinstance(layer, layers.RNN | layers.Bidirectional)
-    inputs = keras.tree.flatten(getattr(layer, "input", []))
-    if is_recurrent and sum(each.dtype != "bool" for each in inputs) > 1:
+def kept_mask(layer: Any, version: Version) -> bool:
+    """Whether a layer with one input gave that input's mask to its output in Keras 2."""
+    if isinstance(layer, KEPT_MASK):
+        return bool(getattr(layer, "return_sequences", True))
+    if isinstance(layer, layers.GlobalAveragePooling1D) or ignored_mask(layer, version):
+        return False
+    return bool(layer.supports_masking)
+
+
+def depends_on_mode(layer: Any) -> bool:
+    """Whether `training` may change what a layer computes, now or once it is unfrozen."""
+    return isinstance(layer, keras.Layer) and any(map(_reads_mode, layers_in(layer)))
+
+
+def _reads_mode(layer: Any) -> bool:
+    if "training" not in inspect.signature(layer.call).parameters:
+        return False
+    if not is_builtin(layer):
         return True
-    changed = DROPPED_MASK if layer.supports_masking else KEPT_MASK
-    if not isinstance(layer, changed + MERGES + APPLY_MASK):
+    rates = [getattr(layer, name, None) for name in ("rate", "dropout", "recurrent_dropout")]
+    return any(rates) or not (isinstance(layer, _IGNORE_MODE) or 0 in rates)
+
+
+def epsilon_matters(epsilon: float, variance: Array) -> bool:
+    """Whether raising batch norm's epsilon changes an output by more than 1 in 10,000."""
+    least = float(np.min(variance, initial=np.inf))
+    return epsilon < 1e-5 and LEAST_EPSILON - epsilon > 2e-4 * (least + epsilon)
+
+
+def resizes_differently(operation: Any) -> bool:
+    """Whether this is a layer or operation that resizes, and not as TensorFlow does."""
+    if isinstance(operation, layers.UpSampling2D):  # whole factors leave nothing to round
+        method = operation.interpolation
+        return method != "nearest" and not resizing.is_exact(method, (), ())
+    if isinstance(operation, layers.Resizing):
+        new_size = operation.height, operation.width
+    elif type(operation).__name__ == "Resize" and not isinstance(operation, keras.Layer):
+        new_size = operation.size
+    else:
         return False
-    if not getattr(layer, "return_sequences", True):
+    is_known = hasattr(operation, "input") and not operation.crop_to_aspect_ratio
+    old_size = operation.input.shape[-3:-1] if is_known else (None, None)
+    return not resizing.is_exact(operation.interpolation, old_size, new_size)
+
+
+def in_ported_model(
+    every_layer: Sequence[Any],
+    sources: Mapping[Weight, StoredWeight],
+    values: Mapping[Weight, Array],
+    configs: Mapping[Any, Config],
+) -> Iterator[str]:
+    """Each way in which the caller's model differs from Keras 2's, with the cure.
+
+    `every_layer` starts with the model. `configs` has the stored config of each layer for
+    which a SavedModel gives one.
+    """
+    calls = [call for layer in every_layer for call in calls_in(layer)]
+    operations = [*every_layer, *(call.operation for call in calls)]
+    if found := names_of(filter(_uses_hard_sigmoid, operations)):
+        yield (
+            f"{found}: hard_sigmoid has the slope 1/6 in Keras 3, and had 0.2 in Keras 2. "
+            f"Use {_OLD_HARD_SIGMOID} in its place."
+        )
+    early_cells = {weight.layer for weight, stored in sources.items() if _is_early(weight, stored)}
+    if found := names_of(
+        each for each in every_layer if _had_hard_gates(each, early_cells, configs)
+    ):
+        yield (
+            f"{found}: recurrent_activation is sigmoid here, and its default was hard_sigmoid, for "
+            "ConvLSTM and for the LSTM and GRU of TensorFlow 1. Unless the old model had sigmoid, "
+            f"pass recurrent_activation={_OLD_HARD_SIGMOID}."
+        )
+    if found := names_of(w.layer for w, value in values.items() if _has_tiny_epsilon(w, value)):
+        yield (
+            f"{found}: older TensorFlow, such as 2.8, raised batch norm's epsilon to "
+            f"{LEAST_EPSILON} for images, and Keras 3 does not. Set the layer's epsilon to that."
+        )
+    resized = {id(call.input_tensors[0]) for call in calls if _crops_and_resizes(call.operation)}
+    cured = {call.operation for call in calls if id(call.outputs[0]) in resized}
+    if found := names_of(
+        c for c in every_layer if isinstance(c, layers.RandomCrop) and c not in cured
+    ):
+        yield (
+            f"{found}: outside training, RandomCrop cropped and resized in Keras 2, and does "
+            "nothing in Keras 3. Put Resizing(height, width, crop_to_aspect_ratio=True) after it."
+        )
+    if found := names_of(filter(resizes_differently, operations)):
+        yield f"{found}: this backend resizes in another way. Set KERAS_BACKEND=tensorflow."
+    if found := names_of(filter(_rounds_pixels, every_layer)):
+        yield (
+            f"{found}: Keras 3 rounds an image of integers after resizing it, and Keras 2 did not. "
+            "Cast the image to a float first."
+        )
+    if found := names_of(_leaking_modes(every_layer[0])):
+        yield (
+            f"{found}: Keras 2 applied training= to this call alone, and Keras 3 applies it to "
+            "later dropout and batch norm too. In place of layer(x, training=False), write "
+            "tfckpt.keras.builtin.FixedMode(layer, training=False)(x)."
+        )
+    if found := names_of(filter(_lacks_vocabulary, every_layer)):
+        yield (
+            f"{found}: a vocabulary is not among the weights, and this one is empty. First call "
+            "set_vocabulary() with the old vocabulary, which load_model() reads from a SavedModel."
+        )
+
+
+def names_of(found: Iterable[Any]) -> str:
+    return text.quoted(dict.fromkeys(layer.name for layer in found))
+
+
+def _uses_hard_sigmoid(operation: Any) -> bool:
+    if not isinstance(operation, keras.Layer):
+        return type(operation).__name__ == "HardSigmoid"
+    functions = keras.activations.hard_sigmoid, keras.ops.hard_sigmoid
+    return any(value is each for value in vars(operation).values() for each in functions)
+
+
+def _had_hard_gates(layer: Any, early_cells: set[Any], configs: Mapping[Any, Config]) -> bool:
+    """Whether an RNN has sigmoid gates, and the old one had hard ones or had that default."""
+    if not isinstance(layer, layers.RNN):
         return False
-    # Only a layer of a functional model has a known output. One with no time axis has no mask.
-    outputs = keras.tree.flatten(getattr(layer, "output", []))
-    return not outputs or len(outputs[0].shape) > 2
-
-
-def _resizes_differently(layer: Any) -> bool:
-    resizes = isinstance(layer, layers.Resizing | layers.UpSampling2D)
-    return resizes and layer.interpolation not in ("nearest", "bilinear")
-
-
-def _meets_old_fault(layer: Any) -> bool:
-    if int(keras.__version__.split(".")[1]) >= 16:
+    cells = getattr(layer.cell, "cells", [layer.cell])
+    gates = [getattr(cell, "recurrent_activation", None) for cell in cells]
+    if keras.activations.sigmoid not in gates:
         return False
-    if re.fullmatch("AveragePooling.D|Conv.DTranspose", type(layer).__name__):
-        return bool(layer.padding == "same" and keras.backend.backend() == "torch")
-    return makes_mask(layer)
+    if stored := configs.get(layer, {}).get("recurrent_activation"):
+        return bool(stored == "hard_sigmoid")
+    return isinstance(layer, _CONV_LSTMS) or not early_cells.isdisjoint(cells)
 
 
-def _forces_training(call: Any) -> bool:
-    """Older Keras 3 records a layer's default among the arguments of its call."""
-    parameter = inspect.signature(call.operation.call).parameters.get("training")
-    is_default = parameter is not None and parameter.default is True
-    return call.arguments.kwargs.get("training") is True and not is_default
+def _is_early(weight: Weight, stored: StoredWeight) -> bool:
+    """Whether a cell's weight is named as in TF 1: `lstm/kernel`, not `lstm/lstm_cell/kernel`."""
+    cell = weight.layer
+    if not isinstance(cell, layers.LSTMCell | layers.GRUCell):
+        return False
+    if getattr(cell, "reset_after", False):  # a default that came with TF 2, as sigmoid did
+        return False
+    scopes = stored.full_name.split("/")[:-1]
+    return bool(scopes) and "_cell" not in scopes[-1] and scopes[-1] != cell.name
+
+
+def _has_tiny_epsilon(weight: Weight, value: Array) -> bool:
+    layer = weight.layer
+    if not isinstance(layer, layers.BatchNormalization) or "moving_variance" not in weight.names:
+        return False
+    return layer.input_spec.ndim in (4, 5) and epsilon_matters(layer.epsilon, value)
+
+
+def _crops_and_resizes(operation: Any) -> bool:
+    return isinstance(operation, layers.Resizing) and operation.crop_to_aspect_ratio
 
 
 def _rounds_pixels(layer: Any) -> bool:
     is_smooth = isinstance(layer, layers.Resizing) and layer.interpolation != "nearest"
     return is_smooth and "int" in getattr(getattr(layer, "input", None), "dtype", "")
+
+
+def _leaking_modes(model: Any) -> list[Any]:
+    """The layers whose `training` reaches a later call that should follow the model's mode."""
+    leaking, last_fixed = [], None
+
+    def run(operation: Any, training: Any) -> None:
+        nonlocal last_fixed
+        if training is not None:
+            last_fixed = operation
+        elif graph_of(operation):
+            for call in calls_in(operation):
+                run(call.operation, call.arguments.kwargs.get("training"))
+        elif last_fixed and not isinstance(operation, FixedMode) and depends_on_mode(operation):
+            leaking.append(last_fixed)
+
+    run(model, None)
+    return leaking
 
 
 def _lacks_vocabulary(layer: Any) -> bool:

@@ -12,9 +12,10 @@ from tfckpt.api.restore import RestoreResult
 from tfckpt.checkpoint import Contents
 from tfckpt.edit import values
 from tfckpt.errors import CorruptCheckpointError, InvalidError, warn, with_tensor_name
-from tfckpt.keras import changes
+from tfckpt.keras import changes, ported_masks
 from tfckpt.keras.live import LiveModel, Weight
 from tfckpt.keras.match import Match, find_model
+from tfckpt.keras.metadata import Metadata
 from tfckpt.keras.stored import StoredObject, StoredWeight, read_objects
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import Array
@@ -28,8 +29,8 @@ def fill(
     if not isinstance(model, keras.Layer):
         kind = f"{type(model).__module__}.{type(model).__name__}"
         raise InvalidError(f"expected a Keras 3 model or layer as the first argument, not {kind}.")
-    live, file = LiveModel(model), contents.label
-    match = find_model(live.root, root_of(contents), file)
+    live, file, described = LiveModel(model), contents.label, Metadata(contents)
+    match = find_model(live.root, root_of(contents), described, file)
     require_intact(match.stored)
 
     missing = [weight for weight in live.weights if weight not in match.sources]
@@ -37,8 +38,7 @@ def fill(
         raise InvalidError("the model is not built. Call it on a batch of inputs first.", file)
     if match.conflicts:
         raise InvalidError(
-            f"nothing was loaded, as layers could be mixed up: {'; '.join(match.conflicts)}. "
-            "Name, create and connect the layers as the saved model did.",
+            f"nothing was loaded, as layers could be mixed up: {'. '.join(match.conflicts)}.",
             file,
         )
     if strict and (missing or match.unused):
@@ -50,16 +50,25 @@ def fill(
             file,
         )
     loaded = read(match, contents, threads, progress)
+    configs = {layer: described.of(each.number).get("config") or {} for layer, each in match.layers}
+    differences = [
+        *changes.in_ported_model(live.every_layer, match.sources, loaded, configs),
+        *ported_masks.differences(model, described.version),
+    ]
+    if strict and differences:
+        raise InvalidError(
+            "nothing was loaded, as the model would not compute what it did in Keras 2. "
+            f"{' '.join(differences)} Or pass strict=False to load it all the same.",
+            file,
+        )
 
     # Warnings come first, as they may be turned into errors.
     for warning in dict.fromkeys(match.warnings):
-        warn(f"{file}: {warning}. Compare the outputs with the old model's.")
+        warn(f"{file}: {warning}.")
     if missing and not loaded:
         warn(f"{file}: no stored weight fits the model, so nothing was loaded.")
-    for warning in changes.of_ported_code(live.every_layer, match.sources):
-        warn(warning)
-    for warning in changes.of_layers(live.every_layer):
-        warn(warning)
+    for difference in differences:
+        warn(difference)
     assign(live, loaded)
     return RestoreResult(
         [weight.path for weight in live.weights if weight in loaded],

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from tfckpt.keras import names
+from tfckpt.keras.builtin import FixedMode
 from tfckpt.keras.stored import ANY_SUMMARY, comparable_shape
 from tfckpt.lazy.dtypes import Array, Shape
 from tfckpt.util.locks import cached_property
@@ -91,7 +92,7 @@ class Layer:
         inner = frozenset[str]().union(*(layer.chosen_names for layer in self.layers))
         if self.stem is None:
             return inner | {self.name}
-        # A name that contains an automatic name, such as `block_3_dense`, changes with its number.
+        # An inner name that starts with an automatic one, such as `block_3_dense`, is not chosen.
         return frozenset(name for name in inner if not name.startswith(f"{self.name}_"))
 
     @cached_property
@@ -131,7 +132,7 @@ class LiveModel:
         in_order = None
         if isinstance(layer, keras.Sequential | keras.Function):
             items = [self._item(each, layer) for each in layer.layers]
-            in_order = [item for item in items if isinstance(item, Layer)]
+            in_order = [item for item in dict.fromkeys(items) if isinstance(item, Layer)]
         # On the torch backend, `vars` lacks the attributes that hold layers.
         attributes = [*vars(layer), *sorted(set(dir(layer)) - {*dir(type(layer)), *vars(layer)})]
         found = self._items({name: getattr(layer, name) for name in attributes}, layer)
@@ -143,6 +144,7 @@ class LiveModel:
         return Layer(layer, Container(found), in_order)
 
     def _item(self, value: Any, owner: Any) -> Item | None:
+        value = unwrapped_layer(value)
         if id(value) in self._seen:
             return self._seen[id(value)]
         item: Item | None = None
@@ -171,10 +173,33 @@ class LiveModel:
         return {str(name): item for name, item in items.items() if item is not None}
 
 
+def unwrapped_layer(value: Any) -> Any:
+    """`FixedMode` has no counterpart in the checkpoint, so its layer stands for it."""
+    return value.layer if isinstance(value, FixedMode) else value
+
+
+# Keras has no public way to do what the next three functions do. They must raise if a private
+# attribute has gone, or the checks that use them would pass in silence.
+
+
+def layers_in(layer: Any) -> list[Any]:
+    """The layer, and then every layer inside it."""
+    return list(layer._flatten_layers())  # noqa: SLF001
+
+
+def graph_of(model: Any) -> Any:
+    """The functional model that does a model's work. It is None for a subclass or a plain layer."""
+    if isinstance(model, keras.Sequential):
+        return model._functional  # noqa: SLF001
+    return model if isinstance(model, keras.Function) else None
+
+
 def calls_in(model: Any) -> list[Any]:
-    """Keras's node for each call in a functional model, after those that feed it."""
+    """Keras's node for each call in a Sequential or functional model, in their order."""
     # `get_config` lists the calls too, but it runs custom layers' code and warns of Lambda layers.
-    by_depth = getattr(model, "_nodes_by_depth", {})
+    if (graph := graph_of(model)) is None:
+        return []
+    by_depth = graph._nodes_by_depth  # noqa: SLF001
     return [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from tfckpt.errors import InvalidError
 from tfckpt.keras import names
 from tfckpt.keras.live import Container, Item, Layer, State, Weight
+from tfckpt.keras.metadata import Metadata
 from tfckpt.keras.ordered import OrderedMatch
 from tfckpt.keras.stored import StoredObject, StoredWeight
 from tfckpt.objectgraph.keys import Path
@@ -21,7 +22,7 @@ from tfckpt.util import text
 Stored = StoredObject | StoredWeight
 
 
-def find_model(model: Layer, root: StoredObject, file: str) -> Match:
+def find_model(model: Layer, root: StoredObject, described: Metadata, file: str) -> Match:
     """The match with the object that fills the most weights."""
     shapes = collections.Counter(model.shapes)
     candidates = [
@@ -32,7 +33,7 @@ def find_model(model: Layer, root: StoredObject, file: str) -> Match:
     most = 0
     for possible, path, stored in sorted(candidates, key=lambda each: -each[0]):
         if possible >= most:
-            matches[path] = Match(model, stored)
+            matches[path] = Match(model, stored, described)
             most = max(most, len(matches[path].sources))
     if not most:
         return max(matches.values(), key=lambda match: len(match.misfits))
@@ -77,13 +78,17 @@ class Match:
     """
 
     def __init__(
-        self, model: Layer, stored: StoredObject, known: Mapping[Any, StoredObject] | None = None
+        self,
+        model: Layer,
+        stored: StoredObject,
+        described: Metadata,
+        known: Mapping[Any, StoredObject] | None = None,
     ) -> None:
-        self.stored, self._known = stored, known or {}
+        self.stored, self._described, self._known = stored, described, known or {}
         self.sources: dict[Weight, StoredWeight] = {}  # the weights that can be loaded
         self.misfits: dict[Weight, StoredWeight] = {}  # found, but of another shape or type
         self.conflicts: list[str] = []  # reasons to load nothing
-        self.warnings: list[str] = []  # reasons to warn
+        self.warnings: list[str] = []  # news for the user
         self._state: set[StoredWeight] = set()
         self._visited: set[tuple[Layer, StoredObject]] = set()
         self._match_layer(model, stored)
@@ -93,6 +98,11 @@ class Match:
         used = self._state.union(self.sources.values())
         every = dict.fromkeys(self.stored.weights + self.stored.trainable)
         return [weight for weight in every if weight not in used and not weight.is_counter]
+
+    @property
+    def layers(self) -> list[tuple[Any, StoredObject]]:
+        """Each Keras layer that was matched, with its stored object."""
+        return [(layer.layer, stored) for layer, stored in self._visited]
 
     def _match_layer(self, layer: Layer, stored: StoredObject) -> None:
         if (layer, stored) in self._visited:
@@ -108,7 +118,7 @@ class Match:
         if layer.is_ordered and is_known:
             pairs = [(inner, self._known[inner.layer]) for inner in layer.layers]
         elif layer.is_ordered and stored.layers:
-            ordered = OrderedMatch(layer, stored)
+            ordered = OrderedMatch(layer, stored, self._described)
             self.conflicts += ordered.conflicts
             self.warnings += ordered.warnings
             pairs = [
@@ -144,12 +154,13 @@ class Match:
         ours = set(live)
         pairs = dict.fromkeys(pair for pair in by_attribute if pair[0] in ours)
         paired = {member for pair in pairs for member in pair}
-        for pair in names.one_to_one(names.same_names(live, stored)).items():
+        for pair in names.one_to_one(names.pair_by_name(live, stored)).items():
             if paired.isdisjoint(pair):
                 pairs[pair] = None
             elif pair not in pairs:
                 self.conflicts.append(
-                    f"{pair[0]} has the name of {pair[1]}, but another attribute or index"
+                    f"{pair[0]} has the name of {pair[1]}, but another attribute or index. Name "
+                    "it as before"
                 )
         return list(pairs)
 
@@ -161,7 +172,8 @@ class Match:
         for weight, stored in pairs:
             if (first := self.sources.setdefault(weight, stored)) is not stored:
                 self.conflicts.append(
-                    f"{weight} is shared, but the checkpoint has both {first} and {stored} for it"
+                    f"{weight} is shared, but the checkpoint has both {first} and {stored} for it. "
+                    "Give each use a layer of its own"
                 )
 
 

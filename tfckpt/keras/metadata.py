@@ -9,72 +9,93 @@ from __future__ import annotations
 
 import graphlib
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from tfckpt.checkpoint import Contents
 from tfckpt.errors import CorruptCheckpointError, InvalidError, Malformed
 from tfckpt.formats import filenames
+from tfckpt.keras.stored import StoredObject
 from tfckpt.messages.graph import KerasMetadata, SavedModel
 from tfckpt.messages.wire import parse
 from tfckpt.storage import damage
+from tfckpt.storage.folder import Folder
 from tfckpt.util import text
 
 Config = dict[str, Any]
+Version = tuple[int, int]  # of Keras
 Call = tuple[str, int]  # a layer's name, and the number of one of its calls
 
 ALTERNATIVES = (
     "Build the model in Keras 3 and fill it with tfckpt.keras.load_weights(), or run the graph "
     "that tfckpt.freeze() makes of a SavedModel."
 )
+GRAPH_FILE = "saved_model.pb"
 _FILE = "keras_metadata.pb"
 _CONSTANT = "_CONSTANT_VALUE"  # stands for the layer in a reference that holds a constant
 
 
+class Unsupported(Exception):
+    """What Keras 3 can't do for a layer. The text follows the layer's name."""
+
+
 class Metadata:
+    """What a checkpoint's SavedModel records. It is empty for a checkpoint that is in none."""
+
     def __init__(self, contents: Contents) -> None:
-        parent = contents.folders[0].parent()
-        is_inside = parent.child(filenames.VARIABLES).is_same(contents.folders[0])
-        file = next(filter(parent.has_file, (_FILE, "saved_model.pb")), None) if is_inside else None
+        self.folder: Folder | None = None  # the SavedModel's
+        self.label = contents.label
+        self._texts: dict[int, bytes] = {}
+        parent = contents.folders[0].parent() if contents.folders else None
+        if parent is not None and parent.child(filenames.VARIABLES).is_same(contents.folders[0]):
+            self._read(parent)
+        self.model = self.of(0)
+        # TF 2.3 gives 2.4 here, and TF 2.1 gives 2.2. Without a record, assume the last version.
+        found = re.match(r"([0-9]{1,9})\.([0-9]{1,9})", str(self.model.get("keras_version")))
+        self.version: Version = (int(found[1]), int(found[2])) if found else (2, 99)
+
+    def _read(self, folder: Folder) -> None:
+        file = next(filter(folder.has_file, (_FILE, GRAPH_FILE)), None)
         if file is None:
-            raise InvalidError(
-                f"it has weights but no model, as it is not in a SavedModel. {ALTERNATIVES}",
-                contents.label,
-            )
-        source = parent.file(file)
-        self.label = source.label
+            return
+        source = folder.file(file)
+        self.folder, self.label = folder, source.label
         source.verify_container()
         try:
             self._texts = _texts(source[:], in_graph=file != _FILE)
         except Malformed as error:
-            raise self._damaged(error.args[0]) from None
-        self.model = self.of(0)
-        if not self.model:
-            raise InvalidError(
+            raise self.damaged(error.args[0]) from None
+
+    def require_layers(self) -> None:
+        """Raise unless this describes a Sequential or functional model."""
+        if self.folder is None:
+            problem = "it has weights but no model, as it is not in a SavedModel"
+        elif not self.model:
+            problem = (
                 "it has no Keras config, which only Keras 2's model.save() writes. Check that "
-                f"{_FILE} was copied whole, if there was one. {ALTERNATIVES}",
-                self.label,
+                f"{_FILE} was copied whole, if there was one"
             )
-        if not has_layers(self.model):
+        elif not has_layers(self.model):
             name = text.quoted([str(self.model.get("class_name"))])
-            raise InvalidError(
-                f"the model is of the subclass {name}, whose code is not stored. {ALTERNATIVES}",
-                self.label,
-            )
+            problem = f"the model is of the subclass {name}, whose code is not stored"
+        else:
+            return
+        raise InvalidError(f"{problem}. {ALTERNATIVES}", self.label)
 
     def of(self, number: int) -> Config:
         """What is recorded of one object of the checkpoint. It is empty if nothing is."""
         try:
             found = json.loads(self._texts.get(number) or "{}", object_hook=_decode)
         except RecursionError:
-            raise self._damaged("its JSON is nested too deeply") from None
+            raise self.damaged("its JSON is nested too deeply") from None
         except (ValueError, KeyError, TypeError):
-            raise self._damaged("its JSON doesn't parse") from None
+            raise self.damaged("its JSON doesn't parse") from None
         if not isinstance(found, dict):
-            raise self._damaged("its JSON is not an object")
+            raise self.damaged("its JSON is not an object")
         return found
 
-    def _damaged(self, problem: str) -> CorruptCheckpointError:
+    def damaged(self, problem: str) -> CorruptCheckpointError:
         message = f"the model's config is damaged: {problem}. {damage.FETCH_AGAIN}"
         return CorruptCheckpointError(message, self.label)
 
@@ -84,6 +105,42 @@ def has_layers(entry: Config) -> bool:
     config = entry.get("config")
     is_model = entry.get("class_name") in ("Sequential", "Functional", "Model")
     return is_model and isinstance(config, dict) and "layers" in config
+
+
+def name_of(entry: Config) -> str:
+    """An entry's name. In a functional model it is beside the config, and the calls use that."""
+    return str(entry.get("name") or entry["config"].get("name", entry["class_name"]))
+
+
+def stored_layers(entries: list[Config], stored: StoredObject) -> dict[str, StoredObject]:
+    """The stored object of each entry, by name. The checkpoint has them in the same order."""
+    objects = stored.every_layer
+    if len(objects) != len(entries):
+        # A Sequential model may have its input layer in only one of the two lists.
+        entries = [entry for entry in entries if entry["class_name"] != "InputLayer"]
+        objects = objects[1:] if len(objects) > len(entries) else objects
+    if len(objects) != len(entries):
+        raise Unsupported("has other layers than the checkpoint, which may be another model's")
+    return {name_of(entry): each for entry, each in zip(entries, objects, strict=True)}
+
+
+def chain(entries: list[Config]) -> Config:
+    """The config of a functional model that calls each entry on the output of the one before.
+
+    The first entry is the input. Any other may occur several times.
+    """
+    layers: dict[str, Config] = {}
+    outputs: list[list[Any]] = []
+    for entry in entries:
+        name = name_of(entry)
+        inbound = layers.setdefault(name, entry | {"name": name, "inbound_nodes": []})[
+            "inbound_nodes"
+        ]
+        output = [name, len(inbound), 0]
+        if outputs:
+            inbound.append([outputs[-1]])
+        outputs.append(output)
+    return {"layers": [*layers.values()], "input_layers": outputs[0], "output_layers": outputs[-1]}
 
 
 def _texts(data: bytes, in_graph: bool) -> dict[int, bytes]:
@@ -134,8 +191,7 @@ def calls(config: Config) -> dict[Call, tuple[Any, Config]]:
     }
 
     def sources(value: Any) -> list[Call]:
-        found = ((name, number) for name, number, *_ in _references(value))
-        return [call for call in found if call in arguments]
+        return [call for call in referenced_calls(value) if call in arguments]
 
     needed: dict[Call, list[Call]] = {}
     queue = sources(config["output_layers"])
@@ -146,9 +202,26 @@ def calls(config: Config) -> dict[Call, tuple[Any, Config]]:
     return {call: arguments[call] for call in graphlib.TopologicalSorter(needed).static_order()}
 
 
+def referenced_calls(value: Any) -> list[Call]:
+    return [(name, number) for name, number, *_ in _references(value)]
+
+
 def resolve(value: Any, outputs: dict[Call, list[Any]]) -> Any:
     """`value` with a tensor or a constant in place of each reference."""
     return _map(value, lambda to: to[2] if to[0] == _CONSTANT else outputs[to[0], to[1]][to[2]])
+
+
+def is_called_with(entry: Config, flag: str) -> bool:
+    """Whether any call of a functional model's layer sets this argument to True."""
+    return any(_other_arguments(call).get(flag) is True for call in entry.get("inbound_nodes", ()))
+
+
+def input_calls(config: Config) -> list[Call]:
+    """A functional model's inputs, in the order in which Keras flattens them."""
+    references = config["input_layers"]
+    if isinstance(references, dict):
+        references = [references[key] for key in sorted(references)]
+    return referenced_calls(references)
 
 
 def _other_arguments(call: Any) -> Config:

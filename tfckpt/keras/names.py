@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
+# Keras 3 can't tell `name="dense_1"` from an automatic name, so the caller adds this prefix.
+OLD = "keras2_"
 # Bidirectional puts a prefix before the name of the layer that it wraps.
 _NUMBERED = re.compile(r"(?:forward_|backward_)?(.*?)(?:_([0-9]{1,9}))?", re.S)
 
@@ -50,10 +52,11 @@ def numbers(layer: Named, stem: str) -> list[int]:
     return sorted(number for each, number in map(split, layer.names) if each == stem)
 
 
-def same_names(live: Sequence[Live], stored: Sequence[Stored]) -> list[tuple[Live, Stored]]:
+def pair_by_name(live: Sequence[Live], stored: Sequence[Stored]) -> list[tuple[Live, Stored]]:
     """The pairs that share a chosen name which nothing else on either side has."""
     in_live = _sole_holders((name, each) for each in live for name in each.names)
     in_stored = _sole_holders((name, each) for each in stored for name in each.names)
+    in_stored |= {OLD + name: each for name, each in in_stored.items()}
     return list(
         dict.fromkeys(
             (each, in_stored[name])
@@ -64,21 +67,30 @@ def same_names(live: Sequence[Live], stored: Sequence[Stored]) -> list[tuple[Liv
     )
 
 
+def names_to_give(layers: Sequence[Stored], among: Sequence[Stored]) -> list[str]:
+    """For each of these stored layers that has a name of its own, a name that selects it."""
+    own: dict[Stored, str] = {}
+    sole = _sole_holders((name, each) for each in among for name in each.names)
+    for name in sorted(sole, key=lambda name: (len(name), name)):
+        own.setdefault(sole[name], name)
+    return [OLD + name for name in sorted((own[each] for each in layers if each in own), key=split)]
+
+
 def one_to_one(pairs: Sequence[tuple[Live, Stored]]) -> dict[Live, Stored]:
     """The pairs whose two members are in no other pair."""
     uses = collections.Counter(member for pair in pairs for member in pair)
     return {live: stored for live, stored in pairs if uses[live] == uses[stored] == 1}
 
 
-def by_number(
+def pair_by_creation(
     live: Sequence[Live], stored: Sequence[Stored], stem: str
 ) -> dict[Live, Stored] | None:
     """The layers paired in their order of creation, if the stem gives one on both sides."""
-    first, second = _in_order(live, stem), _in_order(stored, stem)
+    first, second = _sort_by_creation(live, stem), _sort_by_creation(stored, stem)
     return dict(zip(first, second, strict=True)) if 0 < len(first) == len(second) else None
 
 
-def _in_order(layers: Sequence[Stored], stem: str) -> list[Stored]:
+def _sort_by_creation(layers: Sequence[Stored], stem: str) -> list[Stored]:
     keyed = {tuple(numbers(layer, stem)): layer for layer in layers}
     if len(keyed) < len(layers) or () in keyed:
         return []

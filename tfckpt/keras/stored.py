@@ -13,7 +13,7 @@ from tfckpt.objectgraph.graph import Graph, Node
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
 
-# A SavedModel lists each layer's variables again, and keeps metrics and RNN states in `keras_api`.
+# A SavedModel lists each layer's variables twice more. `keras_api` also holds metrics and states.
 _REPEATED = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
 # An object that has only these variables is a lookup layer.
 _LOOKUP_VARIABLES = {"idf_weights", "tf_idf_weights", "num_documents"}
@@ -36,6 +36,7 @@ class StoredWeight:
         self.key, self.full_name, self.array = key, full_name, array
         *scopes, name = full_name.split("/") if full_name else keys.plain(key).split("/")[-1:]
         # Keras 3 forbids a slash in a layer's name, so `conv1/bn` has mostly become `conv1_bn`.
+        # Any run of up to three scopes could be one such name.
         self.scopes = {
             "_".join(scopes[start : start + length])
             for start in range(len(scopes))
@@ -57,6 +58,15 @@ class StoredObject:
         self.children: dict[str, StoredObject | StoredWeight] = {}
         self.is_state = False  # an optimizer, a metric or the like
         self.trainable: list[StoredWeight] = []  # as a SavedModel lists them
+        self.all_children: dict[str, StoredObject] = {}  # with those that hold no weights
+        self.tensors: list[LazyArray] = []  # a variable's value, or a table's keys and values
+
+    def find(self, *path: str) -> StoredObject | None:
+        """The object at a path of attributes, which may lead to state that is no weight."""
+        found: StoredObject | None = self
+        for name in path:
+            found = found and found.all_children.get(name)
+        return found
 
     @cached_property
     def weights(self) -> list[StoredWeight]:
@@ -97,12 +107,6 @@ class StoredObject:
         """Whether this layer holds all of its weights directly, and none in an inner layer."""
         return set(self.weights) <= set(self.children.values())
 
-    @property
-    def has_weights(self) -> list[bool]:
-        """For every layer of a Sequential or functional model, whether it has weights."""
-        with_weights = set(self.layers)
-        return [layer in with_weights for layer in self.every_layer]
-
     def members(self) -> Iterator[StoredObject | StoredWeight]:
         """The children, with the items of lists in place of the lists."""
         queue, seen = [self], {self}
@@ -139,17 +143,20 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
     """The root object of an object-based checkpoint."""
     graph = Graph.of(arrays)
     weights, of_optimizers = {}, set()
-    for node, attribute, (key, *_) in graph.owners(arrays):
+    objects = {node: StoredObject(number) for number, node in enumerate(graph.nodes)}
+    for node, attribute, owned in graph.owners(arrays):
+        objects[node].tensors += [arrays[key] for key in sorted(owned)]
+        key = owned[0]
         if key in roles.optimizer:
             of_optimizers.add(node)
         elif attribute.name == keys.VALUE and key not in roles.averages:
             weights[node] = StoredWeight(key, attribute.full_name, arrays[key])
 
-    objects = {node: StoredObject(number) for number, node in enumerate(graph.nodes)}
     layers = {
         to for node in graph.nodes for name, to in node.children.items() if _LAYER.fullmatch(name)
     }
     for node, stored in objects.items():
+        stored.all_children = {name: objects[child] for name, child in node.children.items()}
         left_out = _REPEATED | {"states", "_states"} if "cell" in node.children else _REPEATED
         stored.children = {
             name: weights.get(child) or objects[child]

@@ -8,34 +8,42 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import importlib.util
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 
+from tfckpt.api.load import load
 from tfckpt.checkpoint import Contents
 from tfckpt.errors import CheckpointError, InvalidError, warn
+from tfckpt.graphdef import load as graph_files
 from tfckpt.keras import builtin, changes, fill, metadata
-from tfckpt.keras.builtin import Unsupported
 from tfckpt.keras.live import LiveModel
 from tfckpt.keras.match import Match
-from tfckpt.keras.metadata import ALTERNATIVES, Config, Metadata, has_layers
-from tfckpt.keras.rebuild import operators
-from tfckpt.keras.rebuild.masks import Masks
+from tfckpt.keras.metadata import ALTERNATIVES, Config, Metadata, Unsupported, has_layers, name_of
+from tfckpt.keras.rebuild import operators, trace, vocabulary
+from tfckpt.keras.rebuild.connect import Connector, Plan, allowed_name
 from tfckpt.keras.stored import StoredObject
+from tfckpt.lazy.array import LazyArray
+from tfckpt.lazy.dtypes import Array
 from tfckpt.util import text
 
 _WEIGHT_OBJECTS = "initializer", "regularizer", "constraint"
 _LISTED = 500  # enough for one error to name all that a real model lacks
 _SIZES = "units", "filters", "input_dim", "output_dim"  # each is an axis of a weight
+_WITH_VOCABULARY = "StringLookup", "IntegerLookup", "TextVectorization"
+_NEED_TENSORFLOW = *_WITH_VOCABULARY, "Hashing", "HashedCrossing"
+# The values of TextVectorization's `standardize` and `split` that name no function of the program.
+_TEXT_STEPS = "lower", "strip_punctuation", "lower_and_strip_punctuation", "whitespace", "character"
 
 
 def rebuild(described: Metadata, contents: Contents, custom_objects: Mapping[str, Any]) -> Any:
     root = fill.root_of(contents)
     fill.require_intact(root)
-    builder = _Builder(described, custom_objects, root)
+    builder = _Builder(described, custom_objects, contents, root)
     live = LiveModel(builder.model)
-    match = Match(live.root, root, builder.stored)
+    match = Match(live.root, root, described, builder.stored)
 
     missing = [weight for weight in live.weights if weight not in match.sources]
     # A model may also hold variables that none of its outputs depends on.
@@ -47,27 +55,67 @@ def rebuild(described: Metadata, contents: Contents, custom_objects: Mapping[str
             f"the weights don't fit the layers of its config. {problems}"
             f"{fill.mismatch(live, match, missing, unused)} A custom class must keep its weights "
             "in the same attributes as before, and be in custom_objects even if Keras has a class "
-            "of its name.",
+            f"of its name. {ALTERNATIVES}",
             contents.label,
         )
     fill.assign(live, fill.read(match, contents, None, None))
-    for warning in (*match.warnings, *builder.warnings(live.every_layer)):
+    for layer, stored in match.layers:
+        if isinstance(layer, keras.layers.RNN) and layer.stateful:
+            _restore_state(layer, stored, contents)
+    for warning in builder.warnings(live.every_layer):
         warn(f"{contents.label}: {warning}")
     return builder.model
 
 
+def _restore_state(rnn: Any, stored: StoredObject, contents: Contents) -> None:
+    """A model that was saved without traces has no state, and starts from zeros in Keras 2 too."""
+
+    def flatten(each: StoredObject) -> list[LazyArray]:
+        return each.tensors or [t for item in each.all_children.values() for t in flatten(item)]
+
+    states = stored.find("keras_api", "states") or stored.find("states")
+    values = _read(contents, flatten(states)) if states else []
+    variables = keras.tree.flatten(rnn.states)
+    if values and [each.shape for each in values] != [tuple(each.shape) for each in variables]:
+        raise InvalidError(
+            f"the stored state of '{rnn.name}' doesn't fit that layer. {ALTERNATIVES}",
+            contents.label,
+        )
+    for variable, value in zip(variables, values, strict=False):
+        variable.assign(value)
+
+
+def _read(contents: Contents, arrays: list[LazyArray]) -> list[Array]:
+    numbered = {str(number): array for number, array in enumerate(arrays)}
+    values = load(contents.view(numbered), progress=False)
+    return [values[name] for name in numbered]
+
+
 class _Builder:
-    def __init__(self, described: Metadata, custom_objects: Mapping[str, Any], root: StoredObject):
+    def __init__(
+        self,
+        described: Metadata,
+        custom_objects: Mapping[str, Any],
+        contents: Contents,
+        root: StoredObject,
+    ) -> None:
         self.stored: dict[Any, StoredObject] = {}  # for each layer and model
-        self._masks = Masks(str(described.model.get("keras_version")))
+        self._connector = Connector(described.version, self._errors)
         self._left_out: list[str] = []  # the layers that no output depends on
         self._shared: list[str] = []  # the layers with weights that several models or wrappers hold
-        self._metadata, self._custom_objects = described, custom_objects
+        self._metadata, self._custom_objects, self._contents = described, custom_objects, contents
         self._largest = max((size for weight in root.weights for size in weight.shape), default=0)
         self._made: dict[StoredObject, Any] = {}
         self._trainable: dict[Any, bool] = {}
         self._problems: list[str] = []
         self._needed: dict[str, str] = {}  # the keys for custom_objects, each with an example
+
+        self._graph = self._trace = None
+        if described.folder is not None and described.folder.has_file(metadata.GRAPH_FILE):
+            self._graph = graph_files.load(described.folder.file(metadata.GRAPH_FILE))
+            self._trace = trace.Trace(self._graph)
+            with self._graph.errors(), self._errors(name_of(described.model)):
+                self._trace.annotate(described.model, described.version)
 
         # Bidirectional copies its layer through a config, which names the caller's objects.
         with keras.saving.custom_object_scope(dict(custom_objects)):
@@ -77,7 +125,8 @@ class _Builder:
             pairs = (f"{key!r}: {value}" for key, value in self._needed.items())
             raise InvalidError(
                 f"the model can't be rebuilt from its config: {problems}. "
-                f"Write each for Keras 3, and pass custom_objects={{{text.some(pairs, _LISTED)}}}.",
+                f"Write each for Keras 3, and pass custom_objects={{{text.some(pairs, _LISTED)}}}. "
+                "Or run the graph that tfckpt.freeze() makes, which needs none of that code.",
                 described.label,
             )
         # Setting a layer's flag sets those of the layers inside it, so the outer layers go first.
@@ -86,13 +135,7 @@ class _Builder:
                 layer.trainable = trainable
 
     def warnings(self, every_layer: list[Any]) -> Iterator[str]:
-        """What still differs from Keras 2, and what the user must know before saving."""
-        yield from changes.of_layers(every_layer)
-        masks = self._masks
-        yield from changes.of_masks(every_layer if masks.cross_models else masks.applied_by)
-        rnns = (layer for layer in every_layer if isinstance(layer, keras.layers.RNN))
-        if stateful := [rnn.name for rnn in rnns if rnn.stateful]:
-            yield f"{text.quoted(stateful)}: a stateful RNN starts from zeros, not its old state."
+        """What the user must know before training or saving the model."""
         if self._left_out:
             yield (
                 f"left out {text.quoted(self._left_out)}, which no output depends on. Any loss or "
@@ -104,16 +147,17 @@ class _Builder:
                 "layer. Check that before you delete the old model."
             )
         ours = builtin.keras2_hard_sigmoid
-        if any(value is ours for layer in every_layer for value in vars(layer).values()):
+        has_ours = any(value is ours for layer in every_layer for value in vars(layer).values())
+        if has_ours or self._connector.has_fixed_modes:
             yield (
-                "the model uses Keras 2's hard_sigmoid, which Keras 3 lacks. If you save it as a "
-                f".keras file, run `import {builtin.__name__}` before you load that file."
+                "the model needs tfckpt's code for Keras 2's hard_sigmoid or training=. If you "
+                f"save it as a .keras file, run `import {builtin.__name__}` before you load that."
             )
 
     def _layer(self, entry: Config, stored: StoredObject) -> Any:
-        """A layer or model. After any problem it is None, and only further problems are sought."""
+        """A layer or model. Once custom code is missing, this gives None and seeks more of it."""
         if stored not in self._made:
-            with self._errors(_name(entry)):
+            with self._errors(name_of(entry)):
                 layer = (self._model if has_layers(entry) else self._single)(entry, stored)
                 if layer is not None:
                     # Early versions leave a model's flag out of its config.
@@ -122,13 +166,13 @@ class _Builder:
                     self.stored[layer] = stored
             self._made[stored] = layer
         elif stored.weights:
-            self._shared.append(_name(entry))
+            self._shared.append(name_of(entry))
         return self._made[stored]
 
     def _described(self, entry: Config, stored: StoredObject) -> Config:
         """What the metadata says of a model, beside its config."""
         described = self._metadata.of(stored.number) if has_layers(entry) else {}
-        return described if described.get("name") == _name(entry) else {}
+        return described if described.get("name") == name_of(entry) else {}
 
     @contextlib.contextmanager
     def _errors(self, name: str) -> Iterator[None]:
@@ -149,8 +193,8 @@ class _Builder:
     # Single layers and their arguments
 
     def _single(self, entry: Config, stored: StoredObject) -> Any:
-        class_name, name = entry["class_name"], _name(entry)
-        config = entry["config"] | {"name": _allowed(name)}
+        class_name, name = entry["class_name"], name_of(entry)
+        config = entry["config"] | {"name": allowed_name(name)}
         if isinstance(policy := config.get("dtype"), dict):
             config["dtype"] = policy["config"]["name"]
         if class_name == "Lambda":
@@ -164,13 +208,56 @@ class _Builder:
         if not self._supplied(class_name):
             try:
                 if cls := builtin.find_class("layers", entry):
-                    return self._builtin(cls, builtin.arguments(cls, config), stored)
+                    return self._checked_builtin(cls, entry | {"config": config}, stored)
             except Unsupported as error:
                 problem = f"({class_name}) {error}"
         custom = self._custom(class_name, f"'{name}' {problem}", "Class")
         config.pop("batch_input_shape", None)
         config.pop("layer was saved without config", None)
         return custom and custom.from_config(config)
+
+    def _checked_builtin(self, cls: Any, entry: Config, stored: StoredObject) -> Any:
+        """A layer of Keras's own class, unless the trace shows that the old one was not."""
+        config, class_name = entry["config"], entry["class_name"]
+        if not any(self._supplied(name) for name, _ in trace.parts(entry)):
+            self._check_against_trace(entry)
+        if class_name in _NEED_TENSORFLOW and not importlib.util.find_spec("tensorflow"):
+            raise InvalidError(
+                f"'{config['name']}' is a {class_name} layer, which in Keras 3 needs TensorFlow. "
+                "Run `pip install tensorflow`, and set KERAS_BACKEND=tensorflow.",
+                self._metadata.label,
+            )
+        if class_name in _WITH_VOCABULARY:
+            read = functools.partial(_read, self._contents)
+            config = vocabulary.arguments(config, stored, self._graph, read)
+        elif class_name == "BatchNormalization":
+            config = config | {"epsilon": self._epsilon(entry, stored)}
+        elif class_name == "Dot":
+            config = config | {"normalize": False}  # see `Connector`
+        return self._builtin(cls, builtin.arguments(cls, config), stored)
+
+    def _check_against_trace(self, entry: Config) -> None:
+        if ops := trace.contradiction(entry):
+            suspects = {name: config for name, config in trace.parts(entry) if name != "linear"}
+            own = " or ".join(suspects)
+            problem = f"'{name_of(entry)}' computed {ops}, so its {own} is the program's own"
+            name, config = suspects.popitem()
+            self._custom(name, problem, "function" if config is None else "Class")
+
+    def _epsilon(self, entry: Config, stored: StoredObject) -> float:
+        """Some versions of TensorFlow raised a small epsilon of batch norm, for images."""
+        epsilon: float = entry["config"].get("epsilon", 1e-3)
+        if epsilon >= changes.LEAST_EPSILON:
+            return epsilon
+        if traced := entry.get("traced"):
+            return traced.epsilon or epsilon
+        rank = len(self._metadata.of(stored.number).get("build_input_shape") or range(4))
+        variance = stored.find("moving_variance")
+        if variance and rank in (4, 5):
+            [values] = _read(self._contents, variance.tensors)
+            if changes.epsilon_matters(epsilon, values):
+                raise Unsupported("has a tiny epsilon, and no trace shows whether that was raised")
+        return epsilon
 
     def _builtin(self, cls: Any, config: Config, stored: StoredObject) -> Any:
         # A damaged size must not make Keras allocate what the checkpoint can't fill.
@@ -188,6 +275,8 @@ class _Builder:
             return [self._layer(cell, StoredObject()) for cell in value]
         if isinstance(value, dict) and value.get("class_name") == "function":
             value = value["config"]
+        if key in ("standardize", "split") and value is not None and value not in _TEXT_STEPS:
+            return self._custom(value, f"{owner} has the function {value} to {key}", "function")
         kind = key.rpartition("_")[2]
         if isinstance(value, str) and kind in ("activation", *_WEIGHT_OBJECTS):
             if kind == "initializer":
@@ -225,125 +314,65 @@ class _Builder:
     # Models
 
     def _model(self, entry: Config, stored: StoredObject) -> Any:
-        config, name = entry["config"], _allowed(_name(entry))
-        objects = _objects(config["layers"], stored)
+        config, name = entry["config"], allowed_name(name_of(entry))
+        objects = metadata.stored_layers(config["layers"], stored)
+        is_root = stored.number == 0
         if entry["class_name"] != "Sequential":
-            return self._functional(config, objects, name)
-        entries = [each for each in config["layers"] if each["class_name"] != "InputLayer"]
-        if first := _sequential_input(self._described(entry, stored) | config):
-            model = self._functional(_chained([first, *entries]), objects, name)
-            if not (model and len(model.operations) == len(model.layers) == len(entries) + 1):
-                return model  # a Sequential model can't hold operations, such as those on masks
-            return keras.Sequential([model.input, *model.layers[1:]], name=name)
-        if stored.number == 0:
-            raise Unsupported("has no recorded input shape")
-        layers = [self._layer(each, objects[_name(each)]) for each in entries]
-        self._masks.cross_models |= any(layer and changes.makes_mask(layer) for layer in layers)
-        return None if self._problems else keras.Sequential(layers, name=name)  # a call builds it
+            plan = self._plan(config, objects, is_root)
+            return plan and self._connector.functional(plan, name)
 
-    def _functional(self, config: Config, objects: dict[str, StoredObject], name: str) -> Any:
-        entries = {_name(each): each for each in config["layers"]}
-        calls = metadata.calls(config)
-        used = dict.fromkeys(layer for layer, _ in calls)
-        callers = {layer: self._caller(entries[layer], objects[layer]) for layer in used}
+        by_name = {name_of(e): e for e in config["layers"] if e["class_name"] != "InputLayer"}
+        uses = self._trace.uses(stored.number, [*by_name]) if self._trace else [*by_name]
+        first = _sequential_input(self._described(entry, stored) | config)
+        if is_root and not first["config"].get("batch_input_shape"):
+            raise Unsupported("has no recorded input shape")
+        plan = self._plan(
+            metadata.chain([first, *(by_name[use] for use in uses)]), objects, is_root
+        )
+        return plan and self._connector.sequential(plan, name)
+
+    def _plan(self, config: Config, objects: dict[str, StoredObject], is_root: bool) -> Plan | None:
+        """Make the layers of a functional model's config, but don't call them yet."""
+        entries = {name_of(each): each for each in config["layers"]}
+        model_calls = metadata.calls(config)
+        used = dict.fromkeys(name for name, _ in model_calls)
+        made = {name: self._layer_or_operator(entries[name], objects[name]) for name in used}
         if self._problems:
             return None
-        tensors = {}
-        for layer, entry in entries.items():
-            if entry["class_name"] == "InputLayer":
-                tensors[layer, 0] = [_input(entry["config"])]
-            elif layer not in used:
-                self._left_out.append(layer)
-        for (layer, number), arguments in calls.items():
-            with self._errors(layer):
-                tensors[layer, number] = callers[layer](*metadata.resolve(arguments, tensors))
-        ends = metadata.resolve((config["input_layers"], config["output_layers"]), tensors)
-        return keras.Model(*map(_unwrapped, ends), name=name)
+        inputs = {n: e["config"] for n, e in entries.items() if e["class_name"] == "InputLayer"}
+        self._left_out += [name for name in entries if name not in used and name not in inputs]
+        for (name, _), (argument, _) in model_calls.items():
+            source = metadata.referenced_calls(argument)[0][0]
+            if source in inputs and isinstance(made[name], keras.layers.Normalization):
+                built_for = self._metadata.of(objects[name].number).get("build_input_shape")
+                inputs[source] = _with_sizes(inputs[source], built_for, made[name].axis)
+        return Plan(config, entries, inputs, model_calls, made, is_root)
 
-    def _caller(self, entry: Config, stored: StoredObject) -> Callable[[Any, Config], list[Any]]:
-        """A function from the inputs and options of one call to its list of outputs."""
-        name, config = _name(entry), entry["config"]
-        if entry["class_name"] in operators.CLASSES:
-            operator = operators.name_of(config)
-            function = self._supplied(name) or self._supplied(operator) or operators.find(config)
-            problem = f"'{name}' is the operator {operator}"
-            function = function or self._custom(operator, problem, "function")
-            return functools.partial(operators.call, function, config | {"name": _allowed(name)})
-        layer = self._layer(entry, stored)
-        return functools.partial(self._call_layer, layer)
-
-    def _call_layer(self, layer: Any, inputs: Any, options: Config) -> list[Any]:
-        options = {name: value for name, value in options.items() if value is not None}
-        inputs = _unwrapped(inputs)
-        is_recurrent = isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional)
-        if is_recurrent and isinstance(inputs, list | tuple):
-            inputs, *options["initial_state"] = keras.tree.flatten(inputs)
-        resizes = isinstance(layer, keras.layers.Resizing | keras.layers.CenterCrop)
-        if resizes and "int" in inputs.dtype:  # Keras 3 would round the result
-            inputs = keras.ops.cast(inputs, layer.compute_dtype)
-        outputs = self._masks.call(layer, inputs, options)
-        # A layer that serves as an activation, such as PReLU, has not made its weights yet.
-        activation = getattr(layer, "activation", None)
-        if isinstance(activation, keras.Layer) and not activation.built:
-            activation(outputs[0])
-        return outputs
+    def _layer_or_operator(self, entry: Config, stored: StoredObject) -> Any:
+        if entry["class_name"] not in operators.CLASSES:
+            return self._layer(entry, stored)
+        name, operator = name_of(entry), operators.function_name(entry["config"])
+        found = self._supplied(name) or self._supplied(operator) or operators.find(entry["config"])
+        return found or self._custom(operator, f"'{name}' is the operator {operator}", "function")
 
 
-def _objects(entries: list[Config], stored: StoredObject) -> dict[str, StoredObject]:
-    """The stored object of each entry, by name. The checkpoint has them in the same order."""
-    objects = stored.every_layer
-    if len(objects) != len(entries):
-        # A Sequential model may have its input layer in only one of the two lists.
-        entries = [entry for entry in entries if entry["class_name"] != "InputLayer"]
-        objects = objects[1:] if len(objects) > len(entries) else objects
-    if len(objects) != len(entries):
-        raise Unsupported("has other layers than the checkpoint, which may be another model's")
-    return {_name(entry): each for entry, each in zip(entries, objects, strict=True)}
+def _with_sizes(config: Config, built_for: Any, axes: Any) -> Config:
+    """An input's config, with the sizes that `Normalization.adapt` left open on these axes."""
+    shape = list(config.get("batch_input_shape") or ())
+    if not built_for or len(built_for) != len(shape):
+        return config
+    for axis in axes:
+        shape[axis] = shape[axis] or built_for[axis]
+    return config | {"batch_input_shape": tuple(shape)}
 
 
-def _name(entry: Config) -> str:
-    """Only a functional model's entries have a name beside their config, and its calls use that."""
-    return str(entry.get("name") or entry["config"].get("name", entry["class_name"]))
-
-
-def _allowed(name: str) -> str:
-    return name.replace("/", "_")
-
-
-def _input(config: Config) -> Any:
-    if config.get("ragged") or "batch_input_shape" not in config:
-        raise Unsupported("has an input that is ragged or of unknown rank")
-    return keras.Input(
-        batch_shape=config["batch_input_shape"],
-        dtype=config.get("dtype"),
-        sparse=config.get("sparse"),
-        name=_allowed(config["name"]),
-    )
-
-
-def _sequential_input(config: Config) -> Config | None:
-    """The entry of a Sequential model's input, unless an unrecorded call gave it its shape."""
+def _sequential_input(config: Config) -> Config:
+    """The entry of a Sequential model's input. Its shape is None if no record gives it."""
     first: Config = config["layers"][0]
     if first["class_name"] == "InputLayer":
         return first
     if has_layers(first):
         first = first["config"]["layers"][0]
     shape = first["config"].get("batch_input_shape") or config.get("build_input_shape")
-    made = {"name": f"{_name(first)}_input", "batch_input_shape": shape}
-    return {"class_name": "InputLayer", "config": made} if shape else None
-
-
-def _chained(entries: list[Config]) -> Config:
-    """The config of a functional model that calls each entry on the output of the one before."""
-    outputs = [[_name(entry), 0, 0] for entry in entries]
-    calls = [[], *([[output]] for output in outputs[:-1])]
-    layers = [
-        entry | {"name": _name(entry), "inbound_nodes": call}
-        for entry, call in zip(entries, calls, strict=True)
-    ]
-    return {"layers": layers, "input_layers": outputs[0], "output_layers": outputs[-1]}
-
-
-def _unwrapped(tensors: Any) -> Any:
-    """Keras 2 took a list of one tensor for that tensor."""
-    return tensors[0] if isinstance(tensors, list) and len(tensors) == 1 else tensors
+    made = {"name": f"{name_of(first)}_input", "batch_input_shape": shape}
+    return {"class_name": "InputLayer", "config": made}

@@ -9,42 +9,51 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import layers, ops, tree
 
 from tfckpt.keras import changes
-from tfckpt.keras.metadata import Config
+from tfckpt.keras.live import layers_in
+from tfckpt.keras.metadata import Config, Unsupported, Version
+from tfckpt.keras.rebuild import attention
 
 # These must see no attached mask. On JAX, the last three may return their input, with its mask.
 _UNMASKED = (
-    *(*changes.MERGES, *changes.DROPPED_MASK, layers.MultiHeadAttention),
+    *(*changes.MERGES, layers.MultiHeadAttention, layers.Softmax),
     *(layers.Reshape, layers.Permute, layers.Cropping1D),
 )
+# TimeDistributed can't give these the mask of Keras 2, or take one from them.
+_NOT_IN_WRAPPER = keras.Model, layers.TimeDistributed, layers.Lambda, *changes.APPLY_MASK
 
 
 class Masks:
-    def __init__(self, keras_version: str) -> None:
-        # Before Keras 2.10, MultiHeadAttention neither applied its inputs' masks nor passed one on.
-        self._attention_takes_masks = not re.match(r"2\.[0-9]\.", keras_version)
-        self.applied_by: list[Any] = []  # the layers that get a mask, and apply it differently
-        self.cross_models = False  # whether a mask enters or leaves a nested model
+    def __init__(self, version: Version) -> None:
+        self.version = version
+        self.masking_models: set[Any] = set()  # the nested models whose outputs have a mask
         self._masks: dict[Any, Any] = {}
 
-    def call(self, layer: Any, inputs: Any, options: Config) -> list[Any]:
+    def any_in(self, tensors: Any) -> bool:
+        return any(each in self._masks for each in tree.flatten(tensors) if _is_tensor(each))
+
+    def call(self, layer: Any, run: Callable[..., Any], inputs: Any, options: Config) -> list[Any]:
+        """The outputs of `run`, which stands for the layer."""
         mask = options.get("mask", tree.map_structure(self._masks.get, inputs))
-        if isinstance(layer, layers.MultiHeadAttention):
-            if self._attention_takes_masks:
-                options = {**options, "attention_mask": self._attention_mask(inputs, options)}
-            else:
-                mask = None
+        if changes.ignored_mask(layer, self.version):
+            inputs, options = tree.map_structure(without_mask, (inputs, options))
+            if isinstance(layer, layers.MultiHeadAttention):
+                return attention.multi_head(run, inputs, options, [None] * 3)
+            return list(tree.flatten(run(inputs, **options)))
         masks = [each for each in tree.flatten(mask) if each is not None]
-        # A mask of whole steps only passes through TimeDistributed.
-        is_wrapper = isinstance(layer, layers.TimeDistributed)
-        passes_through = is_wrapper and bool(masks) and masks[0].ndim < 3
-        if passes_through or isinstance(layer, _UNMASKED):
+        if isinstance(layer, layers.GroupNormalization) and masks:
+            raise Unsupported("gets a mask, which Keras 3's class ignores")
+        if isinstance(layer, layers.TimeDistributed):
+            return [self._call_on_steps(layer, run, inputs, mask)]
+
+        masks_of_arguments = [self._masks.get(options.get(key)) for key in ("value", "key")]
+        if isinstance(layer, _UNMASKED):
             inputs, options = tree.map_structure(without_mask, (inputs, options))
             options.pop("mask", None)
         elif masks and "mask" in inspect.signature(layer.call).parameters:
@@ -52,25 +61,46 @@ class Masks:
             # Keras 3 passes an attached mask only to a call with no other tensor argument.
             if options or list(map(id, attached)) != list(map(id, tree.flatten(mask))):
                 options = {**options, "mask": mask}
-        outputs = list(tree.flatten(layer(inputs, **options)))
 
-        is_masked = masks or options.get("attention_mask") is not None
-        if is_masked and isinstance(layer, changes.APPLY_MASK):
-            self.applied_by.append(layer)
-        if isinstance(layer, keras.Model) or (is_wrapper and not passes_through):
-            self.cross_models |= bool(masks) or (_makes_mask(layer) and outputs[0].ndim > 2)
+        if isinstance(layer, layers.MultiHeadAttention):
+            outputs = attention.multi_head(run, inputs, options, [mask, *masks_of_arguments])
+        elif isinstance(layer, layers.Attention) and masks:
+            outputs = attention.dot_product(run, inputs, options, mask)
+        elif isinstance(layer, layers.Softmax) and masks:
+            outputs = attention.softmax(run, inputs, mask)
+        else:
+            outputs = list(tree.flatten(run(inputs, **options)))
+
         output_masks = _output_masks(layer, inputs, mask, outputs[0].ndim) if masks else []
         self._masks |= {t: m for t, m in zip(outputs, output_masks, strict=False) if m is not None}
         self._masks |= {t: _attached(t) for t in outputs if _attached(t) is not None}
+        if isinstance(layer, layers.Masking | layers.Embedding) and changes.makes_mask(layer):
+            # `_attached` can't tell a tensor without a mask from a Keras without this attribute.
+            self._masks[outputs[0]] = outputs[0]._keras_mask  # noqa: SLF001
         return outputs
 
-    def _attention_mask(self, query: Any, options: Config) -> Any:
-        """The steps that may attend to each other. Keras 3 ignores a `query_mask` argument."""
-        axes = (query, 2), (options.get("value"), 1), (options.get("key"), 1)
-        parts = [ops.expand_dims(self._masks[t], axis) for t, axis in axes if t in self._masks]
-        if "attention_mask" in options:
-            parts.append(options["attention_mask"])
-        return functools.reduce(ops.logical_and, parts) if parts else None
+    def _call_on_steps(self, wrapper: Any, run: Callable[..., Any], inputs: Any, mask: Any) -> Any:
+        """Call TimeDistributed. Its inner layer sees a mask only if that has axes within a step."""
+        inner, inputs = wrapper.layer, without_mask(inputs)
+        enters = mask is not None and mask.ndim > 2
+        makes_one = inner in self.masking_models or changes.makes_mask(inner)
+        is_simple = changes.is_builtin(inner) and not isinstance(inner, _NOT_IN_WRAPPER)
+        if isinstance(inner, layers.TimeDistributed):
+            makes_one = any(map(changes.makes_mask, layers_in(inner)))
+        if (enters or makes_one) and not is_simple:
+            raise Unsupported(f"passes a mask into or out of its {type(inner).__name__}")
+        output = run(inputs, mask=mask) if enters else run(inputs)
+        if makes_one:
+            mask = inner.compute_mask(inputs)
+        elif enters and not changes.kept_mask(inner, self.version):
+            mask = ops.any(mask, tuple(range(2, mask.ndim)))
+        if mask is not None:
+            self._masks[output] = mask
+        return output
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, keras.KerasTensor)
 
 
 def without_mask(value: Any) -> Any:
@@ -88,18 +118,11 @@ def _output_masks(layer: Any, inputs: Any, mask: Any, rank: int) -> list[Any]:
         return [layers.Concatenate(layer.axis % rank, name=f"{inputs[0].name}_mask")(masks)]
     if isinstance(layer, changes.MERGES):
         return [functools.reduce(ops.logical_and, [each for each in masks if each is not None])]
-    if isinstance(layer, layers.TimeDistributed) and masks[0].ndim == rank > 2:
-        return [ops.any(masks[0], tuple(range(2, rank)))]  # the inner layer consumed its steps
     if isinstance(layer, changes.KEPT_MASK):
         sequences = 2 if getattr(layer, "merge_mode", "") is None else 1
-        return masks[:1] * sequences if getattr(layer, "return_sequences", True) else []
-    if isinstance(layer, (*changes.DROPPED_MASK, keras.Model)) or not layer.supports_masking:
+        return [masks[0]] * sequences if getattr(layer, "return_sequences", True) else []
+    if isinstance(layer, layers.Attention):
+        return [masks[0]]
+    if not layer.supports_masking:
         return []
     return list(tree.flatten(layer.compute_mask(inputs, mask)))
-
-
-def _makes_mask(layer: Any) -> bool:
-    if isinstance(layer, keras.Model):
-        return any(map(_makes_mask, layer.layers))
-    is_wrapper = isinstance(layer, layers.TimeDistributed)
-    return _makes_mask(layer.layer) if is_wrapper else changes.makes_mask(layer)

@@ -16,8 +16,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from tfckpt.keras.builtin import Unsupported
-from tfckpt.keras.metadata import Config
+from tfckpt.keras import resizing
+from tfckpt.keras.metadata import Config, Unsupported
 from tfckpt.keras.rebuild.masks import without_mask
 
 Function = Callable[..., Any]
@@ -37,26 +37,26 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, keras.KerasTensor)
 
 
-def _like(value: Any, other: Any) -> Any:
+def _to_dtype_of(value: Any, other: Any) -> Any:
     """TF gives a constant the dtype of the other operand. Keras does so only for a scalar."""
     is_array = isinstance(value, list | tuple) and _is_tensor(other)
     return np.array(value, other.dtype) if is_array else value
 
 
-def _cast(x: Any, dtype: str | None = None) -> Any:
+def cast(x: Any, dtype: str | None = None) -> Any:
     """As in TF, a cast that changes nothing returns its input, and so keeps a mask."""
     return x if dtype in (getattr(x, "dtype", None), None) else ops.cast(x, dtype)
 
 
 def _binary(function: Function) -> Function:
-    return lambda x, y: function(_like(x, y), _like(y, x))
+    return lambda x, y: function(_to_dtype_of(x, y), _to_dtype_of(y, x))
 
 
 def _reduction(function: Function) -> Function:
     def reduce(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         result = function(x, tuple(axis) if isinstance(axis, list) else axis, keepdims)
         # In TF, even a mean of integers is an integer.
-        return _cast(result, x.dtype) if _is_tensor(x) else result
+        return cast(result, x.dtype) if _is_tensor(x) else result
 
     return reduce
 
@@ -65,7 +65,7 @@ def _join(function: Function, in_numpy: Function) -> Function:
     def join(values: Any, axis: int = 0) -> Any:
         if (tensor := next(filter(_is_tensor, values), None)) is None:
             return in_numpy([np.array(value, object) for value in values], axis)
-        return function([_like(value, tensor) for value in values], axis)
+        return function([_to_dtype_of(value, tensor) for value in values], axis)
 
     return join
 
@@ -130,7 +130,7 @@ def _split(x: Any, num_or_size_splits: Any, axis: int = 0, num: int | None = Non
 
 
 def _matmul(a: Any, b: Any, **flags: bool) -> Any:
-    a, b = _like(a, b), _like(b, a)
+    a, b = _to_dtype_of(a, b), _to_dtype_of(b, a)
     if flags.get("transpose_a") or flags.get("adjoint_a"):
         a = ops.swapaxes(a, -1, -2)
     if flags.get("transpose_b") or flags.get("adjoint_b"):
@@ -138,7 +138,7 @@ def _matmul(a: Any, b: Any, **flags: bool) -> Any:
     return ops.matmul(a, b)
 
 
-def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Any:
+def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Any:
     return x * ops.rsqrt(ops.maximum(_reduction(ops.sum)(ops.square(x), axis, True), epsilon))
 
 
@@ -147,9 +147,29 @@ def _pad(x: Any, paddings: Any, mode: str = "constant", constant_values: float =
 
 
 def _resize(x: Any, size: Any, method: str = "bilinear", **flags: bool) -> Any:
-    if method not in ("bilinear", "nearest") or any(flags.values()):
-        raise Unsupported("resizes in a way that Keras 3's backends don't reproduce")
-    return ops.image.resize(x if method == "nearest" else ops.cast(x, "float32"), size, method)
+    if any(flags.values()):
+        raise Unsupported("resizes with options that Keras 3's backends don't reproduce")
+    x = x if method == "nearest" else ops.cast(x, "float32")
+    return ops.image.resize(prepare_resizing(x, size, method), size, method)
+
+
+def prepare_resizing(images: Any, size: Any, method: str) -> Any:
+    """The images, already resized if the backend would take other pixels than TensorFlow."""
+    old_size = images.shape[-3:-1]
+    if resizing.is_exact(method, old_size, size):
+        return images
+    if method != "nearest" or None in old_size:
+        raise other_resizing(method)
+    for axis, old, new in zip((-3, -2), old_size, size, strict=True):
+        images = ops.take(images, resizing.nearest_indices(old, new), images.ndim + axis)
+    return images
+
+
+def other_resizing(method: str) -> Unsupported:
+    return Unsupported(
+        f"resizes by the method '{method}', which only KERAS_BACKEND=tensorflow is sure to "
+        "compute as Keras 2 did"
+    )
 
 
 def _gather(x: Any, indices: Any, axis: int = 0) -> Any:
@@ -157,7 +177,7 @@ def _gather(x: Any, indices: Any, axis: int = 0) -> Any:
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
-    return ops.where(condition, _like(x, y), _like(y, x))
+    return ops.where(condition, _to_dtype_of(x, y), _to_dtype_of(y, x))
 
 
 # The parameters have the names of TF's function, and the order of the inputs of its graph node.
@@ -170,7 +190,7 @@ _BINARY += " less_equal greater_equal logical_and logical_or"
 _REDUCTIONS = "sum mean prod max min any all std"
 _TABLE: dict[str, Function] = {
     **{name: lambda x, name=name: getattr(ops, name)(x) for name in _UNARY.split()},
-    **{name: _binary(getattr(ops, name)) for name in _BINARY.split() if hasattr(ops, name)},
+    **{name: _binary(getattr(ops, name)) for name in _BINARY.split()},
     **{f"reduce_{name}": _reduction(getattr(ops, name)) for name in _REDUCTIONS.split()},
     "reduce_variance": _reduction(ops.var),
     "reduce_logsumexp": _reduction(ops.logsumexp),
@@ -183,15 +203,15 @@ _TABLE: dict[str, Function] = {
     "argmax": lambda x, axis=0, output_type="int64": ops.cast(ops.argmax(x, axis), output_type),
     "argmin": lambda x, axis=0, output_type="int64": ops.cast(ops.argmin(x, axis), output_type),
     "clip_by_value": lambda x, clip_value_min, clip_value_max: ops.maximum(
-        ops.minimum(x, _like(clip_value_max, x)), _like(clip_value_min, x)
+        ops.minimum(x, _to_dtype_of(clip_value_max, x)), _to_dtype_of(clip_value_min, x)
     ),
-    "l2_normalize": _l2_normalize,
-    "bias_add": lambda x, bias: ops.add(x, _like(bias, x)),
+    "l2_normalize": l2_normalize,
+    "bias_add": lambda x, bias: ops.add(x, _to_dtype_of(bias, x)),
     "softmax": lambda x, axis=-1: ops.softmax(x, axis),
     "log_softmax": lambda x, axis=-1: ops.log_softmax(x, axis),
     "leaky_relu": lambda x, alpha=0.2: ops.leaky_relu(x, alpha),
     "gelu": lambda x, approximate=False: ops.gelu(x, approximate),
-    "cast": _cast,
+    "cast": cast,
     "identity": lambda x: ops.copy(x),
     "stop_gradient": lambda x: ops.stop_gradient(x),
     "zeros_like": lambda x, dtype=None: ops.zeros_like(x, dtype),
@@ -263,12 +283,12 @@ _IRRELEVANT = re.compile(
 _DEFAULTS = {"data_format": "NHWC", "batch_dims": 0, "conjugate": False, "Truncate": False}
 
 
-def name_of(config: Config) -> str:
+def function_name(config: Config) -> str:
     return str(config["node_def"]["op"] if "node_def" in config else config["function"])
 
 
 def find(config: Config) -> Function | None:
-    name = name_of(config)
+    name = function_name(config)
     if "node_def" in config:
         name = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
     else:
@@ -291,26 +311,10 @@ def call(function: Function, config: Config, inputs: Any, options: Config) -> li
     given = keras.tree.flatten((positional, options))
     if function not in _OF_SHAPES and any(isinstance(each, _OpenSize) for each in given):
         raise Unsupported("computes with a size that only a call decides")
-    if function is not _cast:  # on JAX, a slice or reshape may return its input, with the mask
+    if function is not cast:  # on JAX, a slice or reshape may return its input, with the mask
         positional = keras.tree.map_structure(without_mask, positional)
     outputs = keras.tree.flatten(function(*positional, **options))
-    _name_operations(outputs, given, config["name"])
     return [ops.convert_to_numpy(each) if ops.is_tensor(each) else each for each in outputs]
-
-
-def _name_operations(outputs: list[Any], inputs: list[Any], name: str) -> None:
-    """Give the last operation between these tensors this name, and the others this prefix.
-
-    Their automatic names, such as `add`, may be those of stored layers, which Keras refuses.
-    """
-    seen = {each._keras_history.operation for each in inputs if _is_tensor(each)}  # noqa: SLF001
-    queue, count = list(outputs), 0
-    for tensor in filter(_is_tensor, queue):
-        if (operation := tensor._keras_history.operation) not in seen:  # noqa: SLF001
-            seen.add(operation)
-            operation.name = f"{name}.{count}" if count else name
-            count += 1
-            queue += keras.tree.flatten(operation.input)
 
 
 def _as_list(value: Any) -> Any:
