@@ -78,6 +78,14 @@ class FixedMode(keras.Layer):  # type: ignore[misc]
         self.restore = keras.layers.Identity(name="restore")
         self.supports_masking = self.built = True
 
+    @property
+    def trainable(self) -> bool:
+        return bool(self.layer.trainable)
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self.layer.trainable = value
+
     def call(self, inputs: Any, training: bool | None = None, **options: Any) -> Any:
         outputs = self.layer(inputs, training=self.fixed_training, **options)
         self.restore(keras.ops.zeros(()), training=training)
@@ -107,24 +115,24 @@ def find_class(kind: str, entry: Config) -> Any:
     name, config = entry["class_name"], entry["config"]
     if not re.fullmatch(_CLASSES[kind], name, re.VERBOSE):
         return None
-    found = getattr(getattr(keras, kind), name, None)
+    found = getattr(getattr(keras, kind), name)
     # A built-in layer records its arguments. If the config has none of them, the entry is of the
     # program's own class.
     own = _parameters(found) - _parameters(keras.Layer) if kind == "layers" else set()
-    return None if own and own.isdisjoint([*config, *_renamed(name, config)]) else found
+    return None if own and own.isdisjoint([*config, *_rename_arguments(name, config)]) else found
 
 
 def find_activation(name: str) -> Any:
     name = name.removesuffix("_v2")  # as in tf.nn.softmax's own name
     if name == "hard_sigmoid":
         return keras2_hard_sigmoid
-    return keras.activations.get(name) if name in _ACTIVATIONS else None
+    return getattr(keras.activations, name) if name in _ACTIVATIONS else None
 
 
 def arguments(cls: Any, config: Config) -> Config:
     """A layer's config as the arguments of Keras 3's class."""
     known = _parameters(cls) | _OF_ANY_LAYER
-    config = _renamed(cls.__name__, config)
+    config = _rename_arguments(cls.__name__, config)
     lacking = [
         f"{name}={value!r}"
         for name, value in config.items()
@@ -136,7 +144,7 @@ def arguments(cls: Any, config: Config) -> Config:
     return {name: value for name, value in config.items() if name in known}
 
 
-def _renamed(class_name: str, config: Config) -> Config:
+def _rename_arguments(class_name: str, config: Config) -> Config:
     config = dict(config)
     if class_name == "LeakyReLU" and "alpha" in config:
         config["negative_slope"] = config.pop("alpha")

@@ -45,7 +45,7 @@ def fill(
         counts = f"{text.count(len(missing), 'weight')} missing, {len(match.unused):,} unused"
         raise InvalidError(
             f"it does not fit the model ({counts}), so nothing was loaded. "
-            f"{mismatch(live, match, missing, match.unused)} "
+            f"{describe_mismatch(live, match, missing, match.unused)} "
             "Build the model as it was saved, or pass strict=False to load the rest.",
             file,
         )
@@ -101,7 +101,7 @@ def require_intact(root: StoredObject) -> None:
             raise with_tensor_name(stored.key, stored.array.error)
 
 
-def mismatch(
+def describe_mismatch(
     live: LiveModel, match: Match, missing: list[Weight], unused: list[StoredWeight]
 ) -> str:
     """Everything that is wrong, so that one round of fixes is enough."""
@@ -138,10 +138,10 @@ def read(
             name = f"{name} as {weight.dtype}"
         arrays[name], names[weight] = array, name
     read = load(contents.view(arrays), copy=False, threads=threads, progress=progress)
-    return {weight: _in_range(weight, read[name], name) for weight, name in names.items()}
+    return {weight: _fit_integers(weight, read[name], name) for weight, name in names.items()}
 
 
-def _in_range(weight: Weight, value: Array, name: str) -> Array:
+def _fit_integers(weight: Weight, value: Array, name: str) -> Array:
     if value.dtype.kind not in "iu" or not value.size:
         return value
     limits = np.iinfo(weight.dtype)

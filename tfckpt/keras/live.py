@@ -56,7 +56,7 @@ class Container:
         self.items = items
         self.length = length  # of a list or tuple
 
-    def members(self) -> Iterator[Layer | Weight]:
+    def members(self) -> Iterator[LiveLayer | Weight]:
         for item in self.items.values():
             if isinstance(item, Container):
                 yield from item.members()
@@ -68,16 +68,16 @@ class State:
     """A metric or an optimizer, whose stored variables are not loaded."""
 
 
-class Layer:
+class LiveLayer:
     """A Keras layer, with the layers and weights inside it."""
 
-    def __init__(self, layer: Any, attributes: Container, in_order: list[Layer] | None) -> None:
+    def __init__(self, layer: Any, attributes: Container, in_order: list[LiveLayer] | None) -> None:
         self.layer, self.attributes = layer, attributes
         self.name: str = layer.name
         self.stem = names.automatic_stem(layer.name, type(layer).__name__)
         members = list(dict.fromkeys(attributes.members()))
         self.own_weights = [member for member in members if isinstance(member, Weight)]
-        inner = [member for member in members if isinstance(member, Layer)]
+        inner = [member for member in members if isinstance(member, LiveLayer)]
         self.is_ordered = in_order is not None  # whether it is a Sequential or functional model
         self.layers = inner if in_order is None else in_order
         below = [weight for each in self.layers + inner for weight in each.weights]
@@ -109,7 +109,7 @@ class Layer:
         return f"'{self.name}'"
 
 
-Item: TypeAlias = Layer | Weight | Container | State
+Item: TypeAlias = LiveLayer | Weight | Container | State
 
 
 class LiveModel:
@@ -126,13 +126,13 @@ class LiveModel:
         weights = [item for item in listed if isinstance(item, Weight)] + self.root.weights
         self.weights = list(dict.fromkeys(weights))
 
-    def _layer(self, layer: Any) -> Layer:
+    def _layer(self, layer: Any) -> LiveLayer:
         self.every_layer.append(layer)
         self._seen[id(layer)] = None
         in_order = None
         if isinstance(layer, keras.Sequential | keras.Function):
             items = [self._item(each, layer) for each in layer.layers]
-            in_order = [item for item in dict.fromkeys(items) if isinstance(item, Layer)]
+            in_order = [item for item in dict.fromkeys(items) if isinstance(item, LiveLayer)]
         # On the torch backend, `vars` lacks the attributes that hold layers.
         attributes = [*vars(layer), *sorted(set(dir(layer)) - {*dir(type(layer)), *vars(layer)})]
         found = self._items({name: getattr(layer, name) for name in attributes}, layer)
@@ -141,10 +141,10 @@ class LiveModel:
                 found.setdefault(_old_name(layer, name), item)
         if isinstance(layer, keras.layers.Discretization) and layer.num_bins is not None:
             found["summary"] = Summary(layer)
-        return Layer(layer, Container(found), in_order)
+        return LiveLayer(layer, Container(found), in_order)
 
     def _item(self, value: Any, owner: Any) -> Item | None:
-        value = unwrapped_layer(value)
+        value = unwrap_fixed_mode(value)
         if id(value) in self._seen:
             return self._seen[id(value)]
         item: Item | None = None
@@ -173,7 +173,7 @@ class LiveModel:
         return {str(name): item for name, item in items.items() if item is not None}
 
 
-def unwrapped_layer(value: Any) -> Any:
+def unwrap_fixed_mode(value: Any) -> Any:
     """`FixedMode` has no counterpart in the checkpoint, so its layer stands for it."""
     return value.layer if isinstance(value, FixedMode) else value
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from tfckpt.errors import InvalidError
 from tfckpt.keras import names
-from tfckpt.keras.live import Container, Item, Layer, State, Weight
+from tfckpt.keras.live import Container, Item, LiveLayer, State, Weight
 from tfckpt.keras.metadata import Metadata
 from tfckpt.keras.ordered import OrderedMatch
 from tfckpt.keras.stored import StoredObject, StoredWeight
@@ -22,12 +22,12 @@ from tfckpt.util import text
 Stored = StoredObject | StoredWeight
 
 
-def find_model(model: Layer, root: StoredObject, described: Metadata, file: str) -> Match:
+def find_model(model: LiveLayer, root: StoredObject, described: Metadata, file: str) -> Match:
     """The match with the object that fills the most weights."""
     shapes = collections.Counter(model.shapes)
     candidates = [
         ((shapes & collections.Counter(stored.shapes)).total(), path, stored)
-        for path, stored in _objects(root)
+        for path, stored in _candidate_objects(root)
     ]
     matches: dict[Path, Match] = {}
     most = 0
@@ -56,7 +56,7 @@ def find_model(model: Layer, root: StoredObject, described: Metadata, file: str)
     return matches[best[0]]
 
 
-def _objects(root: StoredObject) -> Iterator[tuple[Path, StoredObject]]:
+def _candidate_objects(root: StoredObject) -> Iterator[tuple[Path, StoredObject]]:
     """Each object that could be the model, with its path. A functional model's layers are not."""
     queue: list[tuple[Path, StoredObject]] = [((), root)]
     seen = {root}
@@ -79,7 +79,7 @@ class Match:
 
     def __init__(
         self,
-        model: Layer,
+        model: LiveLayer,
         stored: StoredObject,
         described: Metadata,
         known: Mapping[Any, StoredObject] | None = None,
@@ -90,7 +90,7 @@ class Match:
         self.conflicts: list[str] = []  # reasons to load nothing
         self.warnings: list[str] = []  # news for the user
         self._state: set[StoredWeight] = set()
-        self._visited: set[tuple[Layer, StoredObject]] = set()
+        self._visited: set[tuple[LiveLayer, StoredObject]] = set()
         self._match_layer(model, stored)
 
     @property
@@ -104,15 +104,15 @@ class Match:
         """Each Keras layer that was matched, with its stored object."""
         return [(layer.layer, stored) for layer, stored in self._visited]
 
-    def _match_layer(self, layer: Layer, stored: StoredObject) -> None:
+    def _match_layer(self, layer: LiveLayer, stored: StoredObject) -> None:
         if (layer, stored) in self._visited:
             return
         self._visited.add((layer, stored))
-        by_attribute = list(dict.fromkeys(self._by_attribute(layer.attributes, stored)))
+        by_attribute = list(dict.fromkeys(self._pair_by_attribute(layer.attributes, stored)))
         members = dict.fromkeys([*stored.members(), *(other for _, other in by_attribute)])
 
         variables = [member for member in members if isinstance(member, StoredWeight)]
-        self._match_weights(self._with_names(layer.own_weights, variables, by_attribute))
+        self._match_weights(self._add_named_pairs(layer.own_weights, variables, by_attribute))
 
         is_known = layer.layers and all(inner.layer in self._known for inner in layer.layers)
         if layer.is_ordered and is_known:
@@ -123,28 +123,28 @@ class Match:
             self.warnings += ordered.warnings
             pairs = [
                 *ordered.pairs.items(),
-                *(pair for pair in by_attribute if isinstance(pair[0], Layer)),
+                *(pair for pair in by_attribute if isinstance(pair[0], LiveLayer)),
             ]
         else:
             objects = [member for member in members if isinstance(member, StoredObject)]
-            pairs = self._with_names(layer.layers, objects, by_attribute)
+            pairs = self._add_named_pairs(layer.layers, objects, by_attribute)
         for inner, other in pairs:
             self._match_layer(inner, other)
 
-    def _by_attribute(self, item: Item, stored: Stored) -> Iterator[tuple[Any, Any]]:
+    def _pair_by_attribute(self, item: Item, stored: Stored) -> Iterator[tuple[Any, Any]]:
         """The layers and weights that have the same attribute, index or key on both sides."""
         if isinstance(stored, StoredWeight):
             if isinstance(item, Weight):
                 yield item, stored
-        elif isinstance(item, Layer):
+        elif isinstance(item, LiveLayer):
             yield item, stored
         elif isinstance(item, State):
             self._state.update(stored.weights)
         elif isinstance(item, Container):
-            for inner, other in _same_keys(item, stored):
-                yield from self._by_attribute(inner, other)
+            for inner, other in _pair_by_key(item, stored):
+                yield from self._pair_by_attribute(inner, other)
 
-    def _with_names(
+    def _add_named_pairs(
         self,
         live: Sequence[names.Live],
         stored: Sequence[names.Stored],
@@ -177,7 +177,7 @@ class Match:
                 )
 
 
-def _same_keys(container: Container, stored: StoredObject) -> list[tuple[Item, Stored]]:
+def _pair_by_key(container: Container, stored: StoredObject) -> list[tuple[Item, Stored]]:
     """The items that have the same attribute, key or index on both sides."""
     ours, theirs = container.items, stored.children
     if container.length is not None:
@@ -187,7 +187,7 @@ def _same_keys(container: Container, stored: StoredObject) -> list[tuple[Item, S
             if index.isdecimal() and (isinstance(child, StoredWeight) or child.weights)
         }
         if not (ours.keys() <= filled.keys() or filled.keys() <= ours.keys()):
-            # Items without weights have come or gone, so the indices have shifted.
+            # The indices have shifted, as when a weightless layer was taken out of the list.
             if len(ours) == len(filled) and container.length != len(theirs):
                 return list(zip(ours.values(), filled.values(), strict=True))
             return []

@@ -146,11 +146,10 @@ def chain(entries: list[Config]) -> Config:
 def _texts(data: bytes, in_graph: bool) -> dict[int, bytes]:
     if not in_graph:
         return {node.node_id: node.metadata for node in parse(KerasMetadata, data).nodes}
-    return {
-        number: node.user_object.metadata
-        for graph in parse(SavedModel, data).meta_graphs[:1]
-        for number, node in enumerate(graph.object_graph_def.nodes)
-    }
+    graphs = parse(SavedModel, data).meta_graphs
+    if not graphs:
+        return {}
+    return dict(enumerate(node.user_object.metadata for node in graphs[0].object_graph_def.nodes))
 
 
 def _decode(value: Config) -> Any:
@@ -164,7 +163,7 @@ def _decode(value: Config) -> Any:
             return ...
         case "__numpy__" | "__tensor__":
             return value["config"]["value"]
-    # Keras's deserializers would import the module, and a custom layer may pass this on to them.
+    # A custom layer may hand its config to Keras, which would import any module that it names.
     value.pop("module", None)
     return value
 
@@ -179,8 +178,8 @@ def calls(config: Config) -> dict[Call, tuple[Any, Config]]:
         entry["name"]: [(call, _other_arguments(call)) for call in entry["inbound_nodes"]]
         for entry in config["layers"]
     }
-    # A nested model's calls mostly count from 1, as making it was its call 0. Every call is used,
-    # so the lowest number in a reference is that of the first.
+    # A layer's calls count from 0, but a nested model's mostly count from 1. Something refers to
+    # each call, so the lowest number that is referred to is that of the first.
     first: dict[str, int] = {}
     for name, number, *_ in _references([written, config["output_layers"]]):
         first[name] = min(number, first.get(name, number))

@@ -12,21 +12,21 @@ import collections
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tfckpt.keras import names
-from tfckpt.keras.live import Layer, graph_of, unwrapped_layer
+from tfckpt.keras.live import LiveLayer, graph_of, unwrap_fixed_mode
 from tfckpt.keras.metadata import Metadata
 from tfckpt.keras.stored import StoredObject
 from tfckpt.keras.wiring import Connections, rewired_layers
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
 
-Pairs = dict[Layer, StoredObject]
-Group = tuple[list[Layer], list[StoredObject]]
+Pairs = dict[LiveLayer, StoredObject]
+Group = tuple[list[LiveLayer], list[StoredObject]]
 
 
 class OrderedMatch:
     """The stored layer for each layer with weights."""
 
-    def __init__(self, model: Layer, stored: StoredObject, described: Metadata) -> None:
+    def __init__(self, model: LiveLayer, stored: StoredObject, described: Metadata) -> None:
         self.pairs: Pairs = {}
         self.conflicts: list[str] = []  # reasons to load nothing
         self.warnings: list[str] = []  # news for the user
@@ -38,7 +38,8 @@ class OrderedMatch:
         ]
 
         self._pair_by_name(self._live, self._stored)
-        # Tied weights give several layers one name. That name may still be unique in a group.
+        # Layers that share a weight also share its name. Among layers of equal shapes, that name
+        # may still be unique.
         for live, candidates in self._groups(by_shapes=True):
             self._pair_by_name(
                 [layer for layer in live if not layer.layers],
@@ -47,7 +48,7 @@ class OrderedMatch:
         for group in self._groups(by_shapes=True):
             self._pair_by_name(*group)
         named = set(self.pairs)
-        # The groups of unequal shapes give partial matches, and messages that name both shapes.
+        # Layers of unequal shapes are paired last, so that an error can name both shapes.
         for by_shapes, by_stem in (True, True), (True, False), (False, True), (False, False):
             for live, candidates in self._groups(by_shapes, by_stem):
                 if len(live) == len(candidates):
@@ -73,16 +74,18 @@ class OrderedMatch:
                 yield live, free
                 taken.update(self.pairs[layer] for layer in live if layer in self.pairs)
 
-    def _pair_by_name(self, live: Sequence[Layer], stored: Sequence[StoredObject]) -> None:
+    def _pair_by_name(self, live: Sequence[LiveLayer], stored: Sequence[StoredObject]) -> None:
         found = names.pair_by_name(live, stored)
         self.pairs |= names.one_to_one(found)
         if split := dict.fromkeys(layer for layer, _ in found if layer not in self.pairs):
             self.conflicts.append(
-                f"the names in {_listed(split)} are nested differently in the checkpoint. Nest "
+                f"the names in {_quote(split)} are nested differently in the checkpoint. Nest "
                 "the models as before"
             )
 
-    def _pair_group(self, live: list[Layer], stored: list[StoredObject], same_shapes: bool) -> None:
+    def _pair_group(
+        self, live: list[LiveLayer], stored: list[StoredObject], same_shapes: bool
+    ) -> None:
         """Pair equally many layers by their positions, if something confirms those."""
         by_position = dict(zip(live, stored, strict=True))
         by_creation = (names.pair_by_creation(live, stored, stem) for stem in live[0].stems)
@@ -93,7 +96,7 @@ class OrderedMatch:
         elif same_shapes:
             self.pairs |= by_position  # only so that no later, looser group reports them again
             self.conflicts.append(
-                f"{_listed(live)} are parallel and have equal shapes, and nothing tells which "
+                f"{_quote(live)} are parallel and have equal shapes, and nothing tells which "
                 f"stored layer is which. {self._advice(stored)}"
             )
 
@@ -107,11 +110,13 @@ class OrderedMatch:
             live = [each for each in self._live if stem in each.stems and each.shapes in common]
             stored = [e for e in self._stored if names.numbers(e, stem) and e.shapes in common]
             pairs = names.pair_by_creation(live, stored, stem) or {}
-            if any(new.shapes != old.shapes for new, old in pairs.items()) or self._reversed(pairs):
+            if any(new.shapes != old.shapes for new, old in pairs.items()) or self._find_reversed(
+                pairs
+            ):
                 return True
         return False
 
-    def _reversed(self, pairs: Pairs) -> list[tuple[Layer, Layer]]:
+    def _find_reversed(self, pairs: Pairs) -> list[tuple[LiveLayer, LiveLayer]]:
         """The layers that feed another, although `pairs` has them stored after it."""
         positions = {new: self._stored_position[pairs[new]] for new in self._live if new in pairs}
         return self._connections.reversed_by(positions)
@@ -125,9 +130,9 @@ class OrderedMatch:
             "numbered layers in the order of their creation)"
         )
 
-    def _check_feeding_order(self, named: set[Layer]) -> None:
+    def _check_feeding_order(self, named: set[LiveLayer]) -> None:
         """A layer is always stored after those that feed it, so any other pairing is wrong."""
-        reversals = self._reversed(self.pairs)
+        reversals = self._find_reversed(self.pairs)
         if by_name := [pair for pair in reversals if named.issuperset(pair)]:
             first, second = by_name[0]
             self.conflicts.append(
@@ -136,18 +141,18 @@ class OrderedMatch:
         for layer in {layer for pair in reversals for layer in pair} - named:
             del self.pairs[layer]
 
-    def _check_wiring(self, rewired: list[Layer]) -> None:
+    def _check_wiring(self, rewired: list[LiveLayer]) -> None:
         if rewired:
             self.conflicts.append(
-                f"{_listed(rewired)} would get the weights of layers that the SavedModel connects "
+                f"{_quote(rewired)} would get the weights of layers that the SavedModel connects "
                 "in another way. Connect them as before. If they are, their order has changed. "
                 + self._advice([self.pairs[layer] for layer in rewired])
             )
 
-    def _add_warnings(self, named: set[Layer]) -> None:
+    def _add_warnings(self, named: set[LiveLayer]) -> None:
         for live, stored in self._groups(by_shapes=True):
             self.warnings.append(
-                f"{_listed(live)} got no weights: the shapes fit {_listed(stored)}, but names "
+                f"{_quote(live)} got no weights: the shapes fit {_quote(stored)}, but names "
                 "and order don't confirm a match. Give each layer that is new a name of its own. "
                 + self._advice(stored)
             )
@@ -161,11 +166,11 @@ class OrderedMatch:
             self.warnings.append(f"filled {text.some(renamed)}, although the names differ")
 
 
-def _has_weights(model: Layer) -> list[bool]:
+def _has_weights(model: LiveLayer) -> list[bool]:
     """For each layer and operation, in the order in which Keras 2 would store them."""
     graph, with_weights = graph_of(model.layer), {layer.layer for layer in model.layers}
-    return [unwrapped_layer(each) in with_weights for each in graph.operations] if graph else []
+    return [unwrap_fixed_mode(each) in with_weights for each in graph.operations] if graph else []
 
 
-def _listed(layers: Iterable[Layer | StoredObject]) -> str:
+def _quote(layers: Iterable[LiveLayer | StoredObject]) -> str:
     return text.some(map(str, layers))

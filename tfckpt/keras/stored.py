@@ -93,13 +93,13 @@ class StoredObject:
     @property
     def every_layer(self) -> list[StoredObject]:
         """The layers of a Sequential or functional model, with weights or without, in order."""
-        return self._numbered("layer")
+        return self._numbered_children("layer")
 
     @cached_property
     def layers(self) -> list[StoredObject]:
         """The layers with weights of a Sequential or functional model, in order."""
         # Old versions number a layer only among all layers, and not among those with weights.
-        layers = self.every_layer or self._numbered("layer_with_weights")
+        layers = self.every_layer or self._numbered_children("layer_with_weights")
         return [layer for layer in dict.fromkeys(layers) if layer.weights]
 
     @property
@@ -121,7 +121,7 @@ class StoredObject:
                     else:
                         yield child
 
-    def _numbered(self, prefix: str) -> list[StoredObject]:
+    def _numbered_children(self, prefix: str) -> list[StoredObject]:
         found = {
             int(match[2]): child
             for name, child in self.children.items()

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfckpt.keras import metadata
-from tfckpt.keras.live import Layer, calls_in, unwrapped_layer
+from tfckpt.keras.live import LiveLayer, calls_in, unwrap_fixed_mode
 from tfckpt.keras.metadata import Config, Metadata, Unsupported
 from tfckpt.keras.stored import StoredObject
 
@@ -26,18 +26,18 @@ class Step(NamedTuple):
 class Connections:
     """Weightless layers can reorder parallel branches, but a layer always follows its sources."""
 
-    def __init__(self, model: Layer) -> None:
+    def __init__(self, model: LiveLayer) -> None:
         self._bits = {layer.layer: 1 << place for place, layer in enumerate(model.layers)}
         self._upstream = _upstream(_live_steps(model.layer), self._bits)
 
-    def feeds(self, first: Layer, second: Layer) -> bool:
+    def feeds(self, first: LiveLayer, second: LiveLayer) -> bool:
         """Whether every call of `second` depends on `first`."""
         return all(bits & self._bits[first.layer] for bits in self._upstream[second.layer])
 
-    def is_chain(self, layers: Sequence[Layer]) -> bool:
+    def is_chain(self, layers: Sequence[LiveLayer]) -> bool:
         return all(itertools.starmap(self.feeds, itertools.pairwise(layers)))
 
-    def reversed_by(self, positions: Mapping[Layer, int]) -> list[tuple[Layer, Layer]]:
+    def reversed_by(self, positions: Mapping[LiveLayer, int]) -> list[tuple[LiveLayer, LiveLayer]]:
         """The layers that feed another, although `positions` puts them after it."""
         if list(positions.values()) == sorted(positions.values()):
             return []
@@ -49,12 +49,12 @@ class Connections:
 
 
 def rewired_layers(
-    model: Layer,
+    model: LiveLayer,
     stored: StoredObject,
     described: Metadata,
-    pairs: Mapping[Layer, StoredObject],
-    named: Collection[Layer],
-) -> list[Layer]:
+    pairs: Mapping[LiveLayer, StoredObject],
+    named: Collection[LiveLayer],
+) -> list[LiveLayer]:
     """The paired layers that the stored config, if there is one, connects in another way."""
     entry = described.of(stored.number)
     if not metadata.has_layers(entry):
@@ -65,8 +65,10 @@ def rewired_layers(
         if entry["class_name"] == "Sequential":
             config = metadata.chain(config["layers"])
         old_steps, inputs = _stored_steps(config), _pair_inputs(model.layer, config)
-    except (Unsupported, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise described.damaged(f"its layers don't fit the checkpoint ({error})") from None
+    except Unsupported:  # the weights were replaced or edited, so the config is not theirs
+        return []
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise described.damaged(f"its layers can't be read ({error})") from None
     new_steps = _live_steps(model.layer)
     used = {step.owner for step in old_steps}
     old_name = {layer: names[to] for layer, to in pairs.items() if names.get(to) in used}
@@ -101,7 +103,7 @@ def _live_steps(model: Any) -> list[Step]:
     places = {tensor: place for place, call in enumerate(calls) for tensor in call.outputs}
     steps = []
     for call in calls:
-        owner = unwrapped_layer(call.operation)
+        owner = unwrap_fixed_mode(call.operation)
         activation = getattr(getattr(owner, "activation", None), "__name__", None)
         sources = [places[tensor] for tensor in call.input_tensors]
         steps.append(Step(owner, sources, f"{type(owner).__name__} {activation}"))

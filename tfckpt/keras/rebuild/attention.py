@@ -15,10 +15,10 @@ from keras import ops, tree
 
 from tfckpt.keras.metadata import Config, Unsupported
 
-Call = Callable[..., Any]
+Run = Callable[..., Any]
 
 
-def multi_head(call: Call, query: Any, options: Config, masks: list[Any]) -> list[Any]:
+def multi_head(run: Run, query: Any, options: Config, masks: list[Any]) -> list[Any]:
     """`masks` has those of the query, the value and the key, which may be None."""
     parts = [
         ops.expand_dims(mask, axis)
@@ -31,19 +31,19 @@ def multi_head(call: Call, query: Any, options: Config, masks: list[Any]) -> lis
             given = given[:, 0]
         parts.append(given)
     if not parts:
-        return list(tree.flatten(call(query, **options)))
+        return list(tree.flatten(run(query, **options)))
     mask = functools.reduce(ops.logical_and, parts)
     if mask.ndim > 3 or query.ndim > 3:
         raise Unsupported("has a mask for each head, or attends over several axes with a mask")
-    outputs = tree.flatten(call(query, **options | {"attention_mask": mask}))
+    outputs = tree.flatten(run(query, **options | {"attention_mask": mask}))
     # The projections are linear, so attending to the mean alone gives the mean of all results.
     mean = {key: _mean(options[key]) for key in ("value", "key") if key in options}
-    return _fill_empty_rows(outputs, call(query, **mean), mask, query, options["value"], options)
+    return _fill_empty_rows(outputs, run(query, **mean), mask, query, options["value"], options)
 
 
-def dot_product(call: Call, inputs: Any, options: Config, masks: list[Any]) -> list[Any]:
+def dot_product(run: Run, inputs: Any, options: Config, masks: list[Any]) -> list[Any]:
     """For `Attention` and `AdditiveAttention`. `masks` has one for each input, or None."""
-    outputs = list(tree.flatten(call(inputs, **options)))
+    outputs = list(tree.flatten(run(inputs, **options)))
     (query, value, *_), (query_mask, value_mask, *_) = inputs, masks
     if value_mask is None:
         return outputs
@@ -53,9 +53,9 @@ def dot_product(call: Call, inputs: Any, options: Config, masks: list[Any]) -> l
     return _fill_empty_rows(outputs, mean, ops.expand_dims(value_mask, -2), query, value, options)
 
 
-def softmax(call: Call, scores: Any, mask: Any) -> list[Any]:
+def softmax(run: Run, scores: Any, mask: Any) -> list[Any]:
     huge = 32752.0 if scores.dtype == "float16" else 1e9
-    return [call(scores - huge * (1 - ops.cast(mask, scores.dtype)))]
+    return [run(scores - huge * (1 - ops.cast(mask, scores.dtype)))]
 
 
 def _fill_empty_rows(

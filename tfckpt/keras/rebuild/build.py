@@ -53,9 +53,9 @@ def rebuild(described: Metadata, contents: Contents, custom_objects: Mapping[str
         problems = "".join(f"{conflict}. " for conflict in match.conflicts)
         raise InvalidError(
             f"the weights don't fit the layers of its config. {problems}"
-            f"{fill.mismatch(live, match, missing, unused)} A custom class must keep its weights "
-            "in the same attributes as before, and be in custom_objects even if Keras has a class "
-            f"of its name. {ALTERNATIVES}",
+            f"{fill.describe_mismatch(live, match, missing, unused)} A custom class must keep its "
+            "weights in the same attributes as before, and be in custom_objects even if Keras has "
+            f"a class of its name. {ALTERNATIVES}",
             contents.label,
         )
     fill.assign(live, fill.read(match, contents, None, None))
@@ -109,6 +109,7 @@ class _Builder:
         self._trainable: dict[Any, bool] = {}
         self._problems: list[str] = []
         self._needed: dict[str, str] = {}  # the keys for custom_objects, each with an example
+        self._of_keras: set[str] = set()  # the names that mean Keras's code in the current layer
 
         self._graph = self._trace = None
         if described.folder is not None and described.folder.has_file(metadata.GRAPH_FILE):
@@ -119,7 +120,7 @@ class _Builder:
 
         # Bidirectional copies its layer through a config, which names the caller's objects.
         with keras.saving.custom_object_scope(dict(custom_objects)):
-            self.model = self._layer(described.model, root)
+            self.model = self._get_layer(described.model, root)
         if self._problems:
             problems = text.some(self._problems, _LISTED)
             pairs = (f"{key!r}: {value}" for key, value in self._needed.items())
@@ -154,14 +155,14 @@ class _Builder:
                 f"save it as a .keras file, run `import {builtin.__name__}` before you load that."
             )
 
-    def _layer(self, entry: Config, stored: StoredObject) -> Any:
+    def _get_layer(self, entry: Config, stored: StoredObject) -> Any:
         """A layer or model. Once custom code is missing, this gives None and seeks more of it."""
         if stored not in self._made:
             with self._errors(name_of(entry)):
-                layer = (self._model if has_layers(entry) else self._single)(entry, stored)
+                layer = self._make(entry, stored)
                 if layer is not None:
                     # Early versions leave a model's flag out of its config.
-                    described = self._described(entry, stored) | entry["config"]
+                    described = self._read_metadata(entry, stored) | entry["config"]
                     self._trainable[layer] = bool(described.get("trainable", True))
                     self.stored[layer] = stored
             self._made[stored] = layer
@@ -169,7 +170,19 @@ class _Builder:
             self._shared.append(name_of(entry))
         return self._made[stored]
 
-    def _described(self, entry: Config, stored: StoredObject) -> Config:
+    def _make(self, entry: Config, stored: StoredObject) -> Any:
+        if has_layers(entry):
+            return self._make_model(entry, stored)
+        # A program may use both its own `softmax` and Keras's. Where the trace shows Keras's, the
+        # caller's object of that name must not replace it.
+        outer, traced = self._of_keras, entry.get("traced")
+        if self._trace and traced and traced.difference == "":
+            self._of_keras = self._trace.disputed
+        layer = self._make_layer(entry, stored)
+        self._of_keras = outer
+        return layer
+
+    def _read_metadata(self, entry: Config, stored: StoredObject) -> Config:
         """What the metadata says of a model, beside its config."""
         described = self._metadata.of(stored.number) if has_layers(entry) else {}
         return described if described.get("name") == name_of(entry) else {}
@@ -192,35 +205,34 @@ class _Builder:
 
     # Single layers and their arguments
 
-    def _single(self, entry: Config, stored: StoredObject) -> Any:
+    def _make_layer(self, entry: Config, stored: StoredObject) -> Any:
         class_name, name = entry["class_name"], name_of(entry)
         config = entry["config"] | {"name": allowed_name(name)}
         if isinstance(policy := config.get("dtype"), dict):
             config["dtype"] = policy["config"]["name"]
         if class_name == "Lambda":
-            function = self._custom(name, f"'{name}' is a Lambda", "function")
+            function = self._require_custom(name, f"'{name}' is a Lambda", "function")
             if config.get("mask") is not None:
                 raise Unsupported("is a Lambda with a function for its mask")
             options = {key: config.get(key) for key in ("name", "dtype", "arguments")}
             return function and keras.layers.Lambda(function, **options)
 
         problem = f"is of the custom class {class_name}"
-        if not self._supplied(class_name):
+        if not self._find_supplied(class_name):
             try:
                 if cls := builtin.find_class("layers", entry):
-                    return self._checked_builtin(cls, entry | {"config": config}, stored)
+                    return self._make_checked_builtin(cls, entry | {"config": config}, stored)
             except Unsupported as error:
                 problem = f"({class_name}) {error}"
-        custom = self._custom(class_name, f"'{name}' {problem}", "Class")
+        custom = self._require_custom(class_name, f"'{name}' {problem}", "Class")
         config.pop("batch_input_shape", None)
         config.pop("layer was saved without config", None)
         return custom and custom.from_config(config)
 
-    def _checked_builtin(self, cls: Any, entry: Config, stored: StoredObject) -> Any:
+    def _make_checked_builtin(self, cls: Any, entry: Config, stored: StoredObject) -> Any:
         """A layer of Keras's own class, unless the trace shows that the old one was not."""
         config, class_name = entry["config"], entry["class_name"]
-        if not any(self._supplied(name) for name, _ in trace.parts(entry)):
-            self._check_against_trace(entry)
+        self._check_against_trace(entry)
         if class_name in _NEED_TENSORFLOW and not importlib.util.find_spec("tensorflow"):
             raise InvalidError(
                 f"'{config['name']}' is a {class_name} layer, which in Keras 3 needs TensorFlow. "
@@ -231,20 +243,21 @@ class _Builder:
             read = functools.partial(_read, self._contents)
             config = vocabulary.arguments(config, stored, self._graph, read)
         elif class_name == "BatchNormalization":
-            config = config | {"epsilon": self._epsilon(entry, stored)}
+            config = config | {"epsilon": self._find_epsilon(entry, stored)}
         elif class_name == "Dot":
-            config = config | {"normalize": False}  # see `Connector`
-        return self._builtin(cls, builtin.arguments(cls, config), stored)
+            config = config | {"normalize": False}  # `Connector` normalizes the inputs instead
+        return self._make_builtin(cls, builtin.arguments(cls, config), stored)
 
     def _check_against_trace(self, entry: Config) -> None:
-        if ops := trace.contradiction(entry):
+        ops = entry["traced"].difference if "traced" in entry else None
+        if ops and not any(self._find_supplied(name) for name, _ in trace.parts(entry)):
             suspects = {name: config for name, config in trace.parts(entry) if name != "linear"}
             own = " or ".join(suspects)
             problem = f"'{name_of(entry)}' computed {ops}, so its {own} is the program's own"
             name, config = suspects.popitem()
-            self._custom(name, problem, "function" if config is None else "Class")
+            self._require_custom(name, problem, "function" if config is None else "Class")
 
-    def _epsilon(self, entry: Config, stored: StoredObject) -> float:
+    def _find_epsilon(self, entry: Config, stored: StoredObject) -> float:
         """Some versions of TensorFlow raised a small epsilon of batch norm, for images."""
         epsilon: float = entry["config"].get("epsilon", 1e-3)
         if epsilon >= changes.LEAST_EPSILON:
@@ -259,79 +272,87 @@ class _Builder:
                 raise Unsupported("has a tiny epsilon, and no trace shows whether that was raised")
         return epsilon
 
-    def _builtin(self, cls: Any, config: Config, stored: StoredObject) -> Any:
+    def _make_builtin(self, cls: Any, config: Config, stored: StoredObject) -> Any:
         # A damaged size must not make Keras allocate what the checkpoint can't fill.
         if too_large := [key for key in _SIZES if config.get(key, 0) > self._largest]:
             raise ValueError(f"no stored weight is as large as its {too_large[0]}")
-        options = {key: self._argument(key, config, stored) for key in config}
+        options = {key: self._make_argument(key, config, stored) for key in config}
         # An initializer whose class is unknown gives way to the default, as stored values follow.
         options = {k: v for k, v in options.items() if v or not k.endswith("initializer")}
         return None if self._problems else cls(**options)
 
-    def _argument(self, key: str, config: Config, stored: StoredObject) -> Any:
+    def _make_argument(self, key: str, config: Config, stored: StoredObject) -> Any:
         """Make the object for an argument, so that Keras's own deserializers see no entry."""
         value, owner = config[key], f"'{config['name']}'"
         if key == "cells":
-            return [self._layer(cell, StoredObject()) for cell in value]
+            return [self._get_layer(cell, StoredObject()) for cell in value]
         if isinstance(value, dict) and value.get("class_name") == "function":
             value = value["config"]
         if key in ("standardize", "split") and value is not None and value not in _TEXT_STEPS:
-            return self._custom(value, f"{owner} has the function {value} to {key}", "function")
+            return self._require_custom(
+                value, f"{owner} has the function {value} to {key}", "function"
+            )
         kind = key.rpartition("_")[2]
         if isinstance(value, str) and kind in ("activation", *_WEIGHT_OBJECTS):
             if kind == "initializer":
                 return None
             found = kind == "activation" and builtin.find_activation(value)
-            if found and not self._supplied(value):
+            if found and not self._find_supplied(value):
                 return found
-            return self._custom(value, f"{owner} has the {kind} {value}", "function")
+            return self._require_custom(value, f"{owner} has the {kind} {value}", "function")
         if not isinstance(value, dict) or not value:
             return value
         if kind in ("layer", "cell", "activation"):
             inner = stored.children.get(key)
-            return self._layer(value, inner if isinstance(inner, StoredObject) else StoredObject())
+            return self._get_layer(
+                value, inner if isinstance(inner, StoredObject) else StoredObject()
+            )
         if kind not in _WEIGHT_OBJECTS:
             raise Unsupported(f"has an object as its {key}")
         name, options = value["class_name"], value["config"]
-        if not self._supplied(name) and (cls := builtin.find_class(f"{kind}s", value)):
+        if not self._find_supplied(name) and (cls := builtin.find_class(f"{kind}s", value)):
             return cls(**{option: options[option] for option in options if option != "dtype"})
         if kind == "initializer":
             return None
-        custom = self._custom(name, f"{owner} has the {kind} {name}", "Class")
+        custom = self._require_custom(name, f"{owner} has the {kind} {name}", "Class")
         return custom and custom.from_config(options)
 
-    def _supplied(self, name: str) -> Any:
+    def _find_supplied(self, name: str) -> Any:
         """The caller's object. A registered name, such as `Custom>Scale`, has a package first."""
+        if name in self._of_keras:
+            return None
         found = self._custom_objects.get(name) or self._custom_objects.get(name.split(">")[-1])
         return found or keras.saving.get_registered_object(name)
 
-    def _custom(self, name: str, problem: str, example: str) -> Any:
-        if (found := self._supplied(name)) is None:
+    def _require_custom(self, name: str, problem: str, example: str) -> Any:
+        if (found := self._find_supplied(name)) is None:
             self._problems.append(text.shorten(problem))
             self._needed[text.shorten(name)] = example
         return found
 
     # Models
 
-    def _model(self, entry: Config, stored: StoredObject) -> Any:
+    def _make_model(self, entry: Config, stored: StoredObject) -> Any:
         config, name = entry["config"], allowed_name(name_of(entry))
         objects = metadata.stored_layers(config["layers"], stored)
         is_root = stored.number == 0
         if entry["class_name"] != "Sequential":
-            plan = self._plan(config, objects, is_root)
+            plan = self._make_plan(config, objects, is_root)
             return plan and self._connector.functional(plan, name)
 
         by_name = {name_of(e): e for e in config["layers"] if e["class_name"] != "InputLayer"}
         uses = self._trace.uses(stored.number, [*by_name]) if self._trace else [*by_name]
-        first = _sequential_input(self._described(entry, stored) | config)
+        first = _sequential_input(self._read_metadata(entry, stored) | config)
         if is_root and not first["config"].get("batch_input_shape"):
             raise Unsupported("has no recorded input shape")
-        plan = self._plan(
+        plan = self._make_plan(
             metadata.chain([first, *(by_name[use] for use in uses)]), objects, is_root
         )
         return plan and self._connector.sequential(plan, name)
 
-    def _plan(self, config: Config, objects: dict[str, StoredObject], is_root: bool) -> Plan | None:
+    def _make_plan(
+        self, config: Config, objects: dict[str, StoredObject], is_root: bool
+    ) -> Plan | None:
         """Make the layers of a functional model's config, but don't call them yet."""
         entries = {name_of(each): each for each in config["layers"]}
         model_calls = metadata.calls(config)
@@ -350,10 +371,16 @@ class _Builder:
 
     def _layer_or_operator(self, entry: Config, stored: StoredObject) -> Any:
         if entry["class_name"] not in operators.CLASSES:
-            return self._layer(entry, stored)
+            return self._get_layer(entry, stored)
         name, operator = name_of(entry), operators.function_name(entry["config"])
-        found = self._supplied(name) or self._supplied(operator) or operators.find(entry["config"])
-        return found or self._custom(operator, f"'{name}' is the operator {operator}", "function")
+        found = (
+            self._find_supplied(name)
+            or self._find_supplied(operator)
+            or operators.find(entry["config"])
+        )
+        return found or self._require_custom(
+            operator, f"'{name}' is the operator {operator}", "function"
+        )
 
 
 def _with_sizes(config: Config, built_for: Any, axes: Any) -> Config:

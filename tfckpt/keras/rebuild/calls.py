@@ -24,12 +24,12 @@ def call(
 ) -> list[Any]:
     """The outputs of one call. `run` is the layer itself, or a wrapper that fixes its mode."""
     if not isinstance(layer, changes.MERGES):
-        inputs = unwrapped(inputs)
+        inputs = unwrap_single(inputs)
     if isinstance(layer, layers.RNN | layers.Bidirectional) and isinstance(inputs, list | tuple):
         inputs, *state = keras.tree.flatten(inputs)
         options = options | {"initial_state": state}
     elif isinstance(layer, layers.Resizing | layers.CenterCrop | layers.RandomCrop):
-        inputs = _resizable(layer, inputs, masks.version)
+        inputs = _prepare_images(layer, inputs, masks.version)
     if isinstance(layer, layers.RandomCrop):
         run = functools.partial(_crop_and_resize, layer, run)
     elif isinstance(layer, layers.UnitNormalization):
@@ -38,8 +38,6 @@ def call(
         raise operators.other_resizing(layer.interpolation)
     elif isinstance(layer, layers.TimeDistributed) and not is_plain(layer.layer):
         raise Unsupported("wraps a layer that needs other operations around it in Keras 3")
-    elif isinstance(layer, layers.Normalization) and layer.invert and masks.version < (2, 12):
-        raise Unsupported("has invert=True, for which this version had another formula")
     outputs = masks.call(layer, run, inputs, options)
     # A layer that serves as an activation, such as PReLU, has not made its weights yet.
     activation = getattr(layer, "activation", None)
@@ -59,7 +57,7 @@ def is_plain(layer: Any) -> bool:
     return not changes.resizes_differently(layer)
 
 
-def unwrapped(tensors: Any) -> Any:
+def unwrap_single(tensors: Any) -> Any:
     """Keras 2 took a list of one tensor for that tensor."""
     return tensors[0] if isinstance(tensors, list) and len(tensors) == 1 else tensors
 
@@ -74,7 +72,7 @@ def _unit_length(layer: Any, x: Any, axis: Any) -> Any:
     return operators.l2_normalize(ops.cast(x, layer.compute_dtype), axis)
 
 
-def _resizable(layer: Any, images: Any, version: Version) -> Any:
+def _prepare_images(layer: Any, images: Any, version: Version) -> Any:
     """The images, in a form that the layer resizes as Keras 2 did."""
     if "int" in images.dtype:  # Keras 3 would round the result
         images = ops.cast(images, layer.compute_dtype)

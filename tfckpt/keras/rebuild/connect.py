@@ -14,7 +14,6 @@ from keras import tree
 from tfckpt.graphdef.nodes import Namer
 from tfckpt.keras import changes, metadata
 from tfckpt.keras.builtin import FixedMode
-from tfckpt.keras.live import calls_in
 from tfckpt.keras.metadata import Call, Config, Unsupported, Version
 from tfckpt.keras.rebuild import calls, operators
 from tfckpt.keras.rebuild.masks import Masks
@@ -47,8 +46,8 @@ class Connector:
         tensors = {(key, 0): [_input(config)] for key, config in plan.inputs.items()}
         self._named.update(_operation(tensor) for [tensor] in tensors.values())
         outputs = self._call_all(plan, tensors, {})
-        inputs = calls.unwrapped(metadata.resolve(plan.config["input_layers"], tensors))
-        model = keras.Model(inputs, calls.unwrapped(outputs), name=name)
+        inputs = calls.unwrap_single(metadata.resolve(plan.config["input_layers"], tensors))
+        model = keras.Model(inputs, calls.unwrap_single(outputs), name=name)
         self._plans[model] = plan
         if self._masks.any_in(outputs):
             self._masks.masking_models.add(model)
@@ -57,13 +56,14 @@ class Connector:
     def sequential(self, plan: Plan, name: str) -> Any:
         """A Sequential model if the layers need nothing between them, and else a functional one."""
         [config] = plan.inputs.values()
+        layers = [plan.layers[layer] for layer, _ in plan.calls]
         if config.get("batch_input_shape") is None:  # its first call will build it
-            model = keras.Sequential([plan.layers[layer] for layer, _ in plan.calls], name=name)
+            model = keras.Sequential(layers, name=name)
         else:
             chain = self.functional(plan, name)
-            if len(calls_in(chain)) != len(chain.layers):
+            if chain.operations[1:] != layers:
                 return chain
-            model = keras.Sequential([chain.input, *chain.layers[1:]], name=name)
+            model = keras.Sequential([chain.input, *layers], name=name)
             if chain in self._masks.masking_models:
                 self._masks.masking_models.add(model)
         self._plans[model] = plan

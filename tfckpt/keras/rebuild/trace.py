@@ -66,7 +66,7 @@ _OPS_OF_CLASSES = {
         Sub Mul""",
     "BatchNormalization": "If",
     "GroupNormalization": "Sum DivNoNan BroadcastTo Pack",
-    "Normalization": "Sqrt Maximum RealDiv Sub Mul AddV2",
+    "Normalization": "Sqrt Maximum RealDiv Sub",
     "(SimpleRNN|GRU|LSTM)(Cell)?|RNN|Bidirectional|ConvLSTM.D": """MatMul BiasAdd AddV2 Sub Mul
         Split SplitV Pack Unpack StridedSlice Transpose ReverseV2 Select SelectV2 If""",
     "Bidirectional": "ConcatV2 RealDiv",
@@ -81,6 +81,7 @@ _OPS_OF_ARGUMENTS = {
     "padding": (("valid", "same"), "Pad"),
     "data_format": (("channels_last",), "Transpose AddV2"),
     "max_value": ((None,), "Relu6 Minimum Maximum"),
+    "invert": ((False,), "Mul AddV2"),
     "threshold": ((0,), "Greater Mul"),
     "negative_slope": ((0,), "Neg AddV2 Sub Mul"),
 }
@@ -118,15 +119,16 @@ _SIDE_SCOPE = re.compile(r"/(Tensordot|(Activity)?Regularizer)(_[0-9]+)?/")
 class Traced:
     """What the trace shows of one layer."""
 
-    ops: set[str]
+    # How its ops differ from those of Keras's own code: "" if they don't, and None if unknown.
+    difference: str | None
     is_causal: bool  # whether it computes a triangular mask
     epsilon: float | None  # of a fused batch norm
-    is_training: bool  # whether a call has training=True, which adds the ops of training
 
 
 class Trace:
     def __init__(self, graph: GraphFile) -> None:
         self._graph, self._library = graph, graph.library
+        self.disputed: set[str] = set()  # the classes and activations of the layers that differ
 
     def annotate(self, model: Config, version: Version) -> None:
         """Put a `Traced` into each layer's entry, under the key `traced`."""
@@ -141,12 +143,16 @@ class Trace:
         for node in nodes.values():
             scopes[_owner(node.name, known)].append(node)
         for scope, entry, is_training in layers:
-            own = scopes[scope]
+            if not (own := scopes[scope]):
+                continue
             fused = (node for node in own if node.op.startswith("FusedBatchNorm"))
             epsilon = next((node.attr("epsilon").f for node in fused), None)
             is_causal = {"Cumsum", "GreaterEqual"} <= {node.op for node in own}
-            if own:
-                entry["traced"] = Traced(self._ops(own, origins), is_causal, epsilon, is_training)
+            # A call with training=True adds the ops of training, which no table here lists.
+            difference = None if is_training else _compare(entry, self._ops(own, origins))
+            entry["traced"] = Traced(difference, is_causal, epsilon)
+            if difference:
+                self.disputed.update(name for name, _ in parts(entry))
 
     def uses(self, number: int, names: list[str]) -> list[str]:
         """The names of a Sequential model's layers, once for each time that it calls them."""
@@ -161,20 +167,18 @@ class Trace:
 
     def _uses_in(self, function: str, names: set[str]) -> list[str]:
         """A layer with a function of its own is one call. Any other is a run of its own ops."""
-        uses: list[str] = []
-        called: set[str] = set()
+        steps = []  # each node's layer, and whether the node calls that layer's function
         for node in self._library.protos[function].node_def:
             layer = _owner(node.name, names)
-            callee = self._library.callee(node) if node.op in CALLS else None
-            is_call = callee is not None and "_layer_call_" in callee
+            is_call = node.op in CALLS and "_layer_call_" in (self._library.callee(node) or "")
             if is_call and layer is None:  # TF 2.1 gives a second use a scope of another name
                 raise Unsupported("uses a layer twice, and its trace doesn't show which")
-            if layer is None or _SIDE_SCOPE.search(node.name):
-                continue
-            if is_call and node.name.rpartition("/")[0] == layer:
-                called.add(layer)
-                uses.append(layer)
-            elif layer not in called and uses[-1:] != [layer]:
+            if layer and not _SIDE_SCOPE.search(node.name) and node.op != "ReadVariableOp":
+                steps.append((layer, is_call and node.name.rpartition("/")[0] == layer))
+        called = {layer for layer, is_call in steps if is_call}
+        uses: list[str] = []
+        for layer, is_call in steps:
+            if is_call or (layer not in called and uses[-1:] != [layer]):
                 uses.append(layer)
         return uses
 
@@ -212,10 +216,11 @@ class Trace:
 def functions_of(graph: GraphFile, number: int, attribute: str) -> list[str]:
     """The names of the traces of a stored object's method."""
     objects = graph.meta.object_graph_def.nodes
+    if not 0 <= number < len(objects):
+        return []
     return [
         function
-        for owner in objects[number : number + 1]
-        for edge in owner.children
+        for edge in objects[number].children
         if edge.local_name == attribute
         for function in objects[edge.node_id].function.concrete_functions
         if function in graph.library.protos
@@ -263,11 +268,8 @@ def parts(entry: Config) -> Iterator[tuple[str, Config | None]]:
                 yield from parts(cell)
 
 
-def contradiction(entry: Config) -> str | None:
-    """How a layer's trace differs from what Keras's classes and activations would compute."""
-    traced: Traced | None = entry.get("traced")
-    if traced is None or traced.is_training:
-        return None
+def _compare(entry: Config, traced: set[str]) -> str | None:
+    """How a layer's ops differ from what Keras's classes and activations would compute."""
     allowed: set[str] = set()
     choices: dict[str, list[str]] = {}
     for name, config in parts(entry):
@@ -279,17 +281,18 @@ def contradiction(entry: Config) -> str | None:
             found = [ops for key, ops in _OPS_OF_CLASSES.items() if re.fullmatch(key, name)]
             allowed.update(" ".join(found).split())
             for key, (plain, ops) in _OPS_OF_ARGUMENTS.items():
-                allowed.update(ops.split() if key in config and config[key] not in plain else ())
+                if key in config and config[key] not in plain:
+                    allowed.update(ops.split())
             if name == "LayerNormalization":  # RMS normalization has all of its other ops
                 choices[name] = ["FusedBatchNormV3", "SquaredDifference"]
         if not found:  # the caller supplies this part, or it is a lookup layer or a model
             return None
     differences = (
-        _difference(traced.ops, allowed, set(" ".join(choice).split()))
+        _difference(traced, allowed, set(" ".join(choice).split()))
         for choice in itertools.product(*choices.values())
     )
     closest = min(differences, key=len)
-    return text.some(closest) or None
+    return text.some(closest)
 
 
 def _difference(ops: set[str], allowed: set[str], required: set[str]) -> list[str]:
