@@ -1,5 +1,8 @@
 """What the tests ask of a model."""
 
+import pickle
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -22,6 +25,20 @@ def error_of_older(model, path):
     recorded = np.load(OLDER / f"{path}.npz")
     outputs = keras.ops.convert_to_numpy(model(recorded["inputs"], training=False))
     return np.abs(outputs - recorded["outputs"]).max()
+
+
+def recorded(name):
+    """What `write.py` recorded of a whole model in tf_keras."""
+    return pickle.loads(Path(f"whole/{name}.pickle").read_bytes())
+
+
+def assert_equal_outputs(model, name, tolerance=1e-4):
+    old = recorded(name)
+    outputs = keras.tree.flatten_with_path(model(old["inputs"], training=False))
+    for (path, found), expected in zip(outputs, keras.tree.flatten(old["outputs"]), strict=True):
+        found = keras.ops.convert_to_numpy(keras.ops.cast(found, "float32"))
+        assert found.shape == expected.shape, path
+        np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=str(path))
 
 
 def assert_loads(model, path, name=None, tolerance=2e-5):

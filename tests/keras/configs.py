@@ -215,17 +215,113 @@ def stacked_rnns():
     return keras.Sequential([embedding, first, layers.Dropout(0.5), layers.GRU(3), layers.Dense(2)])
 
 
-def mask_into_a_model():
-    inner = keras.Sequential([layers.SimpleRNN(3, return_sequences=True), layers.SimpleRNN(2)])
-    return keras.Sequential([layers.Embedding(7, 4, mask_zero=True, input_length=5), inner])
+def nested_masks():
+    """Masks that enter and leave nested models and TimeDistributed."""
+    x = keras.Input((5,), dtype="int32")
+    embed = layers.Embedding(7, 4, mask_zero=True)
+    encoder = keras.Sequential([embed, layers.GRU(3, return_sequences=True), layers.Dense(3)])
+    stack = keras.Sequential([layers.SimpleRNN(3, return_sequences=True), layers.SimpleRNN(2)])
+    letters = layers.TimeDistributed(layers.Embedding(7, 2, mask_zero=True))(
+        tf.stack([x, x % 2, x // 3], -1)
+    )
+    words = layers.TimeDistributed(layers.SimpleRNN(2))(letters)
+    mean = layers.GlobalAveragePooling1D()
+    return keras.Model(x, [mean(encoder(x)), mean(encoder(x % 3)), stack(embed(x)), mean(words)])
+
+
+def mask_out_of_a_wrapped_model():
+    inner = keras.Sequential([layers.Embedding(7, 2, mask_zero=True)])
+    x = keras.Input((5,), dtype="int32")
+    return keras.Model(x, layers.TimeDistributed(inner)(x[..., None]))
 
 
 def masked_attention():
     x = keras.Input((5,), dtype="int32")
-    steps = layers.Embedding(7, 4, mask_zero=True)(x)
-    steps = layers.Add()([steps, layers.Embedding(7, 4)(x)])
-    attended = layers.MultiHeadAttention(2, 2)(steps, steps), layers.Attention()([steps, steps])
-    return keras.Model(x, [attended, [layers.GlobalAveragePooling1D()(each) for each in attended]])
+    plain = layers.Embedding(7, 4)(x)
+    steps = layers.Add()([layers.Embedding(7, 4, mask_zero=True)(x), plain])
+    gaps = layers.Embedding(7, 4, mask_zero=True)(x % 3)  # the first step is masked
+    causal = {"use_causal_mask": True, "return_attention_scores": True}
+    attended = [
+        layers.MultiHeadAttention(2, 2)(steps, steps),
+        layers.MultiHeadAttention(2, 2, dropout=0.1)(steps, gaps, key=plain),
+        layers.Attention()([steps, steps]),
+    ]
+    return keras.Model(x, [
+        attended, [layers.GlobalAveragePooling1D()(each) for each in attended],
+        layers.MultiHeadAttention(2, 2)(plain, gaps, **causal),
+        layers.AdditiveAttention()([steps, gaps], **causal),
+        layers.MultiHeadAttention(2, 2)(plain, plain, attention_mask=(x > 4)[:, None, None]),
+        layers.Softmax()(plain[..., 0], mask=x > 4),
+    ])  # fmt: skip
+
+
+def corrected_layers():
+    """Layers whose class in Keras 3 gives other outputs, or takes other inputs."""
+    return side_by_side((160, 6, 2), [
+        layers.RandomCrop(4, 5), layers.Resizing(200, 4, "nearest"),
+        lambda x: tf.image.resize(x, (200, 9), "nearest"),
+        lambda x: layers.UnitNormalization()(x * 1e-7),
+        lambda x: layers.Dot(-1, normalize=True)([x[:, 0] * 1e-7, x[:, 1]]),
+        lambda x: layers.Concatenate()([x]), lambda x: layers.Add()([x]),
+        lambda x: layers.Attention(causal=True)([x[:, 0], x[:, 1]]),
+    ])  # fmt: skip
+
+
+def transfer_learning(rate):
+    base = keras.Sequential([layers.Dense(64), layers.BatchNormalization()], name="base")
+    x = keras.Input((4,))
+    return keras.Model(x, layers.Dropout(rate)(base(x, training=False)))
+
+
+def own_activations():
+    """Each function has the name of one of Keras's, and only `swish` computes the same.
+
+    The last two layers are Keras's own.
+    """
+
+    def softmax(x):
+        return tf.nn.softmax(x, axis=1)
+
+    def leaky_relu(x):
+        return tf.nn.leaky_relu(x, 0.1)
+
+    def hard_sigmoid(x):
+        return tf.clip_by_value(x / 6 + 0.5, 0, 1)
+
+    def swish(x):
+        return x * tf.sigmoid(x)
+
+    class Conv1D(layers.Conv1D):
+        def call(self, inputs):
+            return super().call(tf.pad(inputs, [[0, 0], [1, 0], [0, 0]]))
+
+    return side_by_side(SERIES, [
+        layers.Dense(2, softmax), layers.TimeDistributed(layers.Activation(leaky_relu)),
+        layers.GRU(2, recurrent_activation=hard_sigmoid), layers.Dense(2, swish), Conv1D(2, 2),
+        layers.Dense(2, "softmax"), layers.Conv1D(2, 2),
+    ])  # fmt: skip
+
+
+def used_twice():
+    """Rescaling has no function of its own in the trace, and a Cast precedes the last call."""
+    leaky, dense, scale = layers.LeakyReLU(0.1), layers.Dense(4), layers.Rescaling(2)
+    last = layers.Dense(2, kernel_regularizer="l2", activity_regularizer="l1", dtype="float64")
+    inner = keras.Sequential([dense, leaky, dense, dense, leaky])
+    return keras.Sequential([keras.Input((4,)), scale, inner, scale, last])
+
+
+def stateful():
+    both_ways = layers.Bidirectional(layers.SimpleRNN(2, return_sequences=True, stateful=True))
+    cells = layers.RNN([layers.LSTMCell(2), layers.SimpleRNNCell(2)], stateful=True)
+    model = keras.Sequential([keras.Input((3, 2), batch_size=2), both_ways, cells])
+    model(np.ones((2, 3, 2), "float32"))
+    return model
+
+
+def normalization_first():
+    normalize = layers.Normalization()
+    normalize.adapt(np.random.default_rng(0).normal(5, 2, (9, 2)))
+    return keras.Sequential([normalize, layers.Dense(2)])
 
 
 def structure():
@@ -316,18 +412,24 @@ def application(name):
 
 
 APPLICATIONS = "MobileNetV3Small", "EfficientNetB0", "ResNet50"
-
+# These need the trace of each layer, which takes long to save.
+FULLY_TRACED = used_twice, stateful
 
 MODELS = {
     **{
         build.__name__: build
         for build in (
             *(series_layers, image_layers, volume_layers, recurrent_layers, integer_layers),
-            *(hard_sigmoids, operators, masks, stacked_rnns, mask_into_a_model, masked_attention),
-            *(structure, for_training, added_loss, custom, open_sizes),
+            *(hard_sigmoids, operators, masks, stacked_rnns, nested_masks, masked_attention),
+            *(structure, for_training, added_loss, custom, open_sizes, corrected_layers),
+            *(mask_out_of_a_wrapped_model, own_activations, normalization_first),
         )
     },
-    "stateful": single(lambda: layers.SimpleRNN(2, stateful=True), batch_size=2),
+    "transfer": lambda: transfer_learning(0.5),
+    "transfer without dropout": lambda: transfer_learning(0),
+    "area": single(lambda: layers.Resizing(3, 3, "area"), IMAGE),
+    "bicubic upsampling": single(lambda: layers.UpSampling2D(interpolation="bicubic"), IMAGE),
+    "wrapped crop": single(lambda: layers.TimeDistributed(layers.RandomCrop(2, 2)), VOLUME),
     "time_major": single(lambda: layers.SimpleRNN(2, time_major=True)),
     "two_axes": single(lambda: layers.BatchNormalization([1, 2])),
     "local": single(lambda: layers.LocallyConnected1D(2, 2)),

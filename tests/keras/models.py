@@ -246,6 +246,61 @@ def always_training(keras):
     return keras.Model(x, keras.layers.BatchNormalization()(y))
 
 
+def frozen_base(keras, fixed=False):
+    base = keras.Sequential([keras.layers.Dense(4), keras.layers.BatchNormalization()])
+    x = keras.Input((4,))
+    y = fixed(base, training=False)(x) if fixed else base(x, training=False)
+    return keras.Model(x, keras.layers.Dense(2)(keras.layers.Dropout(0.5)(y)))
+
+
+def stacked_rnns(keras, passed=False, nested=False):
+    layers, x = keras.layers, keras.Input((5,), dtype="int32")
+    first = [layers.Embedding(7, 4, mask_zero=True), layers.GRU(3, return_sequences=True)]
+    steps = keras.Sequential(first)(x) if nested else first[1](first[0](x))
+    return keras.Model(x, layers.GRU(2)(steps, mask=x > 0) if passed else layers.GRU(2)(steps))
+
+
+def masked_subclass(keras, depth):
+    class Net(keras.Model):
+        sample_shape = (5,)
+
+        def __init__(self):
+            super().__init__()
+            self.embed = keras.layers.Embedding(7, 4, mask_zero=True)
+            rnns = (keras.layers.GRU(2, return_sequences=True) for _ in range(depth))
+            self.rnns = [keras.layers.Bidirectional(rnn) for rnn in rnns]
+
+        def call(self, x):
+            x = self.embed(x**2 // 1 % 7)  # the inputs are floats
+            for rnn in self.rnns:
+                x = rnn(x)
+            return x
+
+    model = Net()
+    model(inputs_of(model))
+    return model
+
+
+def attended(keras, pool):
+    x = keras.Input((5,), dtype="int32")
+    steps = keras.layers.Embedding(7, 4, mask_zero=True)(x)
+    mixed = keras.layers.MultiHeadAttention(2, 2, dropout=0.1)(steps, steps)
+    return keras.Model(x, getattr(keras.layers, pool)()(keras.layers.Add()([steps, mixed])))
+
+
+def two_sources(keras, order=(0, 1), names=(None, None), activations=None):
+    """A sum of two branches, which differ in their inputs or else in their activations."""
+    layers = keras.layers
+    inputs = [keras.Input((4,), name=name) for name in ("user", "item")[: 1 if activations else 2]]
+    ends = [
+        layers.Activation(activations[i])(layers.Dense(3, name=names[i])(inputs[0]))
+        if activations
+        else layers.Dense(3, name=names[i])(inputs[i])
+        for i in order
+    ]
+    return keras.Model(inputs[0] if activations else inputs, layers.Add()(ends))
+
+
 def bytes_resized(keras):
     return keras.Sequential([keras.Input(IMAGE, dtype="uint8"), keras.layers.Resizing(3, 4)])
 
@@ -348,6 +403,10 @@ MODELS = {
     "recurrent": recurrent,
     "images": images,
     "masked": masked(lambda k, x, _: k.Dense(2)(x)),
+    "masked last rnn": masked(lambda k, x, _: k.RepeatVector(2)(k.GRU(2)(x))),
+    "mask passed": lambda k: stacked_rnns(k, passed=True),
+    "usual epsilon": one_layer(IMAGE, lambda k: k.layers.BatchNormalization(epsilon=1e-5)),
+    "harmless epsilon": one_layer(IMAGE, lambda k: k.layers.BatchNormalization(epsilon=1e-6)),
     "subclassed": subclassed,
     "float64": lambda k: sequential(k, dtype="float64"),
 }
@@ -366,9 +425,21 @@ CHANGED = {
     "masked rescaling": masked(lambda k, x, _: k.Rescaling(2)(x)),
     "explicit mask": explicit_mask,
     "masked with state": masked_with_state,
+    "mask of a model": lambda k: stacked_rnns(k, nested=True),
+    "attention pooled": lambda k: attended(k, "GlobalAveragePooling1D"),
+    "attention flattened": lambda k: attended(k, "Flatten"),
+    "masked product": masked(lambda k, x, _: k.Conv1D(2, 2)(k.Multiply()([x, x]))),
     "bicubic": pooled(lambda k: k.layers.Resizing(3, 4, "bicubic")),
     "bytes resized": bytes_resized,
     "always training": always_training,
     "crop": pooled(lambda k: k.layers.RandomCrop(3, 3)),
+}
+# The tests port these with changes.
+PORTS = {
+    "frozen base": frozen_base,
+    "sigmoid gates": one_layer(
+        (2, 3, 2), lambda k: k.layers.ConvLSTM1D(2, 2, recurrent_activation="sigmoid")
+    ),
+    "two activations": lambda k: two_sources(k, activations=("relu", "tanh")),
 }
 SAVED_MODELS = "nested", "recurrent", "images", "subclassed"

@@ -1,9 +1,8 @@
-"""`load_model` rebuilds what tf_keras saved: with equal outputs, with a warning, or not at all."""
+"""`load_model` rebuilds what tf_keras saved: with equal outputs, or not at all."""
 
 import inspect
 import json
 import os
-import pickle
 import re
 import shutil
 import subprocess
@@ -16,68 +15,57 @@ import pytest
 
 import tfckpt
 from tests.keras import models
-from tests.keras.checks import OLDER, error_of_older
-from tfckpt.keras import load_model
-from tfckpt.messages.graph import KerasMetadata
+from tests.keras.checks import OLDER, assert_equal_outputs, error_of_older, recorded
+from tfckpt.keras import load_model, load_weights
+from tfckpt.messages.graph import KerasMetadata, SavedModel
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*does not support masking", "ignore:Explicitly requested dtype float64"
 )
 
-HARD_SIGMOID = "run `import tfckpt.keras.builtin`"
-STATEFUL = "stateful RNN starts from zeros"
+IMPORT = "run `import tfckpt.keras.builtin`"
 SHARED = "nested models share a layer"
-MASK = "Keras 3 passes on, merges or applies a mask"
-# The models that give equal outputs, each with the warning that it must give, if any.
+# The models that give equal outputs, each with the warnings that it must give.
 EQUAL = {
-    **dict.fromkeys(f"layer {name}" for name in models.LAYERS),
-    **dict.fromkeys(models.MODELS.keys() - {"subclassed", "custom layers"}),
-    **dict.fromkeys(name for name in models.CHANGED if name.startswith("masked")),
-    **dict.fromkeys(f"{kind}_layers" for kind in ("series", "image", "volume", "recurrent")),
-    **dict.fromkeys(["integer_layers", "operators", "masks", "stacked_rnns", "for_training"]),
-    **dict.fromkeys([f"layer ConvLSTM{rank}D" for rank in (1, 2, 3)], HARD_SIGMOID),
-    **dict.fromkeys(["hard_sigmoid", "hard gates", "default gates", "hard_sigmoids"], HARD_SIGMOID),
-    **dict.fromkeys(["layer LSTM with state", "recurrent", "stateful"], STATEFUL),
-    **dict.fromkeys(["nested", "structure"], SHARED),
-    "bytes resized": None,
-    "masked_attention": MASK,
-    "added_loss": "left out 'critic', .* add_loss",
+    **dict.fromkeys((f"layer {name}" for name in models.LAYERS), ()),
+    **dict.fromkeys(models.MODELS.keys() - {"subclassed", "custom layers"}, ()),
+    **dict.fromkeys(models.CHANGED.keys() - {"bicubic", "explicit mask"}, ()),
+    **dict.fromkeys([f"{kind}_layers" for kind in ("series", "image", "volume", "recurrent")], ()),
+    **dict.fromkeys(["integer_layers", "operators", "masks", "stacked_rnns", "for_training"], ()),
+    **dict.fromkeys(["corrected_layers", "masked_attention", "normalization_first"], ()),
+    **dict.fromkeys(["stateful", "used_twice", "transfer without dropout"], ()),
+    **dict.fromkeys([f"layer ConvLSTM{rank}D" for rank in (1, 2, 3)], (IMPORT,)),
+    **dict.fromkeys(["hard_sigmoid", "hard gates", "default gates", "hard_sigmoids"], (IMPORT,)),
+    **dict.fromkeys(["always training", "transfer"], (IMPORT,)),
+    **dict.fromkeys(["nested", "nested_masks"], (SHARED,)),
+    "structure": (SHARED, IMPORT),
+    "added_loss": ("left out 'critic', .* add_loss",),
 }
-DIFFERENT = {"bicubic": "bicubic", "crop": "RandomCrop", "mask_into_a_model": MASK}
-DIFFERENT["always training"] = "applied training=True"
 REFUSED = {
-    "explicit mask": "is a Lambda",
+    "explicit mask": "is a Lambda.*freeze",
     "local": "custom class LocallyConnected1D",
     "open_sizes": "slices at a position that only a call decides",
     "time_major": "time_major=True",
     "two_axes": "has several axes",
-    "vocabulary": "keeps its vocabulary outside its config",
+    "vocabulary": "IntegerLookup layer, which in Keras 3 needs TensorFlow",
+    "area": "'area', which only KERAS_BACKEND=tensorflow",
+    "bicubic": "'bicubic', which only KERAS_BACKEND=tensorflow",
+    "bicubic upsampling": "'bicubic', which only KERAS_BACKEND=tensorflow",
+    "wrapped crop": "wraps a layer that needs other operations",
+    "mask_out_of_a_wrapped_model": "passes a mask into or out of its Sequential",
 }
 
 
-def recorded(name):
-    """What `write.py` recorded of the model in tf_keras."""
-    return pickle.loads(Path(f"whole/{name}.pickle").read_bytes())
-
-
 def load(name, **options):
-    """The model, which must load with exactly the warning that is listed for it."""
-    warning = (EQUAL | DIFFERENT).get(name)
-    if warning is None:  # any warning of ours is an error in these tests
+    """The model, which must load with exactly the warnings that are listed for it."""
+    if not EQUAL.get(name):  # any warning of ours is an error in these tests
         return load_model(f"whole/{name}", **options)
-    with pytest.warns(tfckpt.CheckpointWarning, match=warning) as caught:
+    with pytest.warns(tfckpt.CheckpointWarning) as caught:
         model = load_model(f"whole/{name}", **options)
-    assert sum(each.category is tfckpt.CheckpointWarning for each in caught) == 1
+    ours = [str(each.message) for each in caught if each.category is tfckpt.CheckpointWarning]
+    for pattern, message in zip(EQUAL[name], ours, strict=True):
+        assert re.search(pattern, message)
     return model
-
-
-def assert_equal_outputs(model, name, tolerance=1e-4):
-    old = recorded(name)
-    outputs = keras.tree.flatten_with_path(model(old["inputs"], training=False))
-    for (path, found), expected in zip(outputs, keras.tree.flatten(old["outputs"]), strict=True):
-        found = keras.ops.convert_to_numpy(keras.ops.cast(found, "float32"))
-        assert found.shape == expected.shape, path
-        np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=str(path))
 
 
 @pytest.mark.parametrize("name", sorted(EQUAL))
@@ -104,13 +92,6 @@ def test_application(name):
     np.testing.assert_allclose(outputs, old["outputs"], 5e-3, 5e-3)  # rounding grows with depth
 
 
-@pytest.mark.parametrize("name", DIFFERENT)
-def test_what_cannot_be_undone_is_warned_of(name):
-    model = load(name)
-    with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        assert_equal_outputs(model, name)
-
-
 @pytest.mark.parametrize("name", REFUSED)
 def test_refused(name):
     with pytest.raises(tfckpt.CheckpointError, match=REFUSED[name]):
@@ -121,7 +102,7 @@ def test_every_layer_of_both_versions_is_covered():
     def class_names(path):
         return re.findall(r'"class_name": "(\w+)"', path.read_bytes().decode("latin-1"))
 
-    paths = (Path("whole", name, "keras_metadata.pb") for name in [*EQUAL, *DIFFERENT])
+    paths = (Path("whole", name, "keras_metadata.pb") for name in EQUAL)
     covered = {name for path in paths for name in class_names(path)}
     old = json.loads(Path("all layers.json").read_text(encoding="utf-8"))
     classes = filter(inspect.isclass, (getattr(keras.layers, name, None) for name in old))
@@ -135,6 +116,81 @@ def test_early_tensorflow_2(version):
     model = load_model(OLDER / version / "model")
     assert error_of_older(model, f"{version}/model") < 1e-4
     assert [layer.name for layer in model.layers] == ["input_1", "inner", "head"]
+
+
+def test_the_relu_and_the_epsilon_of_tensorflow_2_4():
+    assert error_of_older(load_model(OLDER / "2.4" / "model"), "2.4/model") < 1e-3
+
+
+def test_a_tiny_epsilon_without_a_trace(tmp_path):
+    copy = shutil.copytree(OLDER / "2.4" / "model", tmp_path / "model")
+    saved = SavedModel.FromString((copy / "saved_model.pb").read_bytes())
+    saved.meta_graphs[0].graph_def.library.Clear()
+    (copy / "saved_model.pb").write_bytes(saved.SerializeToString())
+    with pytest.raises(tfckpt.CheckpointError, match="has a tiny epsilon"):
+        load_model(copy)
+
+
+def test_strings_need_the_tensorflow_backend():
+    with pytest.raises(tfckpt.CheckpointError, match=r"needs TensorFlow.*KERAS_BACKEND=tensorflow"):
+        load_model(OLDER / "2.4" / "text")
+
+
+def test_the_programs_own_code_under_the_names_of_keras():
+    with pytest.raises(tfckpt.CheckpointError, match=r"LeakyRelu:0\.1, no Leaky") as caught:
+        load("own_activations")
+    assert (
+        "custom_objects={'softmax': function, 'leaky_relu': function, 'hard_sigmoid': function, "
+        "'Conv1D': Class}"
+    ) in str(caught.value)
+
+    class Padded(keras.layers.Conv1D):
+        def call(self, inputs):
+            return super().call(keras.ops.pad(inputs, [[0, 0], [1, 0], [0, 0]]))
+
+    own = {
+        "softmax": lambda x: keras.ops.softmax(x, 1),
+        "leaky_relu": lambda x: keras.ops.leaky_relu(x, 0.1),
+        "hard_sigmoid": keras.activations.hard_sigmoid,
+        "Conv1D": Padded,
+    }
+    assert_equal_outputs(load("own_activations", custom_objects=own), "own_activations")
+
+
+def test_training_holds_for_one_call(tmp_path):
+    load("transfer").save(tmp_path / "model.keras")
+    old = recorded("transfer")
+    for model in load("transfer"), keras.saving.load_model(tmp_path / "model.keras"):
+        outputs = keras.ops.convert_to_numpy(model(old["inputs"], training=True))
+        kept = outputs != 0
+        assert 0.3 < kept.mean() < 0.7
+        # The base still predicts, and dropout doubles what it keeps.
+        np.testing.assert_allclose(outputs[kept], 2 * old["outputs"][kept], 1e-4, 1e-4)
+        assert_equal_outputs(model, "transfer")
+        model.get_layer("base").trainable = False
+        assert model.trainable_weights == []
+
+
+def test_a_crop_is_still_random_in_training():
+    model, inputs = load("crop"), recorded("crop")["inputs"]
+    outputs = [keras.ops.convert_to_numpy(model(inputs, training=True)) for _ in range(5)]
+    assert np.ptp(outputs, axis=0).max() > 0.01
+
+
+def test_an_older_keras_is_refused(monkeypatch):
+    model = load("named")
+    monkeypatch.setattr(keras, "__version__", "3.10.0")
+    with pytest.raises(tfckpt.CheckpointError, match=r"needs Keras 3\.16.* 3\.10\.0 is installed"):
+        load("named")
+    with pytest.raises(tfckpt.CheckpointError, match=r"needs Keras 3\.16"):
+        load_weights(model, "named")
+
+
+def test_a_private_attribute_of_keras_that_has_gone():
+    model = models.CHANGED["masked rnn"](keras)
+    del model._nodes_by_depth
+    with pytest.raises(AttributeError, match="_nodes_by_depth"):
+        load_weights(model, "masked rnn")
 
 
 def test_attention_that_took_no_masks():
@@ -153,6 +209,7 @@ def test_structure_names_and_flags():
     model, old = load("structure"), recorded("structure")
     keras.tree.assert_same_structure(model(old["inputs"]), old["outputs"])
     flags = {name.replace("/", "_"): flag for name, flag in old["trainable"].items()}
+    flags["frozen.fixed"] = False  # the wrapper for its call with training=False
     assert {layer.name: layer.trainable for layer in model.layers} == flags
     assert model.get_layer("inner").get_layer("block_dense") is model.get_layer("block_dense")
     assert len(model.trainable_weights) == 4
@@ -174,7 +231,8 @@ def test_further_training():
 
 def test_saving_as_keras(tmp_path):
     """Keras alone loads the files, in a process of its own, but for our hard_sigmoid."""
-    names = ["operators", "masks", "stacked_rnns", "series_layers", "hard gates"]
+    names = ["operators", "masks", "stacked_rnns", "series_layers", "corrected_layers"]
+    names += ["masked_attention", "transfer without dropout", "hard gates"]
     for name in names:
         load(name).save(tmp_path / f"{name}.keras")
         keras.utils.clear_session(free_memory=False)

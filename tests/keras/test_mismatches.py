@@ -36,6 +36,12 @@ def test_a_new_head(names):
     assert all(map(np.array_equal, model.get_weights(), expected))
 
 
+def test_a_head_that_is_excluded_from_a_saved_model():
+    stored = tfckpt.open("whole/named").select(exclude="layer_with_weights-2/*")
+    result = load_weights(models.sequential(keras, "abc"), stored, strict=False)
+    assert (len(result.restored), len(result.missing)) == (4, 2)
+
+
 def test_a_model_without_its_head():
     model = models.sequential(keras, (None, None), (5, 3))
     assert_refused(model, "tapered", "0 weights missing, 2 unused")
@@ -105,7 +111,7 @@ def test_a_warning_that_is_made_an_error():
     model = models.CHANGED["hard_sigmoid"](keras)
     before = model.get_weights()
     with pytest.raises(tfckpt.CheckpointWarning):  # as this project's pytest settings have it
-        load_weights(model, "hard_sigmoid")
+        load_weights(model, "hard_sigmoid", strict=False)
     assert all(map(np.array_equal, before, model.get_weights()))
 
 

@@ -30,6 +30,7 @@ def test_every_layer_with_weights_is_covered():
     assert in_both - models.LAYERS.keys() == {"RNN", "Wrapper"}  # in the cases of cells and others
 
 
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
 @pytest.mark.filterwarnings("ignore:Explicitly requested dtype float64")
 @pytest.mark.parametrize("name", models.MODELS)
 def test_model(name):
@@ -129,78 +130,11 @@ def test_lookup_layer_is_no_weight():
     assert np.array_equal(model.get_weights()[0], np.load("lookup.npy"))
 
 
-@pytest.mark.parametrize(
-    ("name", "warning"),
-    [
-        ("hard_sigmoid", "hard_sigmoid, used in 'dense'"),
-        ("hard gates", "hard_sigmoid, used in 'gru"),
-        ("default gates", "'conv_lstm1d': ConvLSTM's default"),
-        ("masked sum", "'add': Keras 3 passes on, merges or applies a mask"),
-        ("masked wrapper", "'time_distributed': Keras 3 passes on"),
-        ("masked rnn", "'simple_rnn': Keras 3 passes on"),
-        ("masked rescaling", "'rescaling': Keras 3 passes on"),
-        ("explicit mask", "'simple_rnn': Keras 3 passes on"),
-        ("masked with state", "'gru': Keras 3 passes on"),
-        ("bicubic", "'resizing': this backend's bicubic"),
-        ("crop", "'random_crop': outside training"),
-        ("bytes resized", "'resizing': Keras 3 rounds an image"),
-        ("always training", "'batch_normalization': Keras 2 applied training=True"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*does not support masking")
-def test_changed_arithmetic_is_warned_of(name, warning):
-    model = models.CHANGED[name](keras)
-    with pytest.warns(tfckpt.CheckpointWarning, match=warning):
-        load_weights(model, name)
-    assert error_of(model, name) > 2e-4
-
-
-@pytest.mark.parametrize(("kind", "options"), [("LSTM", {}), ("GRU", {"reset_after": False})])
-def test_the_gates_of_tf1_are_warned_of_until_the_advice_is_taken(kind, options):
-    def error_with(gates):
-        layer = getattr(keras.layers, kind)(2, recurrent_activation=gates, name="rnn", **options)
-        model = keras.Sequential([keras.Input((3, 2)), layer])
-        load_weights(model, OLDER / "1.15" / kind)
-        return error_of_older(model, f"1.15/{kind}")
-
-    with pytest.warns(tfckpt.CheckpointWarning, match="'rnn': .* was hard_sigmoid"):
-        assert error_with("sigmoid") > 2e-4
-    assert error_with(models.old_hard_sigmoid(keras)) < 1e-5
-
-
-def test_a_small_epsilon_is_warned_of_until_the_advice_is_taken():
-    def error_with(epsilon):
-        layer = keras.layers.BatchNormalization(epsilon=epsilon)
-        model = keras.Sequential([keras.Input((1, 1, 2)), layer])
-        load_weights(model, OLDER / "1.15" / "small_epsilon")
-        return error_of_older(model, "1.15/small_epsilon")
-
-    with pytest.warns(tfckpt.CheckpointWarning, match="epsilon to 1.001e-05"):
-        assert error_with(1e-6) > 1
-    assert error_with(1.001e-5) < 1e-3
-
-
-@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only that backend had the fault")
-def test_the_padding_of_an_older_keras_is_warned_of(monkeypatch):
-    monkeypatch.setattr(keras, "__version__", "3.15.0")
-    with pytest.warns(tfckpt.CheckpointWarning, match="'conv2d_transpose': .* Upgrade Keras"):
-        load_weights(models.single_layer(keras, "Conv2DTranspose"), "layer Conv2DTranspose")
-
-
-def test_the_masks_of_an_older_keras_are_warned_of(monkeypatch):
-    monkeypatch.setattr(keras, "__version__", "3.8.0")
-    with pytest.warns(tfckpt.CheckpointWarning, match="'embedding': .* Upgrade Keras"):
-        load_weights(models.MODELS["masked"](keras), "masked")
-
-
-def test_the_advice_on_hard_sigmoid_gives_the_old_outputs():
-    layer = keras.layers.Dense(4, models.old_hard_sigmoid(keras))
-    assert_loads(keras.Sequential([keras.Input((4,)), layer]), "hard_sigmoid")
-
-
-def test_the_advice_on_random_crop_gives_the_old_outputs():
-    build = models.pooled(lambda k: k.layers.Resizing(3, 3, crop_to_aspect_ratio=True))
-    assert_loads(build(keras), "crop")
+def test_a_step():
+    model = models.subclassed(keras)
+    assert_refused(model, "checkpoint attribute", "step 2", step=2)
+    load_weights(model, "checkpoint attribute", step=1)
+    assert error_of(model, "checkpoint") < 2e-4
 
 
 @pytest.mark.filterwarnings("ignore:.*does not support masking")
@@ -219,18 +153,3 @@ def test_the_examples_of_the_manual(tmp_path, monkeypatch):
             patch.chdir(tmp_path)
             exec(example, names := {"keras": keras, "tfckpt": tfckpt})
         assert error_of(names["model"], name) < 1e-5
-
-
-@pytest.mark.filterwarnings("ignore:.*does not support masking")
-def test_the_advice_on_masks_gives_the_old_outputs():
-    model = models.CHANGED["masked rnn"](keras)
-    with pytest.warns(tfckpt.CheckpointWarning):
-        load_weights(model, "masked rnn")
-    _, embedding, rnn, mean = model.layers
-    x = models.inputs_of(model)
-    outputs = mean(rnn(embedding(x)), mask=keras.ops.not_equal(x, 0))
-    assert np.abs(keras.ops.convert_to_numpy(outputs) - np.load("masked rnn.npy")).max() < 1e-5
-
-    model = models.CHANGED["masked rescaling"](keras)
-    model.get_layer("rescaling").supports_masking = False
-    assert_loads(model, "masked rescaling")

@@ -1,6 +1,7 @@
 """Layers of equal shapes get their own weights or an error, never each other's."""
 
 import contextlib
+import re
 import warnings
 
 import keras
@@ -8,7 +9,7 @@ import pytest
 
 import tfckpt
 from tests.keras import models
-from tests.keras.checks import assert_loads, assert_refused, error_of
+from tests.keras.checks import assert_equal_outputs, assert_loads, assert_refused, error_of
 from tfckpt.keras import load_weights
 
 
@@ -31,12 +32,17 @@ def test_chosen_names_settle_it(kind, created):
     assert_loads(model, f"named {kind}")
 
 
+def offered_names(model, path):
+    message = assert_refused(model, path, "are parallel and have equal shapes", strict=False)
+    return re.findall(r"'(keras2_\w+)'", message)
+
+
 @pytest.mark.parametrize("kind", ["branches", "towers"])
-def test_shifted_automatic_names_settle_it(kind):
+def test_position_and_creation_disagree_until_the_offered_names_are_given(kind):
     shift_automatic_names()
-    model = models.branches(keras, merged=True, towers=kind == "towers")
-    with pytest.warns(tfckpt.CheckpointWarning, match="stored in another order"):
-        assert_loads(model, kind)
+    options = {"merged": True, "towers": kind == "towers"}
+    names = offered_names(models.branches(keras, **options), kind)
+    assert_loads(models.branches(keras, names, **options), kind)
 
 
 def test_names_that_had_slashes():
@@ -44,15 +50,14 @@ def test_names_that_had_slashes():
 
 
 def test_keyword_arguments_reorder_the_layers_of_unchanged_code():
-    with pytest.warns(tfckpt.CheckpointWarning, match="stored in another order"):
-        assert_loads(models.attention_by_keywords(keras), "keywords")
-    assert_refused(models.attention_by_keywords(keras, "xyz"), "keywords", "names don't tell")
+    names = offered_names(models.attention_by_keywords(keras), "keywords")
+    assert_loads(models.attention_by_keywords(keras, names), "keywords")
 
 
 @pytest.mark.parametrize("strict", [True, False])
 def test_automatic_names_against_an_unchanged_graph(strict):
     model = models.branches(keras, created=(1, 0))
-    assert_refused(model, "branches", "'dense_1', 'dense' have equal shapes", strict=strict)
+    assert_refused(model, "branches", "'dense_1', 'dense' are parallel", strict=strict)
 
 
 @pytest.mark.parametrize("created", [(0, 1), (1, 0)])
@@ -61,14 +66,23 @@ def test_a_changed_graph_whose_layers_are_evidently_created_in_another_order(cre
     assert_refused(model, "branches", "could be mixed up", strict=False)
 
 
-def test_renamed_branches_in_an_unchanged_graph():
-    with pytest.warns(tfckpt.CheckpointWarning, match="matched by position"):
-        assert_loads(models.branches(keras, "xy"), "named branches")
+@pytest.mark.parametrize("merged", [False, True])
+def test_renamed_branches(merged):
+    names = offered_names(models.branches(keras, "xy", merged), "named branches")
+    assert_loads(models.branches(keras, names, merged), "named branches")
 
 
-def test_renamed_branches_in_a_changed_graph():
-    model = models.branches(keras, "xy", merged=True)
-    assert_refused(model, "named branches", "names don't tell", strict=False)
+@pytest.mark.parametrize(
+    ("name", "activations"), [("two inputs", None), ("two activations", ("relu", "tanh"))]
+)
+def test_a_stored_config_must_connect_the_layers_alike(name, activations):
+    def build(order, names=(None, None)):
+        return models.two_sources(keras, order, names, activations)
+
+    message = assert_refused(build((1, 0)), f"whole/{name}", "connects in another", strict=False)
+    for model in build((0, 1)), build((1, 0), re.findall(r"'(keras2_\w+)'", message)):
+        load_weights(model, f"whole/{name}")
+        assert_equal_outputs(model, name)
 
 
 def test_a_chain_needs_no_names():
@@ -134,6 +148,7 @@ def test_a_new_layer_with_a_name_of_its_own_among_equal_ones():
 def test_random_graph(seed):
     shift_automatic_names()
     assert_loads(models.random_graph(keras, seed), f"random {seed}")
+    assert_loads(models.random_graph(keras, seed), f"whole/random {seed}", f"random {seed}")
 
 
 @pytest.mark.parametrize("change", ["depths", "creation", "names"])
@@ -149,17 +164,18 @@ def test_random_graphs_from_changed_code(change):
             refused.append(seed)
         else:
             assert error_of(model, f"random {seed}") < 2e-5, seed
-    assert all(models.named_share(seed) < 1 for seed in refused)
-    assert len(refused) <= (len(models.SEEDS) // 3 if change == "creation" else 0)
+    if change != "names":
+        assert all(models.named_share(seed) < 1 for seed in refused)
+    assert len(refused) <= len(models.SEEDS) // 2
 
 
-def test_changing_the_graph_and_the_order_of_creation_is_never_silently_wrong():
-    silent = 0
+def test_changing_the_graph_and_the_order_of_creation():
+    """The two changes can hide each other, so only the stored config shows every swap."""
+    loaded = 0
     for seed in models.SEEDS:
         model = models.random_graph(keras, seed, "creation", "depths")
-        with warnings.catch_warnings(), contextlib.suppress(tfckpt.CheckpointError, Warning):
-            warnings.simplefilter("error", tfckpt.CheckpointWarning)
-            load_weights(model, f"random {seed}")
+        with contextlib.suppress(tfckpt.CheckpointError):
+            load_weights(model, f"whole/random {seed}")
             assert error_of(model, f"random {seed}") < 2e-5, seed
-            silent += 1
-    assert silent > len(models.SEEDS) // 3
+            loaded += 1
+    assert loaded > len(models.SEEDS) // 3

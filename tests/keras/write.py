@@ -14,6 +14,7 @@ import models
 import numpy as np
 import tensorflow as tf
 import tf_keras as keras
+from tf_keras.src.saving.legacy.saving_utils import trace_model_call
 
 rng = np.random.default_rng(0)
 
@@ -100,6 +101,11 @@ def save_special_cases():
     model.save_weights("lookup/weights")
     np.save("lookup.npy", model.layers[1].kernel)
 
+    for name, build in models.PORTS.items():
+        save_whole(save(build(keras), name), name)
+    save_whole(randomized(models.two_sources(keras)), "two inputs")
+    for depth in 1, 2:
+        save(models.masked_subclass(keras, depth), f"masked subclass {depth}")
     save(models.attention_by_keywords(keras), "keywords")
     model = models.single_layer(keras, "Normalization")
     model.layers[1].count.assign(2**40)
@@ -113,9 +119,12 @@ def save_special_cases():
     save(models.scaled(keras, metrics=metrics), "metrics")
 
 
-def save_whole(model, name):
-    # Tracing takes most of the time, and changes neither the config nor the weights.
-    model.save(f"whole/{name}", save_traces=False, signatures={})
+def save_whole(model, name, traced=False):
+    # Tracing each layer takes most of the time, and changes neither the config nor the weights.
+    # With `traced`, the file gets only the trace of the whole model, as Keras makes it.
+    signatures = trace_model_call(model) if traced else {}
+    model.save(f"whole/{name}", save_traces=False, signatures=signatures)
+    model.reset_states()
     record_whole(model, name)
 
 
@@ -137,7 +146,6 @@ def record_whole(model, name):
         return values * 100 if name in configs.APPLICATIONS else values
 
     inputs = tf.nest.map_structure(sample, model.input)
-    model.reset_states()
     outputs = plain(model(inputs, training=False))
     outputs = tf.nest.map_structure(lambda each: np.array(tf.cast(each, "float64")), outputs)
     recorded = {"inputs": plain(inputs), "outputs": outputs, "loss": float(sum(model.losses))}
@@ -182,9 +190,13 @@ def main(folder):
     for seed in models.SEEDS:
         save_whole(save(models.random_graph(keras, seed), f"random {seed}"), f"random {seed}")
     for name, build in configs.MODELS.items():
-        save_whole(randomized(build()), name)
+        save_whole(randomized(build()), name, traced=name != "operators")
+    for build in configs.FULLY_TRACED:
+        model = randomized(build())
+        model.save(f"whole/{build.__name__}")
+        record_whole(model, build.__name__)
     for name in configs.APPLICATIONS:
-        save_whole(calibrated(randomized(configs.application(name))), name)
+        save_whole(calibrated(randomized(configs.application(name))), name, "V3" in name)
     record_published()
     save_training_checkpoints()
     save_special_cases()
