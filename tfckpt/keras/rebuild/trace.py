@@ -171,7 +171,8 @@ class Trace:
         for node in self._library.protos[function].node_def:
             layer = _owner(node.name, names)
             is_call = node.op in CALLS and "_layer_call_" in (self._library.callee(node) or "")
-            if is_call and layer is None:  # TF 2.1 gives a second use a scope of another name
+            # Up to TF 2.2, a second use gets a scope with a new number.
+            if is_call and layer is None and re.match(r".*_[0-9]+/", node.name):
                 raise Unsupported("uses a layer twice, and its trace doesn't show which")
             if layer and not _SIDE_SCOPE.search(node.name) and node.op != "ReadVariableOp":
                 steps.append((layer, is_call and node.name.rpartition("/")[0] == layer))
@@ -207,7 +208,9 @@ class Trace:
             constants.small_values(origins.node(ref), self._graph.source) for ref in node.inputs
         )
         scalars = [values[0] for values in given if values is not None and len(values) == 1]
-        if node.op == "LeakyRelu":
+        if node.op == "FusedBatchNormV3":  # its vectors may happen to have one element
+            scalars = []
+        elif node.op == "LeakyRelu":
             scalars = [node.attr("alpha").f if "alpha" in node.attrs else 0.2]
         op = "AddV2" if node.op == "Add" else node.op
         return ":".join([op, *(f"{float(scalar):.3g}" for scalar in scalars)])
@@ -297,4 +300,5 @@ def _compare(entry: Config, traced: set[str]) -> str | None:
 
 def _difference(ops: set[str], allowed: set[str], required: set[str]) -> list[str]:
     extra = (op for op in ops - required - allowed if op.partition(":")[0] not in allowed)
-    return [*sorted(extra), *(f"no {op}" for op in sorted(required - ops))]
+    missing = set() if "If" in ops else required - ops  # a cond's branches may have them
+    return [*sorted(extra), *(f"no {op}" for op in sorted(missing))]
