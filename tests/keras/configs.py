@@ -189,6 +189,8 @@ def masks():
         "both ways": layers.Bidirectional(layers.GRU(2, return_sequences=True))(masked),
         "given": layers.SimpleRNN(4, return_sequences=True)(plain, mask=x > 2),
         "with state": layers.LSTM(4, return_sequences=True)(masked, [plain[:, 0], plain[:, 1]]),
+        "state first": layers.GRU(4, return_sequences=True)(other, plain[:, 0]),
+        "state last": layers.GRU(4, return_sequences=True, go_backwards=True)(masked, plain[:, 0]),
         "wrapper": layers.TimeDistributed(layers.Dense(4))(masked),
         "batch norm": layers.BatchNormalization()(sequence),
         "masking": layers.Masking()(plain * tf.cast(x > 1, "float32")[..., None]),

@@ -240,6 +240,13 @@ def masked_with_state(keras):
     return keras.Model(x, keras.layers.GRU(4)(steps, initial_state=state))
 
 
+def backwards_from_a_state(keras):
+    x = keras.Input((5,), dtype="int32")
+    steps = keras.layers.Embedding(7, 4)(x)
+    rnn = keras.layers.GRU(4, return_sequences=True, go_backwards=True)
+    return keras.Model(x, rnn(steps, initial_state=steps[:, 0], mask=x > 0))
+
+
 def always_training(keras):
     x = keras.Input((4,))
     y = keras.layers.BatchNormalization()(x, training=True)
@@ -437,6 +444,7 @@ CHANGED = {
 # The tests port these with changes.
 PORTS = {
     "frozen base": frozen_base,
+    "from a state": backwards_from_a_state,
     "sigmoid gates": one_layer(
         (2, 3, 2), lambda k: k.layers.ConvLSTM1D(2, 2, recurrent_activation="sigmoid")
     ),

@@ -97,6 +97,15 @@ def test_nearest_resizing_where_jax_takes_other_pixels():
         load_weights(model, "whole/area")
 
 
+def test_masked_steps_after_an_initial_state():
+    model = models.backwards_from_a_state(keras)
+    if keras.backend.backend() == "jax":
+        load_despite(model, "from a state", "'gru': Keras 3 treats masked steps")
+        assert error_of(model, "from a state") > 2e-4
+    else:
+        assert_loads(model, "from a state")
+
+
 def test_the_cure_for_training():
     assert_refused(models.frozen_base(keras), "frozen base", "applied training=.*FixedMode")
     model = models.frozen_base(keras, FixedMode)

@@ -68,6 +68,15 @@ def kept_mask(layer: Any, version: Version) -> bool:
     return bool(layer.supports_masking)
 
 
+def repeats_initial_state(layer: Any, has_initial_state: bool) -> bool:
+    """Whether an RNN on JAX outputs its initial state at leading masked steps, and not zeros."""
+    if isinstance(layer, layers.Bidirectional):
+        layer = layer.forward_layer
+    if not isinstance(layer, layers.RNN) or layer.zero_output_for_mask or layer.unroll:
+        return False
+    return has_initial_state or bool(layer.stateful)
+
+
 def depends_on_mode(layer: Any) -> bool:
     """Whether `training` may change what a layer computes, now or once it is unfrozen."""
     return isinstance(layer, keras.Layer) and any(map(_reads_mode, layers_in(layer)))

@@ -76,11 +76,15 @@ class _Walk:
         changed_by = next((mask.changed_by for mask in masks if mask.changed_by), None)
         if not isinstance(layer, keras.Layer):  # an operation drops a mask in both versions
             return None
+        has_state = len(inputs) > (1 if options.get("mask") is None else 2)
         if options.get("mask") is not None:
             masks, changed_by = [Mask(id(options["mask"]))], None
-        elif isinstance(layer, changes.KEPT_MASK) and len(inputs) > 1:
+        elif isinstance(layer, changes.KEPT_MASK) and has_state:
             changed_by = layer  # Keras 3 gives no attached mask to a call with `initial_state`
         if (masks and isinstance(layer, _CHANGE_STEPS)) or _masks_rows(layer, inputs, options):
+            self.change_values.append(layer)
+        repeats_state = masks and changes.repeats_initial_state(layer, has_state)
+        if repeats_state and layer.return_sequences and keras.backend.backend() == "jax":
             self.change_values.append(layer)
 
         is_wrapper = isinstance(layer, layers.TimeDistributed)

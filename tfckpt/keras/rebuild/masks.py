@@ -70,6 +70,9 @@ class Masks:
             outputs = attention.softmax(run, inputs, mask)
         else:
             outputs = list(tree.flatten(run(inputs, **options)))
+        if masks and changes.repeats_initial_state(layer, "initial_state" in options):
+            count = 2 if getattr(layer, "merge_mode", "") is None else 1
+            outputs[:count] = [_zero_leading_steps(layer, y, masks[0]) for y in outputs[:count]]
 
         output_masks = _output_masks(layer, inputs, mask, outputs[0].ndim) if masks else []
         self._masks |= {t: m for t, m in zip(outputs, output_masks, strict=False) if m is not None}
@@ -97,6 +100,18 @@ class Masks:
         if mask is not None:
             self._masks[output] = mask
         return output
+
+
+def _zero_leading_steps(rnn: Any, output: Any, mask: Any) -> Any:
+    """An RNN's output, with zeros until it has seen a step that is not masked."""
+    if rnn.return_sequences:
+        steps = ops.flip(mask, 1) if rnn.go_backwards else mask
+        has_started = ops.cumsum(ops.cast(steps, "int32"), 1) > 0
+    else:
+        has_started = ops.any(mask, 1)
+    while has_started.ndim < output.ndim:
+        has_started = ops.expand_dims(has_started, -1)
+    return ops.where(has_started, output, 0)
 
 
 def _is_tensor(value: Any) -> bool:
