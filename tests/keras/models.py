@@ -444,6 +444,7 @@ CHANGED = {
 # The tests port these with changes.
 PORTS = {
     "frozen base": frozen_base,
+    "same shape": masked(lambda k, x, _: k.Reshape((5, 4))(x)),
     "from a state": backwards_from_a_state,
     "sigmoid gates": one_layer(
         (2, 3, 2), lambda k: k.layers.ConvLSTM1D(2, 2, recurrent_activation="sigmoid")

@@ -97,13 +97,17 @@ def test_nearest_resizing_where_jax_takes_other_pixels():
         load_weights(model, "whole/area")
 
 
-def test_masked_steps_after_an_initial_state():
-    model = models.backwards_from_a_state(keras)
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("from a state", "'gru': Keras 3 treats masked steps"), ("same shape", f"'reshape': {MASK}")],
+)
+def test_masks_that_differ_only_on_jax(name, cause):
+    model = models.PORTS[name](keras)
     if keras.backend.backend() == "jax":
-        load_despite(model, "from a state", "'gru': Keras 3 treats masked steps")
-        assert error_of(model, "from a state") > 2e-4
+        load_despite(model, name, cause)
+        assert error_of(model, name) > 2e-4
     else:
-        assert_loads(model, "from a state")
+        assert_loads(model, name)
 
 
 def test_the_cure_for_training():

@@ -65,6 +65,8 @@ class _Walk:
             operation = unwrap_fixed_mode(call.operation)
             if isinstance(operation, layers.Embedding) and operation.mask_zero:
                 known[call.outputs[0]] = Mask(id(call.input_tensors[0]))
+            elif _may_return_input(call) and (mask := known.get(call.input_tensors[0])):
+                known[call.outputs[0]] = Mask(mask.source, operation)
             elif not call.is_input:
                 masks = [known.get(tensor) for tensor in call.input_tensors]
                 outputs = self.through(operation, masks, call.arguments.kwargs)
@@ -123,6 +125,14 @@ class _Walk:
         if layer.supports_masking:
             return changes.ignored_mask(layer, self._version)
         return changes.kept_mask(layer, self._version)
+
+
+def _may_return_input(call: Any) -> bool:
+    """On JAX, a reshape or slice that changes nothing returns its input, with the mask."""
+    name = type(call.operation).__name__
+    if name not in ("Reshape", "Permute", "Transpose", "Cropping1D", "GetItem"):
+        return False
+    return keras.backend.backend() == "jax" and call.input_tensors[0].shape == call.outputs[0].shape
 
 
 def _uses_mask(layer: Any) -> bool:
