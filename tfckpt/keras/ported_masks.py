@@ -132,7 +132,8 @@ def _may_return_input(call: Any) -> bool:
     name = type(call.operation).__name__
     if name not in ("Reshape", "Permute", "Transpose", "Cropping1D", "GetItem"):
         return False
-    return keras.backend.backend() == "jax" and call.input_tensors[0].shape == call.outputs[0].shape
+    keeps_shape = call.input_tensors[0].shape == call.outputs[0].shape
+    return bool(keeps_shape and keras.backend.backend() == "jax")
 
 
 def _uses_mask(layer: Any) -> bool:
