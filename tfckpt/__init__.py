@@ -7,7 +7,7 @@ command. The rest may change.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "1.2.0"
+__version__ = "2.0.0"
 
 # Each name is imported on first use, so that the command starts quickly and catches Ctrl-C early.
 _NAMES = {

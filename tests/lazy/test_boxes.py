@@ -33,8 +33,8 @@ def test_a_box_lies_in_its_enclosing_slab(shape, data):
     box, array = data.draw(boxes_in(shape)), numbered(shape)
     slab = boxes.enclosing_chunk(shape, box)
     run = array.ravel()[slice(*boxes.flat_range(shape, slab))].reshape(boxes.shape_of(slab))
-    assert np.array_equal(boxes.take(run, boxes.inside(box, slab)), boxes.take(array, box))
-    assert boxes.outside(boxes.inside(box, slab), slab) == boxes.overlap(box, slab) == box
+    assert np.array_equal(boxes.take(run, boxes.to_local(box, slab)), boxes.take(array, box))
+    assert boxes.to_global(boxes.to_local(box, slab), slab) == boxes.overlap(box, slab) == box
 
 
 @given(SHAPES, st.data())

@@ -8,7 +8,7 @@ import tfckpt
 from tests.helpers.trees import GRAPH, V, objects, opened
 from tfckpt import CheckpointError
 from tfckpt.messages import varint
-from tfckpt.objectgraph.graph import Graph
+from tfckpt.objectgraph.graph import ObjectGraph
 
 LIMIT = "over the limit of 64 MB, 250,000 objects"
 EDITS = {
@@ -69,7 +69,7 @@ def test_a_graph_at_the_limit_is_read_and_none_above_it_is_made(tmp_path, small_
 def test_a_deep_graph_is_renamed_without_recursion_or_a_walk_for_each_level(tmp_path):
     path = ("n",) * 20_000  # a cost of the depth squared would not end
     deep = opened(tmp_path, {"a": 1.0, "b": 2.0}).rename(lambda n: "/".join([*path, n]) + V)
-    graph = Graph(deep.rename(lambda name: "q/" + name)[GRAPH].item())
+    graph = ObjectGraph(deep.rename(lambda name: "q/" + name)[GRAPH].item())
     for name in "ab":
         key = graph.find(("q", *path, name)).attributes[0].checkpoint_key
         assert key == "/".join(["q", *path, name]) + V

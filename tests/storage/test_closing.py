@@ -60,6 +60,7 @@ def setting(tmp_path, monkeypatch):
     monkeypatch.setattr(closing, "sys", types.SimpleNamespace(platform="win32"))
     for framework in "torch", "keras":
         monkeypatch.setitem(sys.modules, framework, types.ModuleType(framework))
+    sys.modules["keras"].__version__ = "3.16"
     monkeypatch.setitem(sys.modules, "tfckpt.keras.fill", types.SimpleNamespace(fill=fill))
     monkeypatch.chdir(tmp_path)
     gc.disable()

@@ -21,7 +21,7 @@ from tfckpt.lazy.array import LazyArrays
 from tfckpt.lazy.dtypes import VARIANT
 from tfckpt.locate import graph_file, state_file, unfinished
 from tfckpt.locate.choose import in_folder
-from tfckpt.locate.location import Location, exactly, sample
+from tfckpt.locate.location import Location, find_by_exact_name, sample
 from tfckpt.storage.archive import is_archive
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
@@ -41,7 +41,7 @@ class Destination(NamedTuple):
     def label(self) -> str:
         return self.folder.label(self.name)
 
-    def spelled(self, name: str) -> str:
+    def path_as_typed(self, name: str) -> str:
         """The path of another name in the folder, as the caller would write it."""
         return self.folder.typed_path(name or filenames.INDEX, os.path.dirname(self.typed))
 
@@ -112,7 +112,7 @@ def check_name(where: Destination) -> commit.ExistingFiles:
 
 
 def _refuse_unfinished_save(folder: Folder, name: str) -> None:
-    found = exactly(folder, name) if filenames.PART.fullmatch(name) else None
+    found = find_by_exact_name(folder, name) if filenames.PART.fullmatch(name) else None
     if found and found.format is V2_PARTS:
         problem = "this is the only copy of a save that TensorFlow did not finish. Save elsewhere."
         raise InvalidError(problem, folder.label(name))
@@ -166,7 +166,7 @@ def _refuse_file_of_another(where: Destination) -> None:
 
 
 def _set_of_shard(folder: Folder, name: str) -> Location | None:
-    found = exactly(folder, name) if name.endswith(filenames.SAFETENSORS) else None
+    found = find_by_exact_name(folder, name) if name.endswith(filenames.SAFETENSORS) else None
     has_index = found and filenames.SAFETENSORS_INDEX.fullmatch(found.name)
     return found if has_index else None
 
@@ -179,7 +179,7 @@ def check_graph(where: Destination, arrays: LazyArrays) -> None:
     before: LazyArrays = {}
     # A damaged checkpoint must not prevent the save that replaces it.
     with contextlib.suppress(CorruptCheckpointError, InvalidError, NotFoundError):
-        old = exactly(where.folder, where.name)
+        old = find_by_exact_name(where.folder, where.name)
         if old and old.format in (V1, V2) and (graph := graph_file.find_own(old.folder, old.name)):
             before = old.read(mmap=False)
     changes = _changes(before, arrays)

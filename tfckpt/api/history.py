@@ -167,10 +167,11 @@ def _is_complete(location: Location, labels: set[str]) -> bool:
     try:
         for array in location.read().values():
             # `validate` would also work out why data is absent, which searches the whole folder.
-            for range in array.ranges() if location.format is not V1 else ():
-                file = range.source
-                if file.label not in labels or range.offset + range.size > file.size:
-                    return False
+            if location.format is not V1:
+                for range in array.ranges():
+                    file = range.source
+                    if file.label not in labels or range.offset + range.size > file.size:
+                        return False
             if array.dtype.kind != "unknown":
                 array.validate()
     except CheckpointError as error:

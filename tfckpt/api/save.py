@@ -50,7 +50,7 @@ def save(
     """
     where = destination(path, format, storage_options)
     options = WriteOptions.of(where.format, max_shard_size, alignment, compress, metadata)
-    return where.spelled(write(where, tensors, options, threads, progress).name)
+    return where.path_as_typed(write(where, tensors, options, threads, progress).name)
 
 
 class WriteOptions(NamedTuple):

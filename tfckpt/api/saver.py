@@ -123,7 +123,7 @@ class Saver:
             where, by_name, self._write_options, threads, progress, series=series.name
         ).name
         location = Location(where.folder, name, where.format)
-        saved = _Saved(location, where.spelled(name), _key(location), time.time(), turn)
+        saved = _Saved(location, where.path_as_typed(name), _key(location), time.time(), turn)
         if where.folder.is_same_name(name, self._state_name):  # if the disk ignores case
             state_file.refuse_if_occupied(where.folder, self._state_name)
 
@@ -176,7 +176,7 @@ class Saver:
         found = {}  # by key, as a V1 and a V2 checkpoint may share a prefix
         for location in _listed_for_deletion(listing, series.name, self._state_name):
             if (entry := describe(location, listing)).complete:
-                path = series.spelled(location.name)
+                path = series.path_as_typed(location.name)
                 saved = _Saved(location, path, _key(location), entry.modified)
                 if saved.key not in own and not self._respelled(saved):
                     found[saved.key] = saved

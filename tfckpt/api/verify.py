@@ -20,7 +20,7 @@ from tfckpt.lazy.boxes import Box
 from tfckpt.lazy.context import ReadContext
 from tfckpt.lazy.stream import check, job, map_chunks
 from tfckpt.locate.resolve import choose
-from tfckpt.objectgraph.graph import Graph, TooLargeError
+from tfckpt.objectgraph.graph import ObjectGraph, TooLargeError
 from tfckpt.objectgraph.keys import GRAPH, is_bookkeeping, with_own_name
 from tfckpt.util import text
 from tfckpt.util.progress import Progress
@@ -153,7 +153,7 @@ def _open(
 def _check_object_graph(contents: Contents) -> list[Problem]:
     """TensorFlow restores each key that the object graph names, and fails if one is absent."""
     try:
-        graph = Graph.of(contents.arrays)
+        graph = ObjectGraph.of(contents.arrays)
     except TooLargeError:
         return []
     except CorruptCheckpointError as error:

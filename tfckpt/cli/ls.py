@@ -80,7 +80,7 @@ def _print_table(
         remark = "not a weight" if record["role"] == "other constants" else ""
         return [*row, variable_names.get(record["name"], remark)]
 
-    def scope_cells(label: str, scope: tree.Scope) -> list[str]:
+    def scope_cells(label: str, scope: tree.TensorScope) -> list[str]:
         row = [label, "", text.count(len(scope.members), "tensor"), text.size(scope.nbytes)]
         return row + [""] * len(figures) + [tree.variable_name(scope, variable_names)]
 

@@ -33,7 +33,8 @@ def read(path: str, tensors: Collection[str]) -> dict[str, str]:
     content = text.without_invisible(_decode(path), keep=set("".join(tensors)))
     is_json = re.match(r"""\s*(\{|\[\s*[\[{\]])""", content)
     renames: dict[str, str] = {}
-    for where, typed, new in _json(content, path) if is_json else _table(content, known, path):
+    pairs = _json(content, path) if is_json else _table(content, known, path)
+    for where, typed, new in pairs:
         old = known.get(typed) or known.get(_as_seen(typed))
         if "\ufffd" in typed + new and "\ufffd" not in (old or ""):
             raise InvalidError("a name has bytes that are not text. Save the file as UTF-8.", where)

@@ -76,7 +76,7 @@ def write_and_report(
     arrays = writable_arrays(where, source)
     options = _write_options(args, where)
     written = write(where, contents_of(source).view(arrays), options, args.threads, args.progress)
-    path = storage.without_credentials(where.spelled(written.name))
+    path = storage.without_credentials(where.path_as_typed(written.name))
     if not written.name:
         prefix = path.removesuffix(filenames.INDEX)
         note(f"its files are hidden (.index and .data-*), and TensorFlow takes it as '{prefix}'")

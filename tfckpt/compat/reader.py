@@ -119,7 +119,7 @@ _lock = ForkSafeLock()
 
 
 @storage.closes_files
-def ask(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
+def with_cached_reader(path: storage.Path, question: Callable[[CheckpointReader], T]) -> T:
     """Call `question` with a reader of the checkpoint that is at `path` now.
 
     The reader is cached, because loaders call `load_variable` once per tensor.

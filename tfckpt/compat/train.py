@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfckpt import storage
 from tfckpt.compat import gfile, stand_in, translate
-from tfckpt.compat.reader import CheckpointReader, ask
+from tfckpt.compat.reader import CheckpointReader, with_cached_reader
 from tfckpt.errors import warn
 from tfckpt.formats import filenames
 from tfckpt.locate import state_file
@@ -38,7 +38,9 @@ def NewCheckpointReader(filepattern: storage.Path) -> CheckpointReader:
 
 def list_variables(ckpt_dir_or_file: storage.Path) -> list[tuple[str, list[int]]]:
     """The name and shape of each tensor, sorted by name."""
-    return sorted(ask(ckpt_dir_or_file, CheckpointReader.get_variable_to_shape_map).items())
+    return sorted(
+        with_cached_reader(ckpt_dir_or_file, CheckpointReader.get_variable_to_shape_map).items()
+    )
 
 
 def load_variable(ckpt_dir_or_file: storage.Path, name: str) -> Any:
@@ -52,7 +54,7 @@ def load_variable(ckpt_dir_or_file: storage.Path, name: str) -> Any:
         is_literal = reader.has_tensor(name) and not reader.has_tensor(plain)
         return reader.get_tensor(name if is_literal else plain)
 
-    return ask(ckpt_dir_or_file, read)
+    return with_cached_reader(ckpt_dir_or_file, read)
 
 
 @storage.closes_files

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfckpt.display import heatmap, kernels, sampling, terminal, tree
-from tfckpt.display.tree import Scope
+from tfckpt.display.tree import TensorScope
 from tfckpt.errors import CheckpointError, with_tensor_name
 from tfckpt.lazy import boxes
 from tfckpt.lazy.array import LazyArray, LazyArrays
@@ -125,7 +125,7 @@ def checkpoint(
     top = tree.root(arrays)
     total = top.nbytes
     # Go level by level, so that the upper levels get the rows and a level unfolds as a whole.
-    shown: dict[int, list[Scope]] = {}
+    shown: dict[int, list[TensorScope]] = {}
     unfolded: set[int] = set()
     level, rows = [top], 0
     while level:
@@ -137,7 +137,7 @@ def checkpoint(
             unfolded.update(map(id, level))
         level = [child for scope in level for child in shown.get(id(scope), []) if not child.array]
 
-    def row(tag: str, scope: Scope) -> str:
+    def row(tag: str, scope: TensorScope) -> str:
         shape = list(scope.array.shape) if scope.array else text.count(len(scope.members), "tensor")
         dtype = scope.array.dtype.name if scope.array else ""
         label, variable = scope.label, ""
@@ -150,7 +150,7 @@ def checkpoint(
             f"{_share(scope.nbytes, total)}</{tag}>"
         )
 
-    def inside(scope: Scope) -> str:
+    def inside(scope: TensorScope) -> str:
         children, parts = shown.get(id(scope), []), []
         for child in children:
             if child.array:

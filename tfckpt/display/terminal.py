@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfckpt.display.tree import Scope
+from tfckpt.display.tree import TensorScope
 from tfckpt.util import text
 
 _MAX_PADDING = 100  # so that one very long name does not widen every row
@@ -45,11 +45,13 @@ def table(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
 
 
 def outline(
-    scope: Scope, depth: int | None = None, by_size: bool = False, level: int = 0
-) -> Iterator[tuple[str, Scope]]:
+    scope: TensorScope, depth: int | None = None, by_size: bool = False, level: int = 0
+) -> Iterator[tuple[str, TensorScope]]:
     """The scopes and tensors in a scope, down to `depth` levels, each with its indented label."""
     children = scope.children()
-    for child in sorted(children, key=lambda child: -child.nbytes) if by_size else children:
+    if by_size:
+        children = sorted(children, key=lambda child: -child.nbytes)
+    for child in children:
         yield "  " * level + child.label, child
         if depth is None or level + 1 < depth:
             yield from outline(child, depth, by_size, level + 1)

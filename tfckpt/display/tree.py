@@ -11,7 +11,7 @@ from tfckpt.util import text
 _MAX_DEPTH = 40
 
 
-class Scope(NamedTuple):
+class TensorScope(NamedTuple):
     """A node of the tree: a tensor if it has an `array`, or else a scope with `members`."""
 
     parent: str  # the start of the name, which the levels above have shown
@@ -28,7 +28,7 @@ class Scope(NamedTuple):
     def nbytes(self) -> int:
         return self.array.nbytes if self.array else sum(array.nbytes for _, array in self.members)
 
-    def children(self) -> list[Scope]:
+    def children(self) -> list[TensorScope]:
         """The next level. A scope with a single child shares its row, as in `encoder/dense/`."""
         parent, found, groups = self.name, [], dict[str, list[tuple[str, LazyArray]]]()
         for name, array in self.members:
@@ -36,22 +36,22 @@ class Scope(NamedTuple):
             if slash and self.depth < _MAX_DEPTH:
                 groups.setdefault(head + slash, []).append((rest, array))
             else:
-                found.append(Scope(parent, name, [], array))
+                found.append(TensorScope(parent, name, [], array))
         for label, members in groups.items():
             if len(members) == 1:
-                found.append(Scope(parent, label + members[0][0], [], members[0][1]))
+                found.append(TensorScope(parent, label + members[0][0], [], members[0][1]))
                 continue
             shared = _shared_scope(name for name, _ in members)
             inner = [(name[len(shared) :], array) for name, array in members] if shared else members
-            found.append(Scope(parent, label + shared, inner, None, self.depth + 1))
+            found.append(TensorScope(parent, label + shared, inner, None, self.depth + 1))
         return sorted(found, key=lambda scope: text.natural(scope.label))
 
 
-def root(arrays: LazyArrays) -> Scope:
-    return Scope("", "", list(arrays.items()))
+def root(arrays: LazyArrays) -> TensorScope:
+    return TensorScope("", "", list(arrays.items()))
 
 
-def variable_name(scope: Scope, names: Mapping[str, str]) -> str:
+def variable_name(scope: TensorScope, names: Mapping[str, str]) -> str:
     """A tensor's variable name or, for a scope, the start that its variables' names share.
 
     So `layer_with_weights-0/` is labelled `dense/` even while it is folded.

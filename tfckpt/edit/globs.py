@@ -9,7 +9,7 @@ from tfckpt.edit import names
 from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.graph import Graph
+from tfckpt.objectgraph.graph import ObjectGraph
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.util.locks import cached_property
 
@@ -51,7 +51,7 @@ class Matcher:
         weights = self._keras_weights
         if not weights or not glob.endswith("/*"):
             return self.matching(glob)
-        graph = Graph.of(self._arrays)
+        graph = ObjectGraph.of(self._arrays)
         top = graph.find(keys.split(glob.removesuffix("/*")))
         below = set(top.reach()) if top else set()
         held = {

@@ -9,7 +9,7 @@ from tfckpt.errors import CheckpointError, InvalidError, MissingTensorError
 from tfckpt.lazy.array import LazyArrays, UnreadableArray
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.add import add_keys, graft
-from tfckpt.objectgraph.graph import Graph, TooLargeError
+from tfckpt.objectgraph.graph import ObjectGraph, TooLargeError
 from tfckpt.objectgraph.keys import GRAPH
 from tfckpt.objectgraph.rename import apply_name_map
 from tfckpt.util import text
@@ -72,7 +72,7 @@ def apply(arrays: LazyArrays, name_map: NameMap) -> LazyArrays:
         del result[GRAPH]  # all names are plain now, so the result is name-based
         return result
     try:
-        graph = Graph.of(arrays)
+        graph = ObjectGraph.of(arrays)
     except TooLargeError:
         raise
     except CheckpointError as error:  # an index alone can still be edited and listed
@@ -108,9 +108,9 @@ def merge(first: LazyArrays, second: LazyArrays) -> LazyArrays:
         return _with_first_graph(first, result)
     _refuse_near_misses(first, [name for name in second if name not in first])
     if added or GRAPH in second:
-        graph = Graph.of(first)
+        graph = ObjectGraph.of(first)
         if GRAPH in second:
-            graft(graph, Graph.of(second))
+            graft(graph, ObjectGraph.of(second))
         owned = {name for owner in graph.owners(added) for name in owner.names}
         add_keys(graph, [name for name in added if name not in owned])
         result[GRAPH] = graph.to_array()
@@ -137,7 +137,7 @@ def _with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
         if any(keys.ATTRIBUTES in name for name in before):
             return after  # it was mixed already
         _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
-    graph = Graph()
+    graph = ObjectGraph()
     add_keys(graph, styled)
     return {**after, GRAPH: graph.to_array()}
 
@@ -165,7 +165,7 @@ def keys_by_variable_name(arrays: LazyArrays) -> dict[str, list[str]]:
     if GRAPH not in arrays:
         return {}
     found: dict[str, list[str]] = {}
-    for _, attribute, names in Graph.of(arrays).owners(editable(arrays)):
+    for _, attribute, names in ObjectGraph.of(arrays).owners(editable(arrays)):
         if attribute.name == keys.VALUE and attribute.full_name and len(names) == 1:
             found.setdefault(attribute.full_name, []).extend(names)
     return found

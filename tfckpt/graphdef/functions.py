@@ -164,7 +164,8 @@ def function_names(attrs: Attrs) -> Iterator[str]:
     for _, value in sorted(attrs.items()):
         kind = value.WhichOneof("value")
         if kind in ("func", "list"):
-            for function in [value.func] if kind == "func" else value.list.func:
+            functions = [value.func] if kind == "func" else value.list.func
+            for function in functions:
                 if function.name:
                     yield function.name
                 yield from function_names(function.attr)

@@ -122,7 +122,8 @@ def upstream(nodes: Nodes, roots: Iterable[str], controls: bool = True) -> Nodes
 def consumers(nodes: Nodes, controls: bool = True) -> dict[str, list[str]]:
     users: dict[str, list[str]] = {name: [] for name in nodes}
     for node in nodes.values():
-        for name in node.sources if controls else node.feeders:
+        sources = node.sources if controls else node.feeders
+        for name in sources:
             users[name].append(node.name)
     return users
 

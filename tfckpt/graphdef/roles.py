@@ -103,7 +103,9 @@ def updates(graph: GraphFile) -> Updates:
 def _averaged(node: Node, target: str, value: Origins) -> Node | None:
     """The `x` of `target -= (target - x) * rate`."""
     product = value.node(node.input(1))
-    for factor in map(value.node, product.inputs if product.op == "Mul" else ()):
+    if product.op != "Mul":
+        return None
+    for factor in map(value.node, product.inputs):
         if factor.op == "Sub" and value(factor.input(0)) == Ref(target):
             return value.node(factor.input(1))
     return None

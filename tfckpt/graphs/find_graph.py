@@ -44,7 +44,9 @@ def graph_and_weights(
     except (CorruptCheckpointError, InvalidError, NotFoundError) as error:
         if named:
             return named, Weights({}, named.label, error)
-        if (source := graph_file.alone(folder, name)) is None or not _is_graph(source):
+        if (source := graph_file.find_without_weights(folder, name)) is None or not _is_graph(
+            source
+        ):
             raise
         return _load(source), Weights({}, source.label, error)
     loaded = named or _load(_graph_of(contents, options))
@@ -83,7 +85,11 @@ def _graph_file(folder: Folder, name: str) -> Source | None:
 
 def _graph_at(path: storage.Path, options: storage.Options) -> Source:
     folder, name = storage.split(path, options)
-    if found := folder.file(name) if folder.has_file(name) else graph_file.alone(folder, name):
+    if (
+        found := folder.file(name)
+        if folder.has_file(name)
+        else graph_file.find_without_weights(folder, name)
+    ):
         return found
     raise NotFoundError(
         "there is no graph here. Name a .meta file, a saved_model.pb or a graph.pbtxt.",

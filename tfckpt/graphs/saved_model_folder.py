@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import shutil
 from collections.abc import Iterator
 
-from tfckpt.errors import InvalidError, os_errors
+from tfckpt.errors import InvalidError
 from tfckpt.formats import filenames
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.source import Source
 from tfckpt.storage.staging import TEMPORARY, Output
-from tfckpt.util import signals, text
+from tfckpt.util import text
 
 GRAPH, ASSETS = filenames.SAVED_MODEL[0], "assets"
 EXTRA = "assets.extra"  # for other programs, such as TensorFlow Serving's warm-up requests
@@ -75,21 +72,8 @@ def publish(folder: Folder, files: Files) -> None:
             "folder.",
             folder.label(),
         )
-    if not folder.has_real_folders:
-        _install(folder, files, old)
-        return
-    with signals.postponed():
-        if folder.stat(""):
-            _install(folder, files, old)
-            return
-        # A new folder gets its files under a hidden name, and its real name in one step.
-        hidden = folder.parent().child(f"{TEMPORARY}{os.urandom(4).hex()}")
-        try:
-            _install(hidden, files, [])
-            with os_errors(folder.label(), "put it in place"):
-                os.rename(hidden.identity(), folder.identity())
-        finally:
-            shutil.rmtree(hidden.identity(), ignore_errors=True)
+    with folder.installing(), folder.creating() as target:
+        _install(target, files, old)
 
 
 def _install(folder: Folder, files: Files, old: list[tuple[str, str]]) -> None:
@@ -103,7 +87,5 @@ def _install(folder: Folder, files: Files, old: list[tuple[str, str]]) -> None:
     for subfolder, name in old:
         if (subfolder, name) not in files:
             _subfolder(folder, subfolder).remove(name)
-    if folder.has_real_folders:
-        for subfolder in _SUBFOLDERS:
-            with contextlib.suppress(OSError):  # it is absent, or not empty
-                os.rmdir(folder.path(subfolder))
+    for subfolder in _SUBFOLDERS:
+        folder.child(subfolder).remove_if_empty()

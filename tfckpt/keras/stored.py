@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from tfckpt.edit.roles import Roles
+from tfckpt.edit.roles.metrics import LAYER, find_layers
 from tfckpt.lazy.array import LazyArray, LazyArrays
 from tfckpt.lazy.dtypes import Shape
 from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.graph import Graph, Node
+from tfckpt.objectgraph.graph import ObjectGraph
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
 
@@ -17,16 +17,8 @@ from tfckpt.util.locks import cached_property
 _REPEATED = {"keras_api", "variables", "trainable_variables", "non_trainable_variables"}
 # An object that has only these variables is a lookup layer.
 _LOOKUP_VARIABLES = {"idf_weights", "tf_idf_weights", "num_documents"}
-# The variables of metrics, random generators and loss scales.
-_STATE_VARIABLES = {
-    *("_total", "_count", "total_cm", "total_confusion_matrix"),
-    *("true_positives", "true_negatives", "false_positives", "false_negatives"),
-    *("num_samples", "squared_sum", "total_mse"),
-    *("_state_var", "current_loss_scale", "good_steps"),
-}
-# Metrics have these too, but so may a layer.
-_AMBIGUOUS_VARIABLES = {"total", "count", "accumulator", "sum", "residual"}
-_LAYER = re.compile(r"(layer|layer_with_weights)-([0-9]{1,9})")
+# The variables of random generators and loss scales.
+_STATE_VARIABLES = {"_state_var", "current_loss_scale", "good_steps"}
 # The shape of Discretization's summary, whose length depends on the data that it has seen.
 ANY_SUMMARY = (2, -1)
 
@@ -125,7 +117,7 @@ class StoredObject:
         found = {
             int(match[2]): child
             for name, child in self.children.items()
-            if (match := _LAYER.fullmatch(name)) and match[1] == prefix
+            if (match := LAYER.fullmatch(name)) and match[1] == prefix
             if isinstance(child, StoredObject)
         }
         return [found[number] for number in sorted(found)]
@@ -141,20 +133,19 @@ def comparable_shape(name: str, shape: Shape) -> Shape:
 
 def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
     """The root object of an object-based checkpoint."""
-    graph = Graph.of(arrays)
-    weights, of_optimizers = {}, set()
+    graph = ObjectGraph.of(arrays)
+    weights, state = {}, set()
     objects = {node: StoredObject(number) for number, node in enumerate(graph.nodes)}
     for node, attribute, owned in graph.owners(arrays):
         objects[node].tensors += [arrays[key] for key in sorted(owned)]
         key = owned[0]
-        if key in roles.optimizer:
-            of_optimizers.add(node)
-        elif attribute.name == keys.VALUE and key not in roles.averages:
+        if key in roles.optimizer or key in roles.metrics:
+            state.add(node)
+        is_weight = key not in roles.optimizer and key not in roles.averages
+        if attribute.name == keys.VALUE and is_weight:
             weights[node] = StoredWeight(key, attribute.full_name, arrays[key])
 
-    layers = {
-        to for node in graph.nodes for name, to in node.children.items() if _LAYER.fullmatch(name)
-    }
+    layers = find_layers(graph)
     for node, stored in objects.items():
         stored.all_children = {name: objects[child] for name, child in node.children.items()}
         left_out = _REPEATED | {"states", "_states"} if "cell" in node.children else _REPEATED
@@ -165,11 +156,11 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
         }
         if listed := node.children.get("trainable_variables"):
             stored.trainable = [weights[v] for v in listed.children.values() if v in weights]
-        if _has_only(node, _LOOKUP_VARIABLES):
+        if node.has_only_variables(_LOOKUP_VARIABLES):
             stored.children = {}
         elif node not in layers:
-            is_optimizer = not of_optimizers.isdisjoint(node.children.values())
-            stored.is_state = is_optimizer or _is_metric(node, weights)
+            holds_state = not state.isdisjoint(node.children.values())
+            stored.is_state = holds_state or node.has_only_variables(_STATE_VARIABLES)
         # Keras 2 wraps an optimizer of tf.train in an object that counts the steps.
         wrapper = node.children.get("optimizer")
         if wrapper and wrapper.children.keys() - {"optimizer"} == {"global_step"}:
@@ -178,29 +169,3 @@ def read_objects(arrays: LazyArrays, roles: Roles) -> StoredObject:
         if isinstance(child, StoredWeight):
             child.is_counter = child.array.dtype.kind == "int" and not child.shape
     return objects[graph.root]
-
-
-def _is_metric(node: Node, weights: dict[Node, StoredWeight]) -> bool:
-    """Whether an object is a metric or the like. A checkpoint records no classes to go by."""
-    if not _has_only(node, _STATE_VARIABLES | _AMBIGUOUS_VARIABLES):
-        return False
-    own = {name: weights[child] for name, child in node.children.items() if child in weights}
-    if not own.keys() <= _AMBIGUOUS_VARIABLES:
-        return True
-    if any(weight.shape for name, weight in own.items() if name != "accumulator"):
-        return False
-    if "count" in own and len(own) > 1:
-        return True
-    # A weight that a layer makes in `build` is named after that layer, as in `scale/total`.
-    in_layer = any("/" in weight.full_name for weight in own.values())
-    return not in_layer and own.keys().isdisjoint(["sum", "residual"])
-
-
-def _has_only(node: Node, known: set[str]) -> bool:
-    variables = {name for name, child in node.children.items() if child.is_variable}
-    others = (child for name, child in node.children.items() if name not in _REPEATED | variables)
-    return (
-        bool(variables)
-        and variables <= known
-        and not any(below.is_variable for child in others for below in child.reach())
-    )

@@ -97,10 +97,12 @@ class LazyArray(abc.ABC):
         The box stays whole where small reads are costly, as from a server.
         """
         shape = self.shape if box is None else boxes.shape_of(box)
-        if math.prod(shape) <= boxes.STEP or context.once((self, "steps"), self._needs_large_reads):
+        if math.prod(shape) <= boxes.STEP or context.cached(
+            (self, "steps"), self._needs_large_reads
+        ):
             return [box]
         parts = boxes.chunks(shape, boxes.STEP)
-        return [part if box is None else boxes.outside(part, box) for part in parts]
+        return [part if box is None else boxes.to_global(part, box) for part in parts]
 
     def _needs_large_reads(self) -> bool:
         return self.chunk_bytes() > CHUNK or any(r.source.high_latency for r in self.ranges())
@@ -237,7 +239,7 @@ class FlatArray(RangeArray):
         chunk = boxes.enclosing_chunk(self.shape, box)
         values = self.read_flat(*boxes.flat_range(self.shape, chunk), context)
         values = values.reshape(boxes.shape_of(chunk))
-        return values if box == chunk else boxes.take(values, boxes.inside(box, chunk))
+        return values if box == chunk else boxes.take(values, boxes.to_local(box, chunk))
 
 
 class StoredArray(FlatArray):
@@ -303,7 +305,7 @@ class ComputedArray(DerivedArray):
         out = buffers.empty(boxes.shape_of(whole), self.dtype.numpy)
         with np.errstate(all="ignore"):
             for step in self.steps(box, context):
-                part = boxes.take(out, step and boxes.inside(step, whole))
+                part = boxes.take(out, step and boxes.to_local(step, whole))
                 part[...] = self.compute(step, context)
         return out
 
@@ -327,7 +329,7 @@ class RegionArray(DerivedArray):
         self.inputs, self._box = [array], box
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
-        within = self._box if box is None else boxes.outside(box, self._box)
+        within = self._box if box is None else boxes.to_global(box, self._box)
         return self.inputs[0].read(within, context)
 
 

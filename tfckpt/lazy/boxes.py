@@ -40,13 +40,13 @@ def overlap(a: Box, b: Box) -> Box:
     return tuple((max(p, q), min(r, s)) for (p, r), (q, s) in zip(a, b, strict=True))
 
 
-def inside(box: Box, outer: Box) -> Box:
+def to_local(box: Box, outer: Box) -> Box:
     """`box` in coordinates that start at the corner of `outer`."""
     return tuple((a - base, b - base) for (a, b), (base, _) in zip(box, outer, strict=True))
 
 
-def outside(box: Box, outer: Box) -> Box:
-    """The inverse of `inside`: from `outer`'s coordinates to the tensor's."""
+def to_global(box: Box, outer: Box) -> Box:
+    """The inverse of `to_local`: from `outer`'s coordinates to the tensor's."""
     return tuple((a + base, b + base) for (a, b), (base, _) in zip(box, outer, strict=True))
 
 

@@ -153,7 +153,7 @@ class ReadContext:
                 range.compare(range.algorithm.join(range.seed, crc, size))
             return contents
 
-        return self.once(range, verified)
+        return self.cached(range, verified)
 
     def open_unverified(self, range: ByteRange, at_once: bool = False) -> Source:
         """For a range whose CRC is not that of its stored bytes. The caller must `compare` it."""
@@ -203,7 +203,7 @@ class ReadContext:
             stop = range.offset + range.size
         self._fetch(neighbours)
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns or raises, worked out only once in this pass."""
         with self._lock:
             if key not in self._made:

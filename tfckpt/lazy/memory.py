@@ -62,7 +62,7 @@ class ExternalArray(LazyArray):
         with os_errors(None, "read its values"):
             if box and self._chunked:
                 values = np.asanyarray(self._values[boxes.index(box)[:-1]])
-                box, expected = boxes.inside(box, box), boxes.shape_of(box)
+                box, expected = boxes.to_local(box, box), boxes.shape_of(box)
             else:
                 values, expected = np.asanyarray(self._values), self.shape
         _refuse_masks(values)

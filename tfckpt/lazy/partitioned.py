@@ -62,7 +62,7 @@ class PartitionedArray(LazyArray):
         self.validate(box)
         parts = self.touching(box)
         if len(parts) == 1:
-            return parts[0].array.read(box and boxes.inside(box, parts[0].box), context)
+            return parts[0].array.read(box and boxes.to_local(box, parts[0].box), context)
         out = buffers.empty(self.shape if box is None else boxes.shape_of(box), self.dtype.numpy)
         self.read_into(box, out, context)
         return out
@@ -72,8 +72,8 @@ class PartitionedArray(LazyArray):
         for part in self.touching(box):
             common = boxes.overlap(box, part.box)
             if all(boxes.shape_of(common)):
-                target = out[boxes.index(boxes.inside(common, box))]
-                within = None if common == part.box else boxes.inside(common, part.box)
+                target = out[boxes.index(boxes.to_local(common, box))]
+                within = None if common == part.box else boxes.to_local(common, part.box)
                 part.array.read_into(within, target, context)
 
     def is_view(self, context: ReadContext) -> bool:

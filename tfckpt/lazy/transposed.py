@@ -56,7 +56,7 @@ class TransposedArray(DerivedArray):
         within = box and tuple(box[self.axes.index(axis)] for axis in range(len(box)))
         if within is None or not array.dtype.itemsize or array.is_view(context):
             return array.read(within, context).transpose(self.axes)
-        shared = context.once((self, _SharedInput), lambda: _SharedInput(array))
+        shared = context.cached((self, _SharedInput), lambda: _SharedInput(array))
         return shared.read(within, context).transpose(self.axes)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tfckpt.formats import SAFETENSORS, V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, is_later, newest, search
-from tfckpt.locate.location import Location, by_content, exactly, saved_model
+from tfckpt.locate.location import Location, by_content, find_by_exact_name, saved_model
 from tfckpt.locate.state_file import follow, last_name
 from tfckpt.storage.folder import Folder
 from tfckpt.util import text
@@ -41,7 +41,9 @@ def in_folder(folder: Folder, step: int | None, state_name: str = filenames.STAT
 
 def _in_folder_at_step(folder: Folder, latest: str, step: int) -> Choice:
     """Look for the step in the series that the state file names, and then in any series."""
-    if latest and (found := exactly(folder, f"{filenames.stem_of(last_name(latest))}-{step}")):
+    if latest and (
+        found := find_by_exact_name(folder, f"{filenames.stem_of(last_name(latest))}-{step}")
+    ):
         return Choice(found)
     listings = search(FolderListing(folder))
     candidates = [
@@ -75,9 +77,9 @@ def _without_state_file(folder: Folder, latest: str) -> Choice:
     if folder.listing() is None:  # without a listing, only fixed names can be tried
         found = (
             saved_model(folder)
-            or exactly(folder, "")
+            or find_by_exact_name(folder, "")
             or by_content(folder, filenames.SAVED_MODEL[0])
-            or exactly(folder, f"model{filenames.SAFETENSORS}")
+            or find_by_exact_name(folder, f"model{filenames.SAFETENSORS}")
         )
         if not found:
             not_found.raise_no_checkpoint([FolderListing(folder)], latest)

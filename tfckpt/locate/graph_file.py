@@ -40,7 +40,7 @@ def _of_saved_model(folder: Folder, name: str) -> Source | None:
     return None
 
 
-def alone(folder: Folder, name: str) -> Source | None:
+def find_without_weights(folder: Folder, name: str) -> Source | None:
     """The graph that a prefix or a folder stands for where there are no weights."""
     if name and (found := _first(folder, [filenames.prefix_of(name) + filenames.META])):
         return found

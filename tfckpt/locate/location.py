@@ -99,7 +99,7 @@ def refuse_lookalike(folder: Folder, name: str, table: sniff.LookAlikes = sniff.
         raise InvalidError(problem, folder.label(name)) from None
 
 
-def exactly(folder: Folder, name: str) -> Location | None:
+def find_by_exact_name(folder: Folder, name: str) -> Location | None:
     """The checkpoint that has this prefix, pattern or file. It never guesses."""
     prefix = filenames.prefix_of(name)
     if found := bundle(folder, name):
@@ -114,7 +114,7 @@ def exactly(folder: Folder, name: str) -> Location | None:
     if (found := by_content(folder, name)) and found.format is not GRAPHDEF:
         return found
     if name.endswith(filenames.META):
-        return exactly(folder, prefix) or _v1_of_any_count(folder, name)
+        return find_by_exact_name(folder, prefix) or _v1_of_any_count(folder, name)
     return _v1_of_any_count(folder, prefix)
 
 

@@ -14,7 +14,7 @@ from tfckpt.locate.listing import FolderListing, is_likely
 from tfckpt.locate.location import (
     Location,
     by_content,
-    exactly,
+    find_by_exact_name,
     refuse_lookalike,
     sample,
     saved_model,
@@ -62,9 +62,15 @@ def _misnamed(location: Location) -> str:
 
 
 def _by_name(folder: Folder, name: str, step: int | None) -> Choice:
-    if name in filenames.SAVED_MODEL_EXTRAS and folder.has_file(name) and not exactly(folder, name):
+    if (
+        name in filenames.SAVED_MODEL_EXTRAS
+        and folder.has_file(name)
+        and not find_by_exact_name(folder, name)
+    ):
         name = next(filter(folder.has_file, filenames.SAVED_MODEL), name)
-    found = saved_model(folder) if name in filenames.SAVED_MODEL else exactly(folder, name)
+    found = (
+        saved_model(folder) if name in filenames.SAVED_MODEL else find_by_exact_name(folder, name)
+    )
     if found and step in (None, found.step):
         return Choice(found)
     if found:
@@ -73,7 +79,7 @@ def _by_name(folder: Folder, name: str, step: int | None) -> Choice:
     graph = by_content(folder, name) if filenames.prefix_of(name) == name else None
     if graph and graph.format is GRAPHDEF:
         return _from_graph(graph, step)
-    return _as_folder(folder, name, step) or _completed(folder, name, step)
+    return _as_folder(folder, name, step) or _resolve_partial_name(folder, name, step)
 
 
 def _as_folder(folder: Folder, name: str, step: int | None) -> Choice | None:
@@ -98,7 +104,7 @@ def _as_folder(folder: Folder, name: str, step: int | None) -> Choice | None:
     return None
 
 
-def _completed(folder: Folder, name: str, step: int | None) -> Choice:
+def _resolve_partial_name(folder: Folder, name: str, step: int | None) -> Choice:
     """Resolve a name that was cut short, or whose step was left out."""
     prefix = filenames.prefix_of(name)
     stem = _CUT_SHORT.sub("", prefix)
@@ -139,7 +145,7 @@ def _unfinished_named(folder: Folder, prefix: str, stem: str) -> list[Location]:
 
 
 def _in_series(folder: Folder, stem: str, step: int | None) -> Choice:
-    if found := exactly(folder, f"{stem}-{step}"):
+    if found := find_by_exact_name(folder, f"{stem}-{step}"):
         return Choice(found)
     listing = FolderListing(folder)
     candidates = [each for each in listing.checkpoints + listing.without_index if each.stem == stem]
@@ -183,4 +189,6 @@ def _named_like(graph: Location) -> Location | None:
     stem = graph.name.rpartition(".")[0]
     if not stem or graph.folder.has_file(filenames.STATE_FILE):
         return None
-    return exactly(graph.folder, stem) or exactly(graph.folder, f"{stem}.ckpt")
+    return find_by_exact_name(graph.folder, stem) or find_by_exact_name(
+        graph.folder, f"{stem}.ckpt"
+    )

@@ -22,7 +22,7 @@ from tfckpt.errors import CorruptCheckpointError, DeniedError, InvalidError, Not
 from tfckpt.formats import filenames, sniff
 from tfckpt.locate import not_found
 from tfckpt.locate.listing import FolderListing, newest
-from tfckpt.locate.location import Location, exactly, sample
+from tfckpt.locate.location import Location, find_by_exact_name, sample
 from tfckpt.storage.folder import Folder
 from tfckpt.storage.staging import Staging
 from tfckpt.util import text
@@ -62,7 +62,9 @@ def read(folder: Folder, name: str) -> State | None:
 def parse(data: bytes) -> State | None:
     fields: dict[str, list[str]] = {}
     content = text.decode_file(data).replace("\r", "\n")
-    for match in _FIELD.finditer(content) if "model_checkpoint_path" in content else ():
+    if "model_checkpoint_path" not in content:
+        return None
+    for match in _FIELD.finditer(content):
         if match["name"] and match.lastgroup:
             value = match[match.lastgroup]
             fields.setdefault(match["name"], []).append(value.strip() if match["d"] else value)
@@ -221,7 +223,9 @@ def _below(folder: Folder, parts: list[str]) -> StateTarget | None:
 
 def _named(folder: Folder, name: str) -> StateTarget | None:
     # For an empty prefix, TensorFlow writes ".".
-    if found := exactly(folder, name) or (name == "." and exactly(folder, "")):
+    if found := find_by_exact_name(folder, name) or (
+        name == "." and find_by_exact_name(folder, "")
+    ):
         return StateTarget(found, True)
     if name != filenames.STATE_FILE and folder.has_file(name):
         not_found.refuse_name(folder, name)

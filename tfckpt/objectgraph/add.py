@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from tfckpt.messages import TrackableObject
 from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.graph import Graph, Node, Slot, refuse
+from tfckpt.objectgraph.graph import ObjectGraph, ObjectNode, Slot, refuse
 from tfckpt.objectgraph.keys import Key
 
 
-def add_keys(graph: Graph, names: Iterable[str]) -> None:
+def add_keys(graph: ObjectGraph, names: Iterable[str]) -> None:
     """Give each name that has `/.ATTRIBUTES/` its node. Plain names need none."""
     slots = _Slots(graph)
     parsed = {name: key for name in names if (key := keys.parse(name))}
@@ -32,7 +32,7 @@ def add_keys(graph: Graph, names: Iterable[str]) -> None:
 class _Slots:
     """Finds the node of a slot, and adds it if it is not there."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ObjectGraph) -> None:
         self._graph = graph
         self._nodes = {
             (optimizer, slot.variable, slot.name): slot.node
@@ -40,20 +40,20 @@ class _Slots:
             for slot in optimizer.slots
         }
 
-    def named(self, name: str, key: Key) -> Node:
+    def named(self, name: str, key: Key) -> ObjectNode:
         variable = self._graph.find(key.path)
         if variable is None or not variable.attributes:
             refuse("it is the slot of a variable that is not there. Add that too.", name)
         return self.node(self._graph.make(key.optimizer or ()), variable, key.slot)
 
-    def node(self, optimizer: Node, variable: Node, name: str) -> Node:
+    def node(self, optimizer: ObjectNode, variable: ObjectNode, name: str) -> ObjectNode:
         if (optimizer, variable, name) not in self._nodes:
             optimizer.slots.append(Slot(variable, name, self._graph.new_node()))
             self._nodes[optimizer, variable, name] = optimizer.slots[-1].node
         return self._nodes[optimizer, variable, name]
 
 
-def graft(graph: Graph, other: Graph) -> None:
+def graft(graph: ObjectGraph, other: ObjectGraph) -> None:
     """Merge another checkpoint's graph into this one, with its tied variables and slots."""
     slots = _Slots(graph)
     same_as = {other.root: graph.root}  # for each node of `other`, its counterpart in `graph`
@@ -75,7 +75,7 @@ def graft(graph: Graph, other: Graph) -> None:
         _copy_contents(theirs, ours)
 
 
-def _require_room(graph: Graph, name: str, key: Key, node: Node) -> None:
+def _require_room(graph: ObjectGraph, name: str, key: Key, node: ObjectNode) -> None:
     """Refuse a new value whose path doesn't lead to `node`, or that clashes with other values."""
     if graph.find(key.path) is not node:
         refuse("it lies in an object that only one of the checkpoints shares. Rename it.", name)
@@ -90,7 +90,7 @@ def _require_room(graph: Graph, name: str, key: Key, node: Node) -> None:
         refuse("its place is taken by an object that holds variables. Pick another name.", name)
 
 
-def _copy_contents(theirs: Node, ours: Node) -> None:
+def _copy_contents(theirs: ObjectNode, ours: ObjectNode) -> None:
     """Add the values that our node lacks. Those that both have must have the same key."""
     ours.proto.ClearField("has_checkpoint_values")
     if theirs.proto.HasField("registered_saver"):

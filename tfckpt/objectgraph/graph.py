@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, NoReturn
 
@@ -66,12 +67,12 @@ def refuse(why: str, name: str | None = None) -> NoReturn:
 class Slot(NamedTuple):
     """What an optimizer keeps for one variable, such as Adam's `m`. `node` holds its value."""
 
-    variable: Node
+    variable: ObjectNode
     name: str
-    node: Node
+    node: ObjectNode
 
 
-class Node:
+class ObjectNode:
     """One Python object: a model, a layer, a list or a variable. Attributes are its values."""
 
     __slots__ = ("attributes", "children", "proto", "slots")
@@ -79,14 +80,23 @@ class Node:
     def __init__(self, proto: TrackableObject | None = None) -> None:
         self.proto = TrackableObject() if proto is None else proto  # keeps what we don't edit
         self.attributes = list(self.proto.attributes)
-        self.children: dict[str, Node] = {}
+        self.children: dict[str, ObjectNode] = {}
         self.slots: list[Slot] = []
 
     @property
     def is_variable(self) -> bool:
         return any(attribute.name == keys.VALUE for attribute in self.attributes)
 
-    def reach(self, avoiding: Container[Node] = ()) -> Iterator[Node]:
+    def has_only_variables(self, names: Container[str]) -> bool:
+        """Whether it has variables, all with these names, and no object below it has others."""
+        own = {name: child for name, child in self.children.items() if child.is_variable}
+        if not own or not all(name in names for name in own):
+            return False
+        # Such an object is small. Stopping early keeps a search of all objects linear.
+        below = itertools.islice(self.reach(), 1000)
+        return all(node in own.values() for node in below if node.is_variable)
+
+    def reach(self, avoiding: Container[ObjectNode] = ()) -> Iterator[ObjectNode]:
         """This node and all below it, nearest first."""
         queue, seen = [self], {self}
         for node in queue:
@@ -100,16 +110,16 @@ class Node:
 class Owner(NamedTuple):
     """An attribute, its node, and its tensors' names: one for a variable, two for a hash table."""
 
-    node: Node
+    node: ObjectNode
     attribute: TrackableObject.Attribute
     names: list[str]
 
 
-class Graph:
+class ObjectGraph:
     def __init__(self, data: bytes = b"") -> None:
         _check_size(data)
         proto = wire.parse(TrackableObjectGraph, data)
-        self.nodes = [Node(node) for node in proto.nodes] or [Node()]
+        self.nodes = [ObjectNode(node) for node in proto.nodes] or [ObjectNode()]
         self.root = self.nodes[0]
         by_id = dict(enumerate(self.nodes))
         try:
@@ -127,7 +137,7 @@ class Graph:
             raise Malformed("an edge leads to no node") from None
 
     @classmethod
-    def of(cls, arrays: LazyArrays) -> Graph:
+    def of(cls, arrays: LazyArrays) -> ObjectGraph:
         array = arrays[GRAPH]
         file = next((range.source.label for range in array.ranges()), None)
         try:
@@ -180,13 +190,13 @@ class Graph:
                 owner.names.append(name)
         return [owner for owner in by_key.values() if owner.names]
 
-    def find(self, path: Path) -> Node | None:
-        node: Node | None = self.root
+    def find(self, path: Path) -> ObjectNode | None:
+        node: ObjectNode | None = self.root
         for name in path:
             node = node and node.children.get(name)
         return node
 
-    def replace(self, copies: Mapping[Node, Node], tree: Graph) -> None:
+    def replace(self, copies: Mapping[ObjectNode, ObjectNode], tree: ObjectGraph) -> None:
         """Make `tree` the graph's top. Each edge to a key of `copies` now leads to its copy."""
         self.root = tree.root
         self.nodes = tree.nodes + [node for node in self.nodes if node not in copies]
@@ -197,12 +207,12 @@ class Graph:
             ]
             node.proto.ClearField("has_checkpoint_values")  # a hint, which may no longer hold
 
-    def new_node(self) -> Node:
+    def new_node(self) -> ObjectNode:
         check_objects(len(self.nodes) + 1)
-        self.nodes.append(Node())
+        self.nodes.append(ObjectNode())
         return self.nodes[-1]
 
-    def make(self, path: Path, start: Node | None = None) -> Node:
+    def make(self, path: Path, start: ObjectNode | None = None) -> ObjectNode:
         """The node at a path, which is made if need be, as are those on the way."""
         node = start or self.root
         for name in path:

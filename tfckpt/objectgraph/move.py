@@ -16,7 +16,7 @@ import collections
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 
-from tfckpt.objectgraph.graph import Graph, Node, check_objects, refuse
+from tfckpt.objectgraph.graph import ObjectGraph, ObjectNode, check_objects, refuse
 from tfckpt.objectgraph.keys import Path
 
 _KERAS_POSITION = re.compile(r"layer-\d+")
@@ -87,7 +87,8 @@ class Plan:
                 continue
             new: Place | None = target
             for place, above in old.upward():
-                # An object follows a key only while the rest of the key's path stays the same.
+                # Renaming a/w to b/w moves the object `a` to `b`. Renaming a/w to b/v does not,
+                # as the part of the path below the object has changed too.
                 new = new.above if new and new.name == place.name else None
                 if implied.setdefault(above, new) is not new:
                     implied[above] = None
@@ -106,11 +107,11 @@ class Plan:
         return self._places[place, name]
 
 
-Nodes = Mapping[Place, Node]  # the old nodes, by their old paths
-Copies = Mapping[Node, Node]  # an old node, and its copy in the new tree
+Nodes = Mapping[Place, ObjectNode]  # the old nodes, by their old paths
+Copies = Mapping[ObjectNode, ObjectNode]  # an old node, and its copy in the new tree
 
 
-def relocate(graph: Graph, moves: Mapping[Path, Path]) -> None:
+def relocate(graph: ObjectGraph, moves: Mapping[Path, Path]) -> None:
     """`moves` has the old and the new path of each object that a key names, moved or not."""
     plan = Plan(moves)
     nodes = {plan.root: graph.root}
@@ -120,7 +121,7 @@ def relocate(graph: Graph, moves: Mapping[Path, Path]) -> None:
     taken = _taken_by_variables(plan, nodes)
     _remove_spelled_edges(plan, nodes)
 
-    tree, copies = _NewTree(plan.root), dict[Node, Node]()
+    tree, copies = _NewTree(plan.root), dict[ObjectNode, ObjectNode]()
     for old, node in nodes.items():
         # After `a/w` is renamed to `a`, the variable is at `a`: the emptied object gets no copy.
         is_displaced = old not in plan.named and plan.new[old] in taken
@@ -142,12 +143,12 @@ def relocate(graph: Graph, moves: Mapping[Path, Path]) -> None:
     graph.replace(copies, tree)
 
 
-class _NewTree(Graph):
+class _NewTree(ObjectGraph):
     def __init__(self, root: Place) -> None:
         super().__init__()
         self._at = {root: self.root}
 
-    def node_at(self, place: Place) -> Node:
+    def node_at(self, place: Place) -> ObjectNode:
         """Like `make`, but it starts from the nearest place that it has seen."""
         steps = []
         for step, above in place.upward():
@@ -185,7 +186,7 @@ def _remove_spelled_edges(plan: Plan, nodes: Nodes) -> None:
                 del parent.children[name]
 
 
-def _copy_into(node: Node, copy: Node, place: Place) -> Node:
+def _copy_into(node: ObjectNode, copy: ObjectNode, place: Place) -> ObjectNode:
     """Several objects may end up at one place, if at most one has values and one has slots."""
     if (node.attributes and copy.attributes) or (node.slots and copy.slots):
         refuse(f"two objects would both be '{place}'. Keep them apart.")
@@ -196,7 +197,9 @@ def _copy_into(node: Node, copy: Node, place: Place) -> Node:
     return copy
 
 
-def _leading_to_values(nodes: Iterable[Node], moved: Container[Node]) -> set[Node]:
+def _leading_to_values(
+    nodes: Iterable[ObjectNode], moved: Container[ObjectNode]
+) -> set[ObjectNode]:
     """The nodes from which a stored value, a slot or a moved object can be reached."""
     parents, queue = collections.defaultdict(list), []
     for node in nodes:
@@ -211,7 +214,9 @@ def _leading_to_values(nodes: Iterable[Node], moved: Container[Node]) -> set[Nod
     return found
 
 
-def _copy_extra_edges(start: Node, place: Place, copies: Copies, in_use: set[Node]) -> None:
+def _copy_extra_edges(
+    start: ObjectNode, place: Place, copies: Copies, in_use: set[ObjectNode]
+) -> None:
     """Give a node's extra edges to its copy, which may already have edges of the same names.
 
     Of two such edges, one that leads to no value is dropped. If both targets only hold other
@@ -244,7 +249,7 @@ def _copy_extra_edges(start: Node, place: Place, copies: Copies, in_use: set[Nod
                 pending.append((child, there, Place(place, name)))
 
 
-def _link_optimizer(tree: _NewTree, optimizer: Node, place: Place, is_unmerged: bool) -> None:
+def _link_optimizer(tree: _NewTree, optimizer: ObjectNode, place: Place, is_unmerged: bool) -> None:
     """Keep an optimizer at the place that its slots' keys still name.
 
     After `opt/iter` is renamed to `new/iter`, the slots are still `w/.OPTIMIZER_SLOT/opt/m`. The

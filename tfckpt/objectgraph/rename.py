@@ -8,16 +8,16 @@ from collections.abc import Mapping
 
 from tfckpt.objectgraph import keys
 from tfckpt.objectgraph.add import add_keys
-from tfckpt.objectgraph.graph import Graph, Node, Owner, Slot, refuse
+from tfckpt.objectgraph.graph import ObjectGraph, ObjectNode, Owner, Slot, refuse
 from tfckpt.objectgraph.keys import Key, Path
 from tfckpt.objectgraph.move import relocate
 from tfckpt.util import text
 from tfckpt.util.locks import cached_property
 
-Renames = Mapping[Node, tuple[Key, Key]]  # the old key and the new, of each node that is kept
+Renames = Mapping[ObjectNode, tuple[Key, Key]]  # the old key and the new, of each node that is kept
 
 
-def apply_name_map(graph: Graph, name_map: Mapping[str, str | None]) -> None:
+def apply_name_map(graph: ObjectGraph, name_map: Mapping[str, str | None]) -> None:
     """`name_map` has each tensor's new name, or None if it is dropped."""
     owners = graph.owners(name_map)
     owned = {name for owner in owners for name in owner.names}
@@ -52,7 +52,7 @@ def _new_key(owner: Owner, name_map: Mapping[str, str | None]) -> str | None:
     return found.pop()
 
 
-def _drop(graph: Graph, dropped: list[Owner]) -> None:
+def _drop(graph: ObjectGraph, dropped: list[Owner]) -> None:
     """Remove the values and the edges to them.
 
     If an edge stayed, TensorFlow would report its variable as restored.
@@ -71,7 +71,7 @@ def _drop(graph: Graph, dropped: list[Owner]) -> None:
 
 def _rename_keys(new_keys: list[tuple[Owner, str]]) -> Renames:
     """Store the new keys. Only the paths in a key, and a slot's name, may change."""
-    renames: dict[Node, tuple[Key, Key]] = {}
+    renames: dict[ObjectNode, tuple[Key, Key]] = {}
     for (node, attribute, _), new_key in new_keys:
         old_key, attribute.checkpoint_key = attribute.checkpoint_key, new_key
         old, new = keys.parse(old_key), keys.parse(new_key)
@@ -94,10 +94,10 @@ def _same_kind(old: Key, new: Key) -> bool:
 class _Paths:
     """Finds the paths of nodes in a graph that has not been changed yet."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ObjectGraph) -> None:
         self._graph = graph
 
-    def of(self, node: Node, spelled: Path) -> Path | None:
+    def of(self, node: ObjectNode, spelled: Path) -> Path | None:
         """The path that a key spells if that leads to the node, or else the shortest that does."""
         if self._graph.find(spelled) is node:
             return spelled
@@ -110,16 +110,16 @@ class _Paths:
         return tuple(reversed(names))
 
     @cached_property
-    def _edges(self) -> dict[Node, tuple[Node, str]]:
+    def _edges(self) -> dict[ObjectNode, tuple[ObjectNode, str]]:
         """The last edge of each node's shortest path."""
-        edges: dict[Node, tuple[Node, str]] = {}
+        edges: dict[ObjectNode, tuple[ObjectNode, str]] = {}
         for parent in self._graph.root.reach():
             for name, child in parent.children.items():
                 edges.setdefault(child, (parent, name))
         return edges
 
 
-def _moves(graph: Graph, renames: Renames) -> dict[Path, Path]:
+def _moves(graph: ObjectGraph, renames: Renames) -> dict[Path, Path]:
     """The old and the new path of each object that a key names. They are equal if it stays."""
     moves, paths = {}, _Paths(graph)
     for node, (old, new) in renames.items():
@@ -135,7 +135,7 @@ def _moves(graph: Graph, renames: Renames) -> dict[Path, Path]:
 
 
 def _optimizer_move(
-    paths: _Paths, optimizer: Node, renames: Renames, moves: Mapping[Path, Path]
+    paths: _Paths, optimizer: ObjectNode, renames: Renames, moves: Mapping[Path, Path]
 ) -> dict[Path, Path]:
     """An optimizer's move, as the keys of its slots give it.
 
@@ -159,7 +159,7 @@ def _optimizer_move(
     return {path: target}
 
 
-def _renamed_slot(graph: Graph, slot: Slot, renames: Renames) -> Slot:
+def _renamed_slot(graph: ObjectGraph, slot: Slot, renames: Renames) -> Slot:
     """The slot under its new name. Its key must still spell the path of its variable."""
     if slot.node not in renames:
         return slot

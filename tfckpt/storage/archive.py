@@ -63,7 +63,8 @@ class Archive:
         is_zip = self.source[:4] == zips.LOCAL_SIGNATURE
         root: _Tree = {}
         count = 0
-        for path, file in self._zip_members() if is_zip else self._tar_members():
+        members = self._zip_members() if is_zip else self._tar_members()
+        for path, file in members:
             parts = [part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")]
             if 0 < len(parts) <= _MAX_DEPTH:
                 count += _insert(root, parts, file)

@@ -123,7 +123,9 @@ class Descriptor:
 
         We never close a map: it lives as long as the arrays that view it.
         """
-        for kind in (_PRIVATE, _READ_ONLY) if len(_maps) < limit() // 2 else ():
+        if len(_maps) >= limit() // 2:  # each map holds a file descriptor
+            return memoryview(b"")
+        for kind in _PRIVATE, _READ_ONLY:
             with contextlib.suppress(OSError, ValueError, OverflowError):
                 _maps.add(new := mmap.mmap(self.number, 0, **kind))
                 return memoryview(new).toreadonly()

@@ -152,6 +152,13 @@ class Folder(abc.ABC):
         """
         return contextlib.nullcontext()
 
+    def creating(self) -> AbstractContextManager[Folder]:
+        """The folder to install files in. On a disk, a new folder appears with all of them."""
+        return contextlib.nullcontext(self)
+
+    def remove_if_empty(self) -> None:  # noqa: B027
+        """Delete this folder if it has no files. On a server, such a folder is gone already."""
+
     def flush(self, staged: str) -> None:  # noqa: B027
         """Make a staged file durable before it is installed. An upload needs no such step."""
 

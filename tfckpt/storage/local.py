@@ -30,6 +30,7 @@ from tfckpt.storage import closing, descriptors, permissions
 from tfckpt.storage.descriptors import Descriptor, MapOwner
 from tfckpt.storage.folder import Folder, Stat, fold_case
 from tfckpt.storage.source import Source
+from tfckpt.storage.staging import TEMPORARY
 from tfckpt.util import signals
 from tfckpt.util.crc import crc32c
 
@@ -293,6 +294,23 @@ class LocalFolder(Folder):
 
     def installing(self) -> contextlib.AbstractContextManager[None]:
         return signals.postponed()
+
+    @contextlib.contextmanager
+    def creating(self) -> Iterator[Folder]:
+        if self.stat(""):
+            yield self
+            return
+        hidden = self.parent().child(f"{TEMPORARY}{os.urandom(4).hex()}")
+        try:
+            yield hidden
+            with os_errors(self.label(), "put it in place"):
+                os.rename(hidden.identity(), self.identity())
+        finally:
+            shutil.rmtree(hidden.identity(), ignore_errors=True)
+
+    def remove_if_empty(self) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self.identity())
 
     def flush(self, staged: str) -> None:
         with os_errors(self.label(), "write into it"):

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from tfckpt.edit.roles.metrics import metric_variables
 from tfckpt.edit.roles.named import Roles, average_stem, in_hash_table, is_counter
 from tfckpt.lazy.array import LazyArrays
 from tfckpt.objectgraph import keys
-from tfckpt.objectgraph.graph import Graph, Node, Owner
+from tfckpt.objectgraph.graph import ObjectGraph, ObjectNode, Owner
 
 _WEIGHTS = "_trainable_variables"  # Keras 3 stores the model's weights under this optimizer list
 _AVERAGES = "_model_variables_moving_average"
@@ -16,12 +17,11 @@ _USUAL_STATE = re.compile(
 )
 _TPU_SLOTS = {"accumulators", "momenta", "velocities", "linears"}
 _SETTINGS = {"learning_rate", "momentum", "beta_1", "rho"}
-_CONFUSION_COUNTS = {"true_positives", "true_negatives", "false_positives", "false_negatives"}
 
 
 def classify(arrays: LazyArrays) -> Roles:
     """Raises a CheckpointError if the object graph can't be read."""
-    graph = Graph.of(arrays)
+    graph = ObjectGraph.of(arrays)
     owners = graph.owners(arrays)
     variables = [owner for owner in owners if owner.attribute.name == keys.VALUE]
     tables = {o.node: o.names for o in owners if any(in_hash_table(n, arrays) for n in o.names)}
@@ -55,11 +55,12 @@ def classify(arrays: LazyArrays) -> Roles:
         for average, found in _averages(graph, optimizers, variables)
         if average in names
     }
+    of_metrics = metric_variables(graph, {owner.node: owner for owner in variables}, arrays)
     return Roles(
         of_optimizers - candidates.keys(),
         {name: found[0] if len(found) == 1 else None for name, found in candidates.items()},
         ambiguous={name for name, found in candidates.items() if len(found) > 1},
-        metrics={names[node] for node in _metric_counters(graph) if node in names},
+        metrics={names[node] for node in of_metrics if node in names},
         counters=counters,
     )
 
@@ -69,7 +70,7 @@ def guess_state(names: Iterable[str]) -> set[str]:
     return {name for name in names if _USUAL_STATE.search(keys.plain(name))}
 
 
-def _is_optimizer(node: Node) -> bool:
+def _is_optimizer(node: ObjectNode) -> bool:
     children = node.children.keys()
     return bool(
         node.slots
@@ -81,7 +82,7 @@ def _is_optimizer(node: Node) -> bool:
     )
 
 
-def _tpu_slots(graph: Graph) -> Iterator[Node]:
+def _tpu_slots(graph: ObjectGraph) -> Iterator[ObjectNode]:
     """A TPU embedding is its own optimizer. It holds `video/accumulators` beside `video`."""
     for node in graph.nodes:
         for name, child in node.children.items():
@@ -90,25 +91,14 @@ def _tpu_slots(graph: Graph) -> Iterator[Node]:
                 yield child
 
 
-def _metric_counters(graph: Graph) -> Iterator[Node]:
-    """A SavedModel lists its metrics. Elsewhere, only the names of their variables tell them."""
-    for node in graph.nodes:
-        if keras_api := node.children.get("keras_api"):
-            for metric in _listed(keras_api, "metrics").values():
-                yield from metric.children.values()
-        variables = {name: child for name, child in node.children.items() if child.is_variable}
-        if variables.keys() == {"total", "count"} or variables.keys() <= _CONFUSION_COUNTS:
-            yield from variables.values()
-
-
-def _listed(node: Node, name: str) -> dict[str, Node]:
+def _listed(node: ObjectNode, name: str) -> dict[str, ObjectNode]:
     """The items of the list that a node holds under this name, by position."""
     return node.children[name].children if name in node.children else {}
 
 
 def _averages(
-    graph: Graph, optimizers: set[Node], variables: list[Owner]
-) -> Iterator[tuple[Node, list[Node]]]:
+    graph: ObjectGraph, optimizers: set[ObjectNode], variables: list[Owner]
+) -> Iterator[tuple[ObjectNode, list[ObjectNode]]]:
     """Each moving average, and its variable. If its name fits several, two of them."""
     own_names = {owner.node: owner.attribute.full_name for owner in variables}
     by_name = _by_name(own_names, own_names)
@@ -132,8 +122,10 @@ def _averages(
                 yield average, (near.get(stem) or by_name.get(stem, []))[:2]
 
 
-def _by_name(nodes: Iterable[Node], own_names: Mapping[Node, str]) -> dict[str, list[Node]]:
-    found: dict[str, list[Node]] = {}
+def _by_name(
+    nodes: Iterable[ObjectNode], own_names: Mapping[ObjectNode, str]
+) -> dict[str, list[ObjectNode]]:
+    found: dict[str, list[ObjectNode]] = {}
     for node in nodes:
         if name := own_names.get(node):
             found.setdefault(name, []).append(node)

@@ -174,7 +174,7 @@ class _Slice(LazyArray):
             message = Window(contents, where.start, where.stop - where.start)
             return values.locate(message, self.dtype, self.shape, self._blocks.opened)
 
-        return context.once(self, locate)
+        return context.cached(self, locate)
 
     def read(self, box: Box | None, context: ReadContext) -> Array:
         with protos.entry_errors(self._blocks.file.label):
@@ -205,7 +205,7 @@ class _Block(ByteRange):
 
     def open(self, context: ReadContext) -> tuple[Source, dict[bytes, slice]]:
         """The block's contents, and where in them the value of each key lies."""
-        return context.once((self, _Block), lambda: self._open(context))
+        return context.cached((self, _Block), lambda: self._open(context))
 
     def _open(self, context: ReadContext) -> tuple[Source, dict[bytes, slice]]:
         stored, size = context.open(self), self.handle.size

@@ -88,7 +88,7 @@ def _slices(name: str, tensor: LazyArray, job: Job) -> Iterator[_Slice]:
             raise InvalidError("V1 can't hold a string of 2 GiB. Save as V2.", tensor=name)
         else:
             for chunk in boxes.chunks(array.shape, room // worst):
-                spelled = tuple((a, b - a) for a, b in boxes.outside(chunk, box))
+                spelled = tuple((a, b - a) for a, b in boxes.to_global(chunk, box))
                 yield _Slice(name, tensor, spelled, RegionArray(array, chunk))
 
 

@@ -89,7 +89,8 @@ def _half_frozen(model: Model) -> dict[Ref, Handle]:
     ops, origin, handles = model.graph.ops, Origins(model.nodes, _FORWARDERS), {}
     for node in model.nodes.values():
         if node.inputs and ops.changes_input(node, 0):
-            for source in map(origin.node, node.inputs if node.op in MERGES else node.inputs[:1]):
+            inputs = node.inputs if node.op in MERGES else node.inputs[:1]
+            for source in map(origin.node, inputs):
                 if source.op == "Const":
                     dtype, shape = source.attr("dtype").type, ops.shape(source, 0)
                     name = frozenset([source.name])
@@ -137,13 +138,14 @@ class _Retyper:
 
     def _call(self, rewritten: Rewritten, node: Node) -> Node | None:
         """The rewritten node, if it passes handles to functions."""
-        caller = CALLERS.get(node.op)
+        if not (caller := CALLERS.get(node.op)):
+            return None
         passed = {
             position: handle
-            for position, ref in enumerate(node.inputs[caller.first_argument :] if caller else ())
+            for position, ref in enumerate(node.inputs[caller.first_argument :])
             if (handle := rewritten.handles.get(ref)) and handle.kind is HandleKind.RESOURCE
         }
-        if not caller or not passed:
+        if not passed:
             for name in self._model.called_by({node.name: node}):
                 for handle in filter(None, map(rewritten.handles.get, node.inputs)):
                     if handle.kind is HandleKind.RESOURCE:
