@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="tiny inputs, to test the benchmark")
     parser.add_argument("--rounds", type=int, default=2, help="processes per side and row")
     parser.add_argument("--seconds", type=float, default=2, help="for repeats in each process")
-    parser.add_argument("--inputs", type=Path, help="keep the inputs (25 GB) here for another run")
+    parser.add_argument("--inputs", type=Path, help="keep the inputs (27 GB) here for another run")
     parser.add_argument("--publish", action="store_true", help="update the table in the docs")
     args = parser.parse_args()
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -41,8 +41,8 @@ def main() -> None:
         folder = args.inputs or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
         ours = ["tfckpt.cli.convert", "tfckpt.cli.ls", "safetensors.numpy"]
-        ours += ["tfckpt.edit.transpose", "tfckpt.edit.values"]
-        ours += [f"tfckpt.api.{name}" for name in ("average", "diff", "freeze", "load")]
+        ours += ["tfckpt.edit.transpose", "tfckpt.edit.values", "tfckpt.graphs.freeze_graph"]
+        ours += [f"tfckpt.api.{name}" for name in ("average", "diff", "load")]
         theirs = ["benchmarks.tensorflow_side"]
         launchers = {
             side: stack.enter_context(contextlib.closing(measuring.Launcher(modules)))

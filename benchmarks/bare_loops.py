@@ -46,11 +46,23 @@ def _sum_of_squares(values):
     return np.matmul(rows, rows.reshape(-1, 1024, 1)).sum()
 
 
+def _statistics(values, wide):
+    wide[:] = values
+    sums = np.einsum("i->", wide), _sum_of_squares(wide)
+    return values.min(), values.max(), np.count_nonzero(values == 0), sums
+
+
 def stats(path):
+    _loop(lambda a, b, c, spare, wide: _statistics(a, wide), [path])
+
+
+def stats_bfloat16(path):
     def work(a, b, c, spare, wide):
-        wide[:] = a
-        sums = np.einsum("i->", wide), _sum_of_squares(wide)
-        return a.min(), a.max(), np.count_nonzero(a == 0), sums
+        bits = spare.view(np.uint32)
+        for half in a.view(np.uint16).reshape(2, -1):
+            bits[:] = half
+            bits <<= 16
+            _statistics(spare, wide)
 
     _loop(work, [path])
 

@@ -1,8 +1,11 @@
 """The checkpoints that are timed. TensorFlow writes them, from seeded random values."""
 
 import importlib
+import subprocess
+import tempfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 
@@ -68,6 +71,27 @@ class Inputs:
 
     def gpt2_copy(self) -> str:
         return self._made("gpt2-copy", lambda: floats(self._gpt2(36)))
+
+    def gpt2_bfloat16(self) -> str:
+        def make():
+            return {k: v.astype(ml_dtypes.bfloat16) for k, v in floats(self._gpt2(36)).items()}
+
+        return self._made("gpt2-bfloat16", make)
+
+    def archive(self) -> str:
+        """A .tar.gz of 500 MB of weights, shaped like GPT-2 small."""
+
+        def make():
+            random = np.random.default_rng(0)
+            shapes = self._gpt2(12) if self.small else gpt2_shapes(12, 768, 50257)
+            return {k: random.standard_normal(v, np.float32) / 50 for k, v in shapes.items()}
+
+        def write(path, tensors):
+            with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+                tf.save_v2(f"{folder}/model", tensors)
+                subprocess.run(["tar", "czf", path, "-C", folder, "."], check=True)
+
+        return self._made("model.tar.gz", make, write)
 
     def gpt2_safetensors(self) -> str:
         return self._made(

@@ -104,24 +104,47 @@ def deflated(inputs, out):
     return Row("100 MB of weights, to a deflated .npz", 15, [path], sides)
 
 
-def stats(inputs, out):
-    path = inputs.gpt2()
+def archive(inputs, out):
+    path, unpacked, out = inputs.archive(), out + "-unpacked", out + ".npz"
 
+    def theirs():
+        os.mkdir(unpacked)
+        subprocess.run(["tar", "xzf", path, "-C", unpacked], check=True)
+        return tf.to_npz(f"{unpacked}/model", out)
+
+    sides = {
+        OURS: [lambda: tfckpt.convert(path, out)],
+        TF: [theirs],
+        "bare inflate": [lambda: limits.inflate(path)],
+    }
+    return Row("a .tar.gz of 500 MB, to .npz", None, [path], sides, limit="bare inflate")
+
+
+def _stats(title, path, bare_loop):
     def ours():
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             main(["ls", path, "--stats", "--json"])
         return {t["name"]: rounded(**t["stats"]) for t in json.loads(printed.getvalue())["tensors"]}
 
-    def rounded(mean, std, **exact):
-        """The two sides sum in different precisions."""
+    def rounded(mean, std, norm=None, **exact):
+        """The two sides sum in different precisions. Only ours gives the norm."""
         return np.array([*(exact[name] for name in sorted(exact)), round(mean, 1), round(std, 1)])
 
     sides = {
         OURS: [ours],
         TF: [lambda: {name: rounded(**each) for name, each in tf.stats(path).items()}],
-        BARE_LOOP: [lambda: bare_loops.stats(_data(path))],
+        BARE_LOOP: [lambda: bare_loop(_data(path))],
     }
-    return Row("3 GB V2, `ls --stats`", None, [path], sides, limit=BARE_LOOP)
+    return Row(title, None, [path], sides, limit=BARE_LOOP)
+
+
+def stats(inputs, out):
+    return _stats("3 GB V2, `ls --stats`", inputs.gpt2(), bare_loops.stats)
+
+
+def stats_bfloat16(inputs, out):
+    path = inputs.gpt2_bfloat16()
+    return _stats("1.5 GB of bfloat16, `ls --stats`", path, bare_loops.stats_bfloat16)
 
 
 def save(inputs, out):
@@ -327,18 +350,10 @@ def freeze(inputs, out):
     return Row("a 1 GB model, frozen", 5, [prefix], sides, limit="cp")
 
 
-def freeze_inference(inputs, out):
-    """TensorFlow's side only freezes, so this row shows what the added passes cost."""
-    row, prefix = freeze(inputs, out), inputs.perceptron()
-    row.sides[OURS] = [lambda: tfckpt.freeze(prefix, out + ".pb", outputs="logits", inference=True)]
-    del row.sides[ONE_THREAD]
-    return row._replace(title="a 1 GB model, frozen with `inference=True`")
-
-
 def frozen_constants(inputs, out):
     path = inputs.frozen()
     sides = {
-        OURS: [lambda: tfckpt.load(path, copy=False)],
+        OURS: [lambda: tfckpt.load(tfckpt.open(path, mmap=True), copy=False)],
         "owned arrays": [lambda: tfckpt.load(path)],
         TF: [lambda: tf.constants(path)],
     }

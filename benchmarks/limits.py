@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import crc32c
 import numpy as np
+from isal import igzip
 
 _STEP = 16 << 20
 
@@ -34,6 +35,12 @@ def memory_copy(path):
 
 def cp(path, out):
     subprocess.run(["cp", "--reflink=never", path, out], check=True)
+
+
+def inflate(path):
+    with igzip.open(path) as file:
+        while file.read(1 << 20):
+            pass
 
 
 def read(path):

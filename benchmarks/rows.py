@@ -6,9 +6,9 @@ from benchmarks import jobs
 HEADLINES = {
     row.__name__: row
     for row in (
-        *(jobs.views, jobs.owned, jobs.npz, jobs.save, jobs.start_up),
-        *(jobs.stats, jobs.compare, jobs.compare_equal, jobs.cast, jobs.average, jobs.transpose),
-        *(jobs.freeze, jobs.freeze_inference),
+        *(jobs.views, jobs.owned, jobs.npz, jobs.archive, jobs.save, jobs.start_up),
+        *(jobs.stats, jobs.stats_bfloat16, jobs.compare, jobs.compare_equal),
+        *(jobs.cast, jobs.average, jobs.transpose, jobs.freeze),
     )
 }
 ROWS = HEADLINES | {

@@ -89,7 +89,7 @@ def to_npz(path, out, save=np.savez):
 def stats(path):
     reader, found = tf.train.load_checkpoint(path), {}
     for name in reader.get_variable_to_shape_map():
-        values = reader.get_tensor(name)
+        values = reader.get_tensor(name).astype(np.float32, copy=False)  # bfloat16 can't sum
         masks = {"zeros": values == 0, "nan": np.isnan(values), "inf": np.isinf(values)}
         figures = {each: float(getattr(values, each)()) for each in ("min", "max", "mean", "std")}
         found[name] = figures | {each: np.count_nonzero(mask) for each, mask in masks.items()}
