@@ -77,6 +77,15 @@ def test_repair_keeps_timestamps(tmp_path):
     )
 
 
+def test_repair_lets_no_manager_delete_a_checkpoint_that_was_not_listed(tmp_path):
+    make(tmp_path, "m-1", "m-3")
+    times = "all_model_checkpoint_timestamps: 20\nall_model_checkpoint_timestamps: 30\n"
+    write_state(tmp_path, "m-2", ["m-1", "m-2"], times + "last_preserved_timestamp: 10")
+    assert repaired(tmp_path) == ("m-3", "m-1 m-3")
+    state = get_checkpoint_state(tmp_path)
+    assert (state.all_model_checkpoint_timestamps, state.last_preserved_timestamp) == ([20, 10], 10)
+
+
 def recovered(folder, **options):
     saver = tfckpt.Saver(STATE, **options)
     saver.recover_last_checkpoints(folder / "m")

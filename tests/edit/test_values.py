@@ -234,6 +234,13 @@ def test_a_cast_does_not_narrow_training_state(tmp_path, dtype, rename):
     assert {array.dtype.name for array in checkpoint.cast("float64").values()} == {"float64"}
 
 
+@pytest.mark.parametrize(("old", "new"), [("bfloat16", "float16"), ("float16", "bfloat16")])
+def test_a_cast_between_16_bit_floats_spares_training_state(tmp_path, old, new):
+    state = {"w/Adam_1": np.array([2e-9, 0.999], old)}  # each of the two dtypes loses one of these
+    cast = dict(opened(tmp_path, state | {"w": np.ones(2, old)}).cast(new))
+    assert fingerprints(cast) == fingerprints(state | {"w": np.ones(2, new)})
+
+
 @pytest.mark.parametrize("name", ["2.21/v2-partitioned", "2.21/v2-max-shard-size"])
 def test_a_cast_joins_all_slices(tmp_path, name):
     before = tfckpt.open(FIXTURES / name)

@@ -1,5 +1,6 @@
 """Hugging Face's layout of shards: writing it, opening it by any path, and replacing it safely."""
 
+import errno
 import itertools
 import json
 import os
@@ -10,8 +11,18 @@ import pytest
 import safetensors.numpy
 
 import tfckpt
-from tests.helpers.faults import NEW, NEXT, OLD, before_each_step, kills, needs_fork, which
+from tests.helpers.faults import (
+    NEW,
+    NEXT,
+    OLD,
+    before_each_step,
+    kills,
+    needs_fork,
+    steps_of,
+    which,
+)
 from tests.helpers.support import fingerprints
+from tfckpt.formats.safetensors import reader
 
 INDEX = "model.safetensors.index.json"
 SIZES = {1: None, 2: 32, 3: 16}  # the max_shard_size that gives so many files
@@ -164,3 +175,50 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, old, new):
             save(folder, NEXT, new)
             assert (which(tfckpt.load(folder)), sorted(os.listdir(folder))) == ("next", names(new))
     assert [name for name, _ in itertools.groupby(seen)] == ["old", "new"]
+
+
+@pytest.mark.parametrize(("old", "new"), list(itertools.product(SIZES, repeat=2)))
+def test_each_file_is_flushed_before_it_is_put_in_place(tmp_path, old, new):
+    save(tmp_path, OLD, old)
+    flushed = set()
+    for verb, *files in steps_of(lambda: save(tmp_path, NEW, new)):
+        if verb == "fsync" or (verb == "link" and files[0] in flushed):
+            flushed.add(files[-1])
+        elif verb == "replace":
+            assert files[0] in flushed, files[-1]
+    assert flushed
+
+
+def test_a_save_fails_if_the_plain_file_would_go_on_hiding_its_shards(tmp_path, monkeypatch):
+    plain = save(tmp_path, OLD, 1)
+
+    def remove(path, real=os.remove):
+        if os.path.basename(path) == "model.safetensors":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        real(path)
+
+    monkeypatch.setattr(os, "remove", remove)
+    with pytest.raises(tfckpt.CheckpointError, match="cannot delete"):
+        save(tmp_path, NEW, 3)
+    assert which(tfckpt.load(plain)) == "old"
+
+
+def test_a_save_between_opening_two_shards_gives_no_mix(hub, monkeypatch):
+    def read(*arguments):
+        monkeypatch.undo()
+        first = reader.read(*arguments)
+        save(hub, NEW, 3)
+        return first
+
+    monkeypatch.setattr(reader, "read", read)
+    with pytest.raises(tfckpt.CheckpointError, match="replaced"):
+        tfckpt.open(hub / INDEX)
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_tensor_in_two_shards_is_damage(hub, has_index):
+    safetensors.numpy.save_file({"a": NEW["a"], "b": NEW["b"]}, hub / names(3)[1])
+    if not has_index:
+        (hub / INDEX).unlink()
+    with pytest.raises(tfckpt.CorruptCheckpointError, match="repeats 'a'"):
+        tfckpt.open(hub)

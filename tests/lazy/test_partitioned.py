@@ -36,3 +36,12 @@ def test_truncation_counts_tensors_and_not_their_slices(tmp_path):
     os.truncate(f"{path}.data-00000-of-00001", 17)
     with pytest.raises(tfckpt.CorruptCheckpointError, match="hits 1 of its 2 tensors"):
         tfckpt.load(path)
+
+
+@pytest.mark.parametrize("columns", [[(0, 2), (4, 2)], [(0, 4), (2, 4)]], ids=["gap", "overlap"])
+def test_rows_are_not_gathered_from_slices_that_do_not_tile(tmp_path, columns):
+    boxes = [(forge.WHOLE, span) for span in columns]
+    path = forge.bundle(tmp_path / "m", {"w": np.ones((5, 6), "f4")}, {"w": boxes})
+    table = tfckpt.open(path).tensors["w"]
+    with pytest.raises(tfckpt.CorruptCheckpointError, match="save was faulty"):
+        table[[0, 3]]
