@@ -56,7 +56,7 @@ TABLE = [V2, V1, NPZ, SAFETENSORS, GRAPHDEF]  # the first that recognises a file
 
 # The parts of a save that TensorFlow did not finish. Users know them as V2, so they have no row.
 V2_PARTS = V2._replace(reader_module=".bundle.parts", writer_module=None)
-# Nor do the shards of a safetensors model, which are found by their names.
+# The shards of a safetensors model have no row either, as they are found by their names.
 SHARDED_SAFETENSORS = SAFETENSORS._replace(reader_module=".safetensors.shards", writer_module=None)
 
 

@@ -35,7 +35,7 @@ class Reader(Protocol):
 
 
 class WithMetadata(dict[str, LazyArray]):
-    """What a reader returns if its file has text about itself, which a copy should keep."""
+    """The arrays of a file together with its metadata, such as safetensors' `__metadata__`."""
 
     metadata: Mapping[str, str] = {}
 
@@ -87,7 +87,8 @@ class Written(NamedTuple):
     shards: dict[str, Output]
     # The file that is installed last: an index, or the only file. Sharded V1 has none.
     head: tuple[str, Output] | None
-    # Makes this checkpoint under other shard names, if the one that it replaces has the same.
+    # Gives this checkpoint under other shard names, or None if the one that it replaces has no
+    # shard of the same name. api/commit.py explains why a save needs such a "bridge".
     bridge: Callable[[Folder], Written | None] | None = None
 
     @property

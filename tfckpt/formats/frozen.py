@@ -101,7 +101,7 @@ def _is_text(source: Source) -> bool:
 
 
 def _text_has_variables(source: Source) -> bool:
-    """Search the text, because parsing a large training graph takes many seconds."""
+    """Whether a text graph has variables. A search, as parsing a large one takes many seconds."""
     return any(match["op"] for match in _VARIABLE_IN_TEXT.finditer(text.decode_file(source[:])))
 
 
@@ -112,7 +112,11 @@ def _scopes(graph: GraphFile) -> list[tuple[str, Iterable[NodeDef]]]:
 
 
 def _oversized(arrays: LazyArrays, label: str) -> dict[str, LazyArray]:
-    """A few bytes can claim petabytes, which `convert` or `verify` would never finish."""
+    """Stand-ins for the largest constants, if filling all in would exceed `_MAX_FILLED`.
+
+    A constant's last value is repeated to fill its shape. So a few bytes can claim petabytes, which
+    `convert` or `verify` would never finish.
+    """
     filled = [
         (_cost(array, array.shape), name, array)
         for name, array in arrays.items()
@@ -132,7 +136,7 @@ def _cost(array: constants.FilledArray, shape: Shape) -> int:
 
 
 def _as_non_weight(array: LazyArray) -> LazyArray:
-    if isinstance(array, StoredArray):  # it has slots, so the flag can't be set on it
+    if isinstance(array, StoredArray):  # its `__slots__` leave no room to set `is_weight`
         return _StoredNonWeight(array.dtype, array.shape, array.range)
     array.is_weight = False  # type: ignore[misc]
     return array

@@ -49,7 +49,7 @@ def _keras(file: Sample) -> bool:
 
 
 def _link_text(file: Sample) -> bool:
-    """Without symlink support, Git writes a link's target into a file, with no line end."""
+    """Whether it holds only a path, as Git writes for a symlink where it can't make one."""
     path = file.head.decode(errors="replace")
     looks_like_one = re.fullmatch(r"(\.\.?[/\\]|/|[\w.-]+/)[^\ufffd]*[^\s/]", path)
     ends_alike = len(file.name) > 3 and path.endswith(file.name[-6:])
@@ -130,7 +130,8 @@ JSON_MODELS = (
     ),
 )
 
-# The error for a folder names the file that matches the earliest row, so weights come first.
+# If a folder has several such files, its error names the one that matches the earliest row here. So
+# the formats that hold weights come first.
 OTHER_FORMATS = (
     LookAlike(  # by its first member: the pickle, or any with PyTorch's padding
         _starts(rb"PK\x03\x04.{26}[^/\0]+/(data\.pkl|[\w./]+FB.\0Z)"),

@@ -50,7 +50,8 @@ class LazyArray(abc.ABC):
     partitions: Sequence[Partition] = ()  # empty unless it is a partitioned variable
     error: CheckpointError | None = None  # why it can't be read; dtype and shape may then be wrong
     is_weight = True  # False for a frozen graph's other constants, such as shapes and axes
-    is_sequential = False  # it is quickest to read whole and on one thread, as if it is compressed
+    # True if it is quickest to read whole and on one thread, as compressed data is
+    is_sequential = False
 
     def __init__(self, dtype: DType, shape: Shape, nbytes: int | None = None) -> None:
         self.dtype, self.shape = dtype, shape
@@ -72,7 +73,7 @@ class LazyArray(abc.ABC):
         return dtypes.raw(self.read(box, context))
 
     def validate(self) -> None:
-        """Raise if the files can't hold this array. It is cheap: call it before allocating."""
+        """Raise if a file is missing or too short. This is cheap: call it before allocating."""
         for range in self.ranges():
             range.validate()
 
@@ -92,7 +93,7 @@ class LazyArray(abc.ABC):
         return boxes.chunks(self.shape, max(nbytes, self.chunk_bytes()) // self.dtype.itemsize)
 
     def steps(self, box: Box | None, context: ReadContext) -> Sequence[Box | None]:
-        """A box in parts that are still in the processor's cache after they were read.
+        """Cut a box into parts that are small enough to stay in the processor's cache.
 
         The box stays whole where small reads are costly, as from a server.
         """
@@ -115,7 +116,10 @@ class LazyArray(abc.ABC):
             yield np.fromiter(map(len, batch), np.uint64, len(batch))
 
     def contents(self, context: ReadContext) -> Iterator[Bytes]:
-        """The strings end to end, or a variant as V2 stores it. Checked by the time it ends."""
+        """The strings end to end, or a variant as V2 stores it.
+
+        A wrong checksum may be raised as late as the end of the iteration.
+        """
         for batch in self.string_batches(context):
             step = max(CHUNK // max(*map(len, batch), 1), 1)
             for start in range(0, len(batch), step):
@@ -334,7 +338,7 @@ class RegionArray(DerivedArray):
 
 
 def byte_swapped(array: LazyArray, stored: np.dtype[np.generic] | None = None) -> LazyArray:
-    """The values of an array whose bytes are big-endian, or in the dtype `stored` if given."""
+    """An array that reads big-endian bytes, or else bytes in the NumPy dtype `stored` if given."""
     if stored is None and array.dtype.itemsize == 1:
         return array
     return ElementwiseArray(array.dtype, array, functools.partial(_swap, stored))

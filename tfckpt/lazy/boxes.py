@@ -81,8 +81,9 @@ def flat_range(shape: Shape, chunk: Box) -> tuple[int, int]:
 def tiling_problem(shape: Shape, boxes: Sequence[Box]) -> str | None:
     """How the boxes fail to cover each element exactly once, if they do.
 
-    Comparing all pairs would be quadratic. Instead, move every coordinate to a random place:
-    the volumes then add up only for an exact cover, except with a probability of rank / 2^64.
+    Comparing all pairs would be quadratic. Instead, replace each distinct coordinate by a random
+    64-bit number. The boxes' volumes still add up to the tensor's if they cover it exactly. If they
+    don't, the sums are equal only with a probability of rank / 2^64.
     """
     covered, total = sum(math.prod(shape_of(box)) for box in boxes), math.prod(shape)
     if covered < total:

@@ -49,7 +49,7 @@ class Columns(ArrayTable):
             specs[row] = ArraySpec(array.dtype, array.shape, array.nbytes)
 
     def at(self, row: int) -> LazyArray:
-        """Always the same object for a row, because an array remembers that it was verified."""
+        """The array of a row. It is cached, because an array remembers that it was verified."""
         if made := self._made.get(row):
             return made
         source, offset, size, crc = self._ranges[:, row].tolist()
@@ -83,7 +83,7 @@ class Columns(ArrayTable):
         return is_stored
 
     def unvalidated(self) -> LazyArrays:
-        # A source that reaches to the end of its last row holds all of its rows.
+        # If a source is long enough for the last array in it, it is long enough for all.
         rows = np.flatnonzero(self._is_stored())
         last_rows = rows[np.diff(self._ranges[0, rows], append=-1) != 0]
         try:
@@ -102,7 +102,7 @@ class Columns(ArrayTable):
         return neighbours
 
     def read_neighbours(self, rows: slice) -> list[bytes] | None:
-        """The bytes of each row, from one read. None if a checksum is wrong."""
+        """The bytes of these adjacent arrays, from one read. None if a checksum is wrong."""
         sources, offsets, sizes, crcs = self._ranges[:, rows]
         starts = offsets - offsets[0]
         stops = starts + sizes
@@ -112,7 +112,7 @@ class Columns(ArrayTable):
 
 
 class _Values(ValuesView[LazyArray]):
-    """Goes by row, because the first lookup by name has to index all the names."""
+    """Iterates by row number, as the first lookup by name builds a dict of all the names."""
 
     _mapping: Columns
 

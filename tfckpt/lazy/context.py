@@ -23,7 +23,10 @@ from tfckpt.util.crc import CRC32C, Algorithm
 
 
 class OpenOptions(NamedTuple):
-    """The arguments of `tfckpt.open`. Each range keeps them, so merging can't lose them."""
+    """The arguments of `tfckpt.open`.
+
+    Each range keeps its own, since a merged checkpoint has arrays from several calls of `open`.
+    """
 
     verify: bool = True
     mmap: bool = True
@@ -44,7 +47,7 @@ class ByteRange:
         self.crc, self.opened, self.verified = crc, opened, False
 
     def __getstate__(self) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-        """A worker's copy of the file may differ from the one that was verified here."""
+        """Pickle as unverified, since another process may see a different copy of the file."""
         slots = {name: getattr(self, name) for name in ByteRange.__slots__}
         return getattr(self, "__dict__", None), slots | {"verified": False}
 
@@ -53,7 +56,10 @@ class ByteRange:
         self.source.require(self.offset + self.size)
 
     def find_crc(self, contents: Source) -> int:
-        """For a range that holds its own CRC: set `crc`. Returns how many bytes it covers."""
+        """The number of bytes that the CRC covers, counted from the start of the range.
+
+        A range that stores its CRC inside itself, as a V1 block does, also sets `crc` here.
+        """
         return self.size
 
     def compare(self, crc: int) -> None:
@@ -95,7 +101,8 @@ class ReadContext:
     def __init__(self, options: ReadOptions) -> None:
         self.options, self._depth = options, 0
         self._prefetched: dict[ByteRange, tuple[memoryview, int]] = {}  # bytes and their offset
-        self._pending: dict[ByteRange, list[tuple[int, int, int]]] = {}  # start, stop and CRC
+        # For each range that is not verified yet, the start, stop and CRC of each part read.
+        self._pending: dict[ByteRange, list[tuple[int, int, int]]] = {}
         self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
@@ -111,7 +118,7 @@ class ReadContext:
             self.verify_pending()
 
     def maps(self, range: ByteRange) -> MapOwner | None:
-        """Whose map a read of this range views, or None if it makes a copy."""
+        """The owner of the memory map that a read of this range views; None if the read copies."""
         return self.options.mmap if range.opened.mmap and range.source.can_map else None
 
     def maps_any(self, ranges: Iterable[ByteRange]) -> bool:
@@ -122,7 +129,8 @@ class ReadContext:
         if not self.must_verify(range):
             return data
         if len(data) > LARGE and self.maps(range):
-            self._record_crc(range, 0, 0, 0)  # leave it all to `verify_pending`, which has threads
+            # Record an empty part, so that `verify_pending` checksums the whole range, on threads.
+            self._record_crc(range, 0, 0, 0)
         elif len(data) == range.size:
             range.compare(range.algorithm.extend(data, range.seed))
         else:
@@ -156,7 +164,10 @@ class ReadContext:
         return self.cached(range, verified)
 
     def open_unverified(self, range: ByteRange, at_once: bool = False) -> Source:
-        """For a range whose CRC is not that of its stored bytes. The caller must `compare` it."""
+        """Like `open`, for a range whose CRC is not that of its stored bytes, as with V2's strings.
+
+        The caller must compute the CRC and pass it to `range.compare`.
+        """
         range.validate()
         if at_once or range.size < 1 << 20 or range in self._prefetched:
             return Memory(self._bytes(range, 0, range.size), range.source.label)
@@ -229,7 +240,7 @@ class ReadContext:
         if len(neighbours) < 2:
             return
         size = neighbours[-1].offset + neighbours[-1].size - neighbours[0].offset
-        if size > 2 * CHUNK:  # too much to hold at once, with the gaps
+        if size > 2 * CHUNK:  # with the gaps between them, too much for one read
             self._fetch(neighbours[: len(neighbours) // 2])
             self._fetch(neighbours[len(neighbours) // 2 :])
             return

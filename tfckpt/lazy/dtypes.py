@@ -33,7 +33,7 @@ class DType:
 
     @property
     def is_quantized(self) -> bool:
-        """Integers that only TensorFlow tells from plain ones."""
+        """Whether it is `qint8` or the like, which NumPy holds as plain integers."""
         return self.kind == "int" and self.name.startswith("q")
 
     @cached_property

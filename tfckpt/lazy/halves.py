@@ -1,4 +1,4 @@
-"""Casts to and from float16 and bfloat16 that give NumPy's results, several times sooner.
+"""Casts to and from float16 and bfloat16 that give NumPy's results, several times faster.
 
 NumPy casts these one value at a time. Here the work is done on their bits, by integer operations
 that the processor applies to many values at once.
@@ -38,12 +38,12 @@ def widen(values: Array) -> Array:
 
 
 def _is_finite(halves: Array) -> bool:
-    """Infinity is 7C00, the NaNs lie above it, and the sign adds 8000."""
+    """Whether all float16s are finite. Infinity is 7C00, NaNs lie above, and the sign adds 8000."""
     return bool(halves.view(np.int16).max() < 0x7C00 and halves.view(np.uint16).max() < 0xFC00)
 
 
 def _keeps_subnormals() -> bool:
-    """A library can set the processor to take them for zero, as `torch.set_flush_denormal` does."""
+    """False if the processor treats subnormals as zero, as after `torch.set_flush_denormal`."""
     return bool(np.ones(1, np.int32).view(np.float32) * np.float32(2))
 
 

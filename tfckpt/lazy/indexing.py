@@ -30,7 +30,7 @@ def gather(array: LazyArray, positions: Sequence[Positions], context: ReadContex
                 values = values[(slice(None),) * axis + (slice(None, None, each.step),)]
             else:
                 values = values.take(each - each[0], axis)
-        if out is None:  # only now, as the first read refuses a forged shape
+        if out is None:  # allocate after the first read, which raises if the shape is forged
             out = np.empty([len(each) for each in positions], array.dtype.numpy)
         out[groups] = values
     assert out is not None
@@ -40,7 +40,7 @@ def gather(array: LazyArray, positions: Sequence[Positions], context: ReadContex
 def _gather_partitions(
     array: PartitionedArray, positions: Sequence[Positions], context: ReadContext
 ) -> Array:
-    """Gather from each partition by itself, as its rows lie together only there."""
+    """Gather from one partition at a time, as values are adjacent on disk only within one."""
     bounds = tuple((int(each[0]), int(each[-1]) + 1) for each in positions)
     array.require_tiling()
     pieces = []
@@ -76,7 +76,8 @@ def _groups(array: LazyArray, positions: Sequence[Positions], is_view: bool) -> 
     if is_view:  # a view costs the same whatever it spans
         return [[slice(None)] for _ in positions]
     gap = CHUNK if any(each.source.high_latency for each in array.ranges()[:1]) else MAX_GAP
-    # Strings and some other arrays cost the same whichever part of them is read.
+    # Strings and some other arrays cost the same whichever part of them is read. They get a stride
+    # of 0, which means no breaks.
     limit = array.chunk_bytes()
     stride = 0 if limit >= array.nbytes and limit > CHUNK else array.dtype.itemsize
     found: list[list[slice]] = []
@@ -100,7 +101,8 @@ def _groups(array: LazyArray, positions: Sequence[Positions], is_view: bool) -> 
 def plan(index: Any, shape: Shape, solid: bool = False) -> tuple[list[Positions], tuple[Any, ...]]:
     """The positions that an index touches on each axis, and an index into just those positions.
 
-    With `solid`, each axis keeps every position from its first to its last.
+    For example, `[[7, 2, 7]]` touches the positions 2 and 7, and becomes `[[1, 0, 1]]`. With
+    `solid`, each axis keeps every position from its first to its last.
     """
     items = index if isinstance(index, tuple) else (index,)
     if items and shape and _is_row_mask(items[0], shape[0]):

@@ -96,7 +96,7 @@ def _load(copy: bool, array: LazyArray, box: Box | None, context: ReadContext) -
                 and values.nbytes < _SMALL
                 and not context.maps_any(array.ranges())
             ):
-                values = values.copy()  # or it would keep the bytes of its neighbours alive
+                values = values.copy()  # a view would keep the whole shared read buffer alive
         else:
             array.validate()
             values = np.empty(array.shape, array.dtype.numpy)

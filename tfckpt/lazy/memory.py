@@ -76,7 +76,7 @@ class ExternalArray(LazyArray):
     def chunk_bytes(self) -> int:
         if not self._chunked or not self.nbytes or not self.shape:
             return max(self.nbytes, CHUNK)
-        # Whole rows of Dask's blocks, so that none is computed twice.
+        # Make a chunk span whole rows of Dask's blocks, so that no block is computed twice.
         block = getattr(self._values, "chunksize", (1,) * len(self.shape))
         axis = next((i for i, size in enumerate(block) if size > 1), len(block) - 1)
         rows = block[axis] * math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
@@ -122,7 +122,7 @@ def _is_masked(values: Any) -> bool:
 
 
 def _from_torch(tensor: Any, torch: Any) -> Array:
-    """A view of a tensor on the processor, and a copy of any other."""
+    """A torch tensor as a NumPy array: a view if it is on the CPU, and otherwise a copy."""
     dtype = dtypes.BY_NAME.get(str(tensor.dtype).removeprefix("torch."))
     if dtype is None or tensor.is_quantized or tensor.is_meta or tensor.layout != torch.strided:
         kind = (

@@ -83,7 +83,9 @@ class PartitionedArray(LazyArray):
         return [range for part in self.partitions for range in part.array.ranges()]
 
     def chunk_bytes(self) -> int:
-        return CHUNK if self._in_rows else 4 * CHUNK  # each chunk reads every partition
+        # Unless the split is by rows, a chunk may need a read from every partition, so use fewer
+        # and larger chunks.
+        return CHUNK if self._in_rows else 4 * CHUNK
 
     def lengths(self, context: ReadContext) -> Iterator[Array]:
         if not self._in_rows:

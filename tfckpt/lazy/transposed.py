@@ -20,10 +20,12 @@ _BLOCK = 1 << 15  # elements: a block and its copy fit in the processor's cache
 
 
 class TransposedArray(DerivedArray):
-    """Its values are copies in C order if it `is_edit`, and may otherwise be strided views.
+    """The input with its axes in the order `axes`.
 
-    A chunk of the result is usually scattered over all of the input. So unless the input is
-    mapped, it is loaded once per pass and freed as soon as its last chunk has been taken.
+    If `is_edit`, reads give copies in C order. Otherwise they may give strided views.
+
+    A chunk of the result is usually scattered over all of the input. So unless the input is mapped,
+    it is loaded once per pass and freed as soon as its last chunk has been taken.
     """
 
     def __init__(self, array: LazyArray, axes: Axes, *, is_edit: bool) -> None:
@@ -73,7 +75,8 @@ class _SharedInput:
         spanned = math.prod(boxes.shape_of(boxes.enclosing_chunk(array.shape, box)))
         is_scattered = spanned > max(size, CHUNK // array.dtype.itemsize)
         with self._lock:
-            # An input that is only ever read in large chunks gains nothing from a smaller box.
+            # Load the whole input if the box is scattered over it, or if the input is read in one
+            # chunk anyway.
             if self._loaded is None and (is_scattered or array.chunk_bytes() >= array.nbytes):
                 self._loaded = self._load(context)
             loaded = self._loaded
@@ -85,7 +88,7 @@ class _SharedInput:
         return array.read(box, context) if loaded is None else boxes.take(loaded, box)
 
     def _load(self, context: ReadContext) -> Array | CheckpointError:
-        """An error is kept too, so that the remaining chunks don't each try again."""
+        """The whole input, or else the error, which is kept so that later chunks don't retry."""
         try:
             self._array.validate()
             values = buffers.empty(self._array.shape, self._array.dtype.numpy)
@@ -101,7 +104,10 @@ class _SharedInput:
 
 
 def _copy_in_blocks(values: Array, out: Array) -> None:
-    """NumPy's own copy of a large transposed array misses the cache at nearly every element."""
+    """Copy `values` to `out`, halving the longest axis until a block fits the cache.
+
+    NumPy's own copy of a large transposed array misses the cache at nearly every element.
+    """
     if values.size <= _BLOCK:
         # Rows that lie a power of two apart evict each other from the cache. So first pack the
         # input's rows together, unless they are too short for that copy to be quick.

@@ -32,7 +32,8 @@ from tfckpt.storage.staging import Output
 from tfckpt.util import text
 from tfckpt.util.crc import crc32c, mask, unmask
 
-# The tags of an entry's fields. Its "head" is the first two fields, which many entries share.
+# The tags of an entry's fields. We call the first two fields, dtype and shape, the entry's "head".
+# Many entries have the same head.
 _DTYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _CRC = 0x08, 0x12, 0x18, 0x20, 0x28, 0x35
 _MAX_POSITION = 2**61  # below this, an offset plus a size fits an int64
 
@@ -66,7 +67,7 @@ def read_entries(
             return None
 
     sources = {}
-    for row in np.flatnonzero(np.diff(numbers, append=-1)).tolist():  # the last of each shard
+    for row in np.flatnonzero(np.diff(numbers, append=-1)).tolist():  # the last row of each shard
         source = sources[int(numbers[row])] = shard(int(numbers[row]))
         source.expected_size = int(offsets[row] + sizes[row])
     crcs[:] = unmask(crcs)
@@ -90,7 +91,7 @@ def _are_in_place(numbers: Array, offsets: Array, sizes: Array, shard_count: int
 
 class _Decoded(NamedTuple):
     names: list[str]  # of the entries that have data, in the order of that data
-    heads: list[bytes]  # each distinct head, serialized
+    heads: list[bytes]  # each distinct pair of dtype and shape, serialized
     columns: Array  # for each name: the position in `heads`, shard, offset, size and masked CRC
     partitioned: dict[bytes, BundleEntryProto]
 
@@ -171,7 +172,8 @@ class _Cursors:
         if not present.any():
             return np.zeros(len(present), np.int64)
         values, sizes = varint.decode_words(words)
-        # A varint of over eight bytes moves the cursor far past the end, so protobuf parses it.
+        # We decode varints of up to eight bytes. For a longer one, move the cursor far past the
+        # end, so that the caller hands that entry to protobuf.
         self.at += (1 + sizes) * present + (sizes > 8) * present * 2**40
         return values.view(np.int64) * present
 
@@ -184,9 +186,10 @@ class _Cursors:
 def write_shard(
     arrays: LazyArrays, target: Target, append: Callable[[LazyArrays, Output], dict[bytes, bytes]]
 ) -> tuple[list[Output], dict[bytes, bytes]] | None:
-    """The only data file, and its serialized entries by key. None if a tensor is partitioned.
+    """Write all arrays into one data file. Return it, and the serialized entries by key.
 
-    `append` writes the arrays that are in no group, and returns their entries.
+    Tiny arrays are written here, a `Group` at a time. `append` writes the others, and returns their
+    entries. If a tensor is partitioned, nothing is written and the result is None.
     """
     parts = split(arrays)
     ungrouped = (part for part in parts if not isinstance(part, Group))

@@ -27,7 +27,7 @@ class _Range(NamedTuple):
     offset: int
     size: int
     crc: int
-    numeric: bool  # only then is `crc` that of the bytes as they are stored
+    numeric: bool  # if not, `crc` is not the CRC of the stored bytes: see varlen.py
     tensor: bytes  # the same for all slices of one tensor
 
 
@@ -86,7 +86,7 @@ class BundleDiagnosis:
 
     @cached_property
     def _misnamed(self) -> dict[int, str]:
-        """By size, the files that may be a shard under another name."""
+        """The files that may be one of our shards under another name, keyed by their size."""
 
         def is_misnamed(name: str) -> bool:
             if match := filenames.DATA_SHARD.fullmatch(name):
@@ -106,7 +106,10 @@ class BundleDiagnosis:
 
     @cached_property
     def siblings(self) -> dict[int, list[_Sibling]]:
-        """By shard, the other indexes in the folder. Those named after our index come first."""
+        """For each shard, what the folder's other indexes expect of it.
+
+        Indexes that are named after ours, such as `m.index.bak`, come first.
+        """
         own = self.prefix + filenames.INDEX
         others = [name for name in self.listing if filenames.INDEX in name and name != own]
         others.sort(key=lambda name: (not name.startswith(own), name))
@@ -169,7 +172,8 @@ class ShardDiagnosis:
 
     @cached_property
     def _other_save(self) -> str | None:
-        # Skip tensors of zeros: they may be zero-filled, or optimizer slots that every save shares.
+        # Tensors of zeros are no evidence: the zeros may be damage, or optimizer slots that are the
+        # same in every save.
         tried = [r for r in _sample(self._ranges) if self._is_nonzero(r)]
         failed = [r for r in tried if not self._matches(r)]
         failed = [r for r in failed if not self._zero_fill(r.offset, r.size)]

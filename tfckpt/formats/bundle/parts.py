@@ -73,7 +73,7 @@ def _join(arrays: list[LazyArray], label: str) -> LazyArray:
 
 
 def _read_one(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
-    """A gap among a variable's slices is no damage here: the other parts hold the rest."""
+    """Read one part. A variable whose other slices lie in other parts is made unreadable."""
     arrays, whole = reader.read(folder, name, opened), filenames.all_parts(name)
     if whole == name:
         return arrays

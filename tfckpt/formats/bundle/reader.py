@@ -162,7 +162,7 @@ class _Reader:
         return UnreadableArray(dtype, shape, protos.inconsistent(problem, self._label))
 
     def read_in_bulk(self) -> tuple[LazyArrays, EntriesByKey] | None:
-        """What `read_entries` gives, but sooner. None unless the index is large and faultless."""
+        """What `read_entries` gives, but faster. None unless the index is large and faultless."""
         if self._big_endian or not needs_bulk(self._index.estimate_length()):
             return None
         from tfckpt.formats.bundle import bulk

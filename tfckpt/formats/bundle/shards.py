@@ -20,7 +20,7 @@ class Shards:
         self._in_use: set[int] = set()
 
     def shard(self, number: int) -> Shard:
-        """A data file that an entry points at. If it is missing, errors will list it."""
+        """A data file by number. Notes it as needed, so that errors list it if it is missing."""
         self._in_use.add(number)
         return Shard(self, number)
 
@@ -52,7 +52,8 @@ class Shard(Window):
             index.ensure_not_replaced()
             problem = self._shards.diagnosis.missing(self._number, self.expected_size)
             raise MissingShardError(problem, self.label) from None
-        # A save replaces the index first, so an unchanged index proves that this is its shard.
+        # A save replaces the index before the shards. So if the index is still the one that we
+        # opened, the file that we have just opened belongs to it.
         index.ensure_not_replaced()
         if file.size != self.expected_size:
             self._refuse_placeholder(file)

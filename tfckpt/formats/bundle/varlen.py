@@ -128,7 +128,7 @@ class VariantArray(_VariableLengthArray):
 
 
 def _walk_variant(chunks: Iterable[Bytes], count: int) -> Iterator[tuple[Bytes, int]]:
-    """Pass a variant's bytes through with the CRC so far, checking each element."""
+    """Yield a variant's bytes in pieces, each with the running CRC, and check each element."""
     reader, crc = strings.ChunkReader(chunks), 0
     for _ in range(count):
         head = reader.take(1)

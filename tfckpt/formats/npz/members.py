@@ -82,7 +82,7 @@ class _Fields(list[Any]):
 
 @functools.lru_cache(maxsize=256)
 def encode_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
-    """NumPy writes it, as readers in other languages rely on its exact spelling."""
+    """A .npy header, written by NumPy, as readers in other languages rely on its spelling."""
     descr: Any = npy.dtype_to_descr(dtype)
     descr = _Fields(descr) if dtype.names else descr
     write = npy.write_array_header_1_0 if len(repr(descr)) < 60_000 else npy.write_array_header_2_0
@@ -206,7 +206,7 @@ class VariantMember(RangeArray):
 
 
 def _content_masks(lengths: Array, width: int) -> Iterator[Array]:
-    """For groups of rows, which of their bytes are contents."""
+    """For a batch of padded rows at a time, a mask that is False for the padding."""
     for start in range(0, len(lengths), CHUNK // width):
         yield np.arange(width, dtype=np.uint64) < lengths[start : start + CHUNK // width, None]
 
@@ -265,7 +265,10 @@ def _widen(dtype: DType, values: Array) -> Array:
 
 @functools.cache
 def _float32_table(dtype: DType) -> Array:
-    """The float32 for each byte. Some types have several NaNs, so a NaN's payload is its byte."""
+    """The float32 for each of the 256 values of a one-byte float.
+
+    Some types have several NaNs. To keep them apart, each gets the original byte as its payload.
+    """
     codes = np.arange(256, dtype=np.uint8)
     with np.errstate(invalid="ignore"):
         table = codes.view(dtype.numpy).astype(np.float32)

@@ -44,7 +44,8 @@ def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
             raise zips.damaged(source, f"it holds '{key}' twice")
         try:
             member = zips.Member(source, info, source.label, spool)
-            # No checksum covers a name or a note, so the two copies must agree.
+            # No checksum covers the note. To find damage, compare its copy in the local header with
+            # the one in the central directory.
             if _note_in(member.local_extra) != _note_in(info.extra):
                 raise zips.damaged(source, f"the two copies of the note on '{key}' differ")
             if not info.orig_filename.endswith("/"):  # a folder's entry holds nothing
@@ -109,7 +110,8 @@ def _array(
     crc = None if member.deflated else info.CRC  # inflating checks it
     if start + size > source.size:
         raise Malformed("a member is smaller than its array")
-    # Members that lie on the file itself can share a read with their neighbours.
+    # Refer an uncompressed member to the zip file itself, so that one read can fetch it together
+    # with its neighbours.
     holder, offset = (source, start) if member.deflated else (file, member.start + start)
     body = members.Body(holder, offset, source.size - start, crc, opened)
     body.seed = CRC32.extend(head, 0)

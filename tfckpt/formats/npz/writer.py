@@ -37,7 +37,7 @@ def holds(dtype: dtypes.DType) -> bool:
 
 
 def _is_numpys_own(dtype: np.dtype[Any]) -> bool:
-    """A header can't name another library's dtype, which would come back as void."""
+    """Whether a .npy header can name the dtype. Another library's would be read back as void."""
     if dtype.names:
         return all(_is_numpys_own(dtype[name].base) for name in dtype.names)
     return not dtype.hasobject and dtype.type.__module__ == "numpy"
@@ -78,7 +78,7 @@ class _Writer:
             return zipper.pack(members.widened(array).read_bytes(box, context))
 
         numeric = [(name, array) for name, array in arrays.items() if array.dtype.itemsize]
-        # A tiny array is added sooner in one piece with its header.
+        # It is faster to add a tiny array in one piece with its header than to stream it.
         whole = {name: array for name, array in numeric if array.nbytes < TINY and not self.widens}
         others = [(name, array) for name, array in numeric if name not in whole]
         whole_bytes = map_chunks(whole.items(), LazyArray.read_bytes, self._job)
@@ -96,7 +96,7 @@ class _Writer:
         return {name: array for name, array in arrays.items() if not array.dtype.itemsize}
 
     def add_numbers_in_bulk(self, arrays: LazyArrays) -> LazyArrays:
-        """What `add_numbers` does, but sooner for very many tiny arrays."""
+        """What `add_numbers` does, but faster for very many tiny arrays."""
         from tfckpt.lazy import bulk
 
         varying: dict[str, LazyArray] = {}

@@ -39,7 +39,8 @@ def find_set(folder: Folder, name: str) -> str | None:
     others = filter(SAFETENSORS_INDEX.fullmatch, folder.listing() or ()) if shard else ()
     for index in filter(folder.has_file, dict.fromkeys([own, *others])):
         listed = _listed(folder, index)
-        if name in listed or (shard and index == own and not listed):  # reading tells the damage
+        # An index that lists nothing is damaged. Choose it anyway, so that reading reports that.
+        if name in listed or (shard and index == own and not listed):
             return index
     if shard and folder.has_file(own):
         raise InvalidError(
@@ -113,7 +114,9 @@ def read_intact_shards(
         else:
             arrays |= found
             arrays.metadata = {**found.metadata, **arrays.metadata}
-    if index:  # a save replaces the index first, so an unchanged one proves that these are its own
+    # A save replaces the index before the shards. So if the index is still the one that we opened,
+    # the shards that we have opened belong to it.
+    if index:
         index.ensure_not_replaced()
     return arrays, failures
 
@@ -131,7 +134,10 @@ def _read_shard(folder: Folder, file: str, opened: OpenOptions) -> WithMetadata:
 
 
 def _weight_map(index: Source) -> dict[str, str]:
-    """The file of each tensor. It must lie beside the index, as a save may delete it."""
+    """The name of each tensor's file.
+
+    A file outside the index's folder is refused, because a later save may delete the listed files.
+    """
     index.verify_container()
     try:
         files: dict[str, str] = dict(json.loads(index[:MAX_HEADER])["weight_map"])

@@ -102,7 +102,10 @@ def _with_index(files: list[_Shard], claimed: int, target: Target) -> Written:
 
 
 def _make_bridge(files: list[_Shard], target: Target, folder: Folder) -> Written | None:
-    """The new shards under other names, if the old ones have theirs. See api/commit.py."""
+    """The new checkpoint under shard names that the old one doesn't use. See api/commit.py.
+
+    The result is None if the usual names are free already.
+    """
     in_use = set(shards.in_use(folder, target.name))
     counts = itertools.count(len(files))
     claimed = next(n for n in counts if in_use.isdisjoint(_names(len(files), n, target)))

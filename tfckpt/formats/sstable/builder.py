@@ -64,7 +64,7 @@ class BlockBuilder:
     def __init__(self, write: Write, restart_interval: int) -> None:
         self._write, self._restart_interval = write, restart_interval
         self.buffer = bytearray()  # the bytes that are not written yet
-        self.written, self._crc = 0, 0  # the size and the CRC of the bytes that are
+        self.written, self._crc = 0, 0  # the size and the CRC of the bytes written so far
         self.restarts = [0]
         self.count = 0  # of entries
         self.first_key = self.last_key = b""
@@ -113,7 +113,7 @@ def _common_prefix(a: bytes, b: bytes) -> int:
 
 
 def _separator(last: bytes, next_key: bytes | None) -> bytes:
-    """A block's key in the index: short, at least its `last` key, and below the next block's."""
+    """A short key for a block in the index, such that `last <= key < next_key`."""
     if next_key is None:
         i = len(last) - len(last.lstrip(b"\xff"))
         can_shorten = i < len(last)

@@ -62,8 +62,8 @@ def _short_entries(data: bytes) -> BlockEntries | None:
     ):
         return None
 
-    # Make a row for each key. First copy the bytes from the block that put its unshared bytes in
-    # the right columns, and then fill in the shared bytes from the row above.
+    # Make a row for each key. First copy a window of the block, placed so that the key's unshared
+    # bytes land in their columns. Then fill in its shared bytes from the row above.
     windows = np.ndarray((end + _PADDING + 4, width), np.uint8, padded, strides=(1, 1))
     rows = windows[heads + 3 + _PADDING - shared].reshape(restarts, RESTART_INTERVAL, width)
     is_shared = np.arange(width, dtype=np.uint8) < shared.reshape(restarts, RESTART_INTERVAL, 1)

@@ -46,7 +46,7 @@ from tfckpt.util import text
 from tfckpt.util.crc import unmask
 from tfckpt.util.locks import cached_property
 
-_SMALL_BLOCK = 1 << 20  # of a larger block, parsing reads only the keys
+_SMALL_BLOCK = 1 << 20  # bytes; parsing a larger block reads its keys and skips its values
 
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
@@ -55,7 +55,7 @@ def read(folder: Folder, name: str, opened: OpenOptions) -> LazyArrays:
 
 
 def read_intact_shards(folder: Folder, name: str) -> tuple[LazyArrays, list[CheckpointError]]:
-    """The tensors of the shards that open, and why the others don't. Each shard stands alone."""
+    """The tensors of the shards that open, and an error for each shard that doesn't."""
     shards, failures = [], list[CheckpointError]()
     for each in filenames.v1_files(name):
         try:
@@ -235,7 +235,7 @@ class _Blocks:
             return Table(self.file)
 
     def find(self, key: bytes) -> _Block | None:
-        """The only block that can hold the key. A block remembers that it was verified."""
+        """The only block that can hold the key. Blocks are cached, so that they stay verified."""
         if (handle := self._table.find(key)) is None:
             return None
         made = self._made.get(handle)

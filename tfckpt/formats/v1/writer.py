@@ -93,7 +93,10 @@ def _slices(name: str, tensor: LazyArray, job: Job) -> Iterator[_Slice]:
 
 
 def _measured(slices: list[_Slice], job: Job) -> Iterator[_Slice]:
-    """A message states its size before its values, so varints take a pass to be measured."""
+    """The slices with their `size` set, which a message must state before its values.
+
+    For varints and strings, finding the size takes an extra pass over the data.
+    """
 
     def is_varints(array: LazyArray) -> bool:
         return not FIELDS[array.dtype.name].raw and array.dtype is not STRING
@@ -169,7 +172,8 @@ def _encode(array: LazyArray, box: Box | None, context: ReadContext) -> Iterable
         return [array.read_bytes(box, context)]
     values = array.read(box, context)
     encoded = (varint.encode_many(_numbers(block)) for block in blocks(values))
-    # A negative byte takes ten as a varint, so narrow types are encoded only as they are written.
+    # A negative int8 takes ten bytes as a varint. To bound the memory, encode narrow types lazily,
+    # as they are written.
     return list(encoded) if values.itemsize >= 4 else encoded
 
 
