@@ -29,7 +29,7 @@ from tfckpt.util import signals
 
 
 class ExistingFiles(NamedTuple):
-    """The files that a save at some name replaces, spelled as the save spells its own."""
+    """The files that a save would replace. Where case is ignored, they use the save's spelling."""
 
     head: list[str]  # those that make it a checkpoint: an index, or the only file
     data: list[str]
@@ -116,8 +116,9 @@ def _replace(
 
     current = new.files
     for stale in dict.fromkeys(each for each in obsolete if each not in current):
-        # V2's index hides a file of the same name, and that file hides safetensors shards. Removing
-        # the one that hides the new checkpoint is then the commit.
+        # Readers prefer `m.index` to a file `m`, and `m.safetensors` to its shards. If the stale
+        # file hides the new checkpoint in this way, removing it is the commit, and must not fail
+        # unnoticed.
         if stale == name + filenames.INDEX or new.name == stale + filenames.INDEX_JSON:
             folder.remove(stale)
             sync()

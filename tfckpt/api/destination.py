@@ -119,13 +119,17 @@ def _refuse_unfinished_save(folder: Folder, name: str) -> None:
 
 
 def _refuse_folder(where: Destination, old: commit.ExistingFiles) -> None:
-    """A prefix hides a folder of the same name, and a folder's checkpoints hide the prefix ""."""
+    """Refuse to save at the path of a folder.
+
+    The prefix `run` would hide the folder `run` from readers. The prefix "", as in `run/`, would
+    itself be hidden by the other checkpoints in that folder.
+    """
     folder, name, format, typed = where
     stat = folder.stat(name)
     if not (stat and stat.is_folder):
         return
     if format is V2 and (old.head if name else typed.endswith(filenames.INDEX)):
-        return  # it replaces what this very path opens
+        return  # the path opens a checkpoint already, and the save replaces that one
     if format is V2 and not name and not _opens_another(folder):
         return  # after a trailing slash, TensorFlow too saves with the prefix ""
     inside = folder.child(name) if name else folder
@@ -137,7 +141,7 @@ def _refuse_folder(where: Destination, old: commit.ExistingFiles) -> None:
 
 
 def _opens_another(folder: Folder) -> bool:
-    """Whether the folder's path stands for another checkpoint than one with the prefix ""."""
+    """Whether opening the folder would give anything but its checkpoint with the prefix ""."""
     try:
         found = in_folder(folder, None).location
     except NotFoundError:

@@ -56,7 +56,8 @@ class Diff:
     changed: dict[str, Change]
     renamed: dict[str, str]
     unchanged: list[str] = dataclasses.field(default_factory=list)
-    # For what people see: the model's weights, what is not the model's, and TF2's own names.
+    # For display: the names of the model's weights, the names of the tensors that are not the
+    # model's (such as the optimizer's), and the variable name of each TF2 key.
     _weights: Set[str] = dataclasses.field(default=frozenset(), compare=False)
     _state: Set[str] = dataclasses.field(default=frozenset(), compare=False)
     _own_names: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
@@ -192,7 +193,8 @@ def _with_names_of(sides: list[Contents], found: Diff) -> Diff:
     """The diff, with what its views need to know of the two checkpoints."""
     weights, state, names = set[str](), set[str](), dict[str, str]()
     for side in sides:
-        # A TF1 graph could take longer to parse than the whole comparison, so its names must do.
+        # Parsing a TF1 graph could take longer than the whole comparison, so use only object
+        # graphs. In a TF1 checkpoint, the roles then come from the tensors' names.
         origins = [origin for origin in side.origins if GRAPH in origin.stored.arrays]
         roles = classify(side.arrays, origins)
         weights |= roles.model_weights(side.arrays)
@@ -269,7 +271,7 @@ def _find_renamed(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[str,
     paired = _pair_by_checksum(removed, added, job)
     pairs = [(a, _Pair(removed[a].dtype, [removed[a], added[b]])) for a, b in paired.items()]
     results = zip(paired.items(), map_chunks(pairs, _has_same_bytes, job), strict=True)
-    # The list reads every chunk, as only then are the stored checksums compared.
+    # `list` keeps `all` from stopping early: checksums are verified only after the last chunk.
     return {old: new for (old, new), chunks in results if all(list(chunks))}
 
 
@@ -304,7 +306,7 @@ def _pair_by_checksum(removed: LazyArrays, added: LazyArrays, job: Job) -> dict[
 def _by_checksum(
     arrays: LazyArrays, layouts: set[str], job: Job
 ) -> dict[tuple[str, int], list[str]]:
-    """The names of each layout and CRC-32C. V2 stores that CRC, so its numbers are not read."""
+    """The names, grouped by `_layout` and CRC-32C. Numbers whose CRC V2 stores are not read."""
 
     def work(array: LazyArray, box: Box | None, context: ReadContext) -> tuple[int, int]:
         data = (

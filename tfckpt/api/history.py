@@ -166,7 +166,8 @@ def describe(location: Location, listing: FolderListing) -> HistoryEntry:
 def _is_complete(location: Location, labels: set[str]) -> bool:
     try:
         for array in location.read().values():
-            # `validate` would also work out why data is absent, which searches the whole folder.
+            # Check V2's files here first. For a missing one, `validate` would search the whole
+            # folder for the cause.
             if location.format is not V1:
                 for range in array.ranges():
                     file = range.source

@@ -30,7 +30,7 @@ def repair_state_file(folder: Folder, complete: list[Location]) -> None:
     def find(*spellings: str) -> Location | None:
         found = state_file.find_inside(folder, *spellings) if spellings[0] else None
         if found is None or not found.folder.is_same(folder):
-            return found  # one in a subfolder stays listed
+            return found  # nothing, or a checkpoint in a subfolder, which stays listed
         same = by_name.get(found.name) or by_name.get(fold_case(found.name))
         return same if same and same.is_same(found) else None
 
@@ -62,7 +62,10 @@ def repair_state_file(folder: Folder, complete: list[Location]) -> None:
 def _in_place_of_latest(
     folder: Folder, state: State, listed: list[Location], complete: list[Location]
 ) -> Location:
-    """A later step of the same series, else the last one listed, else the highest step."""
+    """The checkpoint to use if the state file's latest one is gone or incomplete.
+
+    That is a later step of the same series, else the last one listed, else the highest step.
+    """
     later = [each for each in complete if each not in listed and _is_after(each, state.latest)]
     if found := newest(later) or next(reversed(listed), None) or newest(complete):
         return found

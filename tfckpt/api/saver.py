@@ -81,7 +81,8 @@ class Saver:
         self._relative, self._state_name = save_relative_paths, latest_filename
         self._max_to_keep = max_to_keep
         self._interval = math.inf if hours is None else hours * 3600
-        self._deadline = time.time() + self._interval  # the first save after it stays for good
+        # The first checkpoint that is saved after this time is never deleted.
+        self._deadline = time.time() + self._interval
         self._kept: list[_Saved] = []  # oldest first
         self._turn, self._lock = 0, ForkSafeLock()  # saves may overlap on threads
         self._latest: _Saved | None = None
@@ -238,7 +239,7 @@ class Saver:
 
 
 def _resolve_to_resume(path: storage.Path, options: storage.Options) -> Location:
-    """If the latest checkpoint is absent, only another step of the same series may stand in."""
+    """Like `resolve`, but an absent latest checkpoint may be replaced only from its own series."""
     choice = choose(path, None, options)
     if choice.instead_of and filenames.stem_of(choice.instead_of) != choice.location.stem:
         raise InvalidError(
@@ -282,7 +283,8 @@ def _delete(saved: _Saved) -> None:
     folder, prefix = saved.location.folder, saved.location.prefix
     try:
         names = commit.existing_files(folder, prefix, V2).names
-        # This Saver writes no graph, so the last .meta file of a series is the only one there is.
+        # This Saver writes no .meta files. Keep the last one of a series, as nothing would replace
+        # it.
         if saved.adopted and len(graph_file.metas_of_series(folder, prefix)) > 1:
             names.append(prefix + filenames.META)
         for name in names:

@@ -151,7 +151,7 @@ def _open(
 
 
 def _check_object_graph(contents: Contents) -> list[Problem]:
-    """TensorFlow restores each key that the object graph names, and fails if one is absent."""
+    """Report the keys that the object graph names but are absent: TensorFlow would fail on them."""
     try:
         graph = ObjectGraph.of(contents.arrays)
     except TooLargeError:
@@ -174,7 +174,7 @@ def _check_object_graph(contents: Contents) -> list[Problem]:
 
 
 def _task(nonce: bytes, *arguments: Any) -> list[Problem]:
-    """`nonce` is random, because Dask would reuse the result of a task with equal arguments."""
+    """`check_tensors`, with a random `nonce` so that Dask doesn't reuse an earlier result."""
     return check_tensors(*arguments)
 
 

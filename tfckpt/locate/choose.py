@@ -140,7 +140,7 @@ def _frozen_graphs(listings: list[FolderListing]) -> list[Location]:
     """The graphs in the top folder, or else those below it, as in a published archive."""
     graphs = listings[0].graphs or [graph for listing in listings for graph in listing.graphs]
     if not 1 < len(graphs) <= _MAX_GRAPHS:
-        return graphs  # reading an only graph tells whether it is frozen
+        return graphs  # no need to parse a lone graph here: reading it tells whether it is frozen
     from tfckpt.formats import frozen
 
     # If none is frozen, reading the first one says so.

@@ -15,7 +15,7 @@ def find(folder: Folder, name: str) -> Source | None:
 
 
 def find_own(folder: Folder, name: str) -> Source | None:
-    """The graph of its SavedModel, its .meta file, or that of another step of its series."""
+    """The checkpoint's SavedModel graph, else its .meta file, else another step's .meta file."""
     prefix = filenames.prefix_of(name)
     return (
         _of_saved_model(folder, name)
@@ -25,7 +25,7 @@ def find_own(folder: Folder, name: str) -> Source | None:
 
 
 def of_format(folder: Folder, name: str, format: str) -> Source | None:
-    """Like `find`, but a converted file has no graph, whatever lies beside it."""
+    """Like `find`, but None unless the format is V1 or V2: a converted file has no graph."""
     return find(folder, name) if format in (V1.name, V2.name) else None
 
 
@@ -54,7 +54,7 @@ def find_without_weights(folder: Folder, name: str) -> Source | None:
 
 
 def metas_of_series(folder: Folder, prefix: str) -> list[str]:
-    """Many training loops write the .meta only once, at one of the steps or with no step."""
+    """The .meta files of a series. Many loops write only one, at any step or with no step."""
     return [meta for meta in _metas(folder) if filenames.stem_of(meta) == filenames.stem_of(prefix)]
 
 

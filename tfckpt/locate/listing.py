@@ -21,7 +21,7 @@ _NEVER_V1 = re.compile(
     re.I | re.S,
 )
 _LIKELY = re.compile(r"ckpt|checkpoint|\.index\Z|-\d+\Z", re.I)
-_MAX_UNLIKELY = 200  # how many files with other names we look into
+_MAX_UNLIKELY = 200  # how many files we look into whose names don't match `_LIKELY`
 
 _HIDDEN_FOLDER = re.compile(r"\..*|__MACOSX|__pycache__", re.S)
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 2000
@@ -61,7 +61,8 @@ class FolderListing:
 
         self._respell_data_files(indexes)
         bundles = self._bundles(indexes)
-        taken = {each.prefix for each in bundles}  # V2 hides other formats of its prefix
+        # If a V2 checkpoint and another format have the same prefix, only the V2 one counts.
+        taken = {each.prefix for each in bundles}
         rest = self._sharded_v1(v1_shards) + self._single_files(others) + sets
         rest = [each for each in rest if each.prefix not in taken]
         self.checkpoints = bundles + [each for each in rest if each.format is V1]
@@ -94,16 +95,23 @@ class FolderListing:
                 self.data_files.setdefault(owner, []).extend(files)
 
     def _bundles(self, indexes: list[str]) -> list[Location]:
-        """Other programs write `.index` files too, so look inside those that have no data file."""
+        """The V2 checkpoints among these `.index` files.
+
+        Other programs write `.index` files too, so look inside those that have no data file.
+        """
         prefixes = {name: name.removesuffix(filenames.INDEX) for name in indexes}
         return [
             Location(self.folder, prefix, V2)
             for name, prefix in prefixes.items()
-            if prefix in self.data_files or self._look_at(name) is V1  # any table passes for V1
+            # An index is a table, and `_look_at` reports every table as V1.
+            if prefix in self.data_files or self._look_at(name) is V1
         ]
 
     def _sharded_v1(self, names: list[str]) -> list[Location]:
-        """Data sets have thousands of files named like V1 shards, so look at three of each set."""
+        """The sharded V1 checkpoints among these files.
+
+        Data sets have thousands of files named like V1 shards, so look at only three of each set.
+        """
         return [
             Location(self.folder, pattern, V1)
             for pattern, shards in filenames.v1_sets(names).items()
@@ -131,7 +139,8 @@ class FolderListing:
                 if format := formats.by_content(file):
                     return format
                 self.unrecognised.append(file)
-            elif isinstance(self.folder.denial, DeniedError):  # it is listed, so it is not absent
+            elif isinstance(self.folder.denial, DeniedError):
+                # The file is in the listing, so this denial can't mean that it is absent.
                 raise self.folder.denial
         except NotFoundError:  # deleted since the listing
             pass
@@ -140,7 +149,7 @@ class FolderListing:
         return None
 
     def require_readable(self) -> None:
-        """Raise if a denial may have hidden a checkpoint."""
+        """Raise if access was denied to a file that is named like a checkpoint."""
         for name, error in self.denied.items():
             if is_likely(name) or formats.by_suffix(name):
                 raise error
@@ -194,10 +203,11 @@ def search(top: FolderListing) -> list[FolderListing]:
 
 
 def _subfolders_to_search(listing: FolderListing) -> list[Folder]:
-    """Don't search below a folder that has checkpoints, as those win over an export below it."""
+    """The subfolders to search: none if it has checkpoints, which win over an export below."""
     if listing.checkpoints:
         return []
     names = [name for name in listing.subfolders if not _HIDDEN_FOLDER.fullmatch(name)]
-    if listing.data_files:  # a merge that failed halfway has left the indexes in its folder
+    # If a merge failed halfway, the indexes of these data files are in a temporary folder.
+    if listing.data_files:
         names = [name for name in names if filenames.TEMP_FOLDER.fullmatch(name)]
     return [listing.folder.child(name) for name in names]

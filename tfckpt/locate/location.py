@@ -61,7 +61,7 @@ class Location(NamedTuple):
         return self.folder.is_same_name(*names) and self.folder.is_same(other.folder)
 
     def read(self, verify: bool = True, mmap: bool | None = None) -> LazyArrays:
-        """By default only V1 and V2 are mapped, as TensorFlow replaces those by renaming.
+        """The arrays. By default only V1 and V2 are mapped, which TensorFlow replaces by renaming.
 
         `np.savez` and others rewrite a file in place, which would kill a process that maps it.
         """
@@ -80,7 +80,7 @@ class Location(NamedTuple):
             raise
 
     def _refuse_foreign_index(self, name: str) -> None:
-        """Other programs write `.index` files too, and those must not be called damaged."""
+        """Raise if the `.index` file is another program's, so that it is not called damaged."""
         if self.format is not V2 or V1.recognises(file := sample(self.folder, name)):
             return  # a true index is a table, as a V1 file is
         listing = self.folder.listing() if any(file.head + file.tail) else None
@@ -110,7 +110,8 @@ def find_by_exact_name(folder: Folder, name: str) -> Location | None:
         return found
     if match := filenames.V1_SHARD.fullmatch(name) or filenames.V1_PATTERN.fullmatch(name):
         return _if_any_file(Location(folder, filenames.v1_pattern(prefix, int(match["count"])), V1))
-    # A graph may only lead to the checkpoint beside it, which resolve.py finds out.
+    # A graph file is no exact match: if it has variables, it stands for the checkpoint beside it.
+    # resolve.py decides that.
     if (found := by_content(folder, name)) and found.format is not GRAPHDEF:
         return found
     if name.endswith(filenames.META):
@@ -167,7 +168,7 @@ def saved_model(folder: Folder) -> Location | None:
 
 
 def _if_any_file(found: Location) -> Location | None:
-    """One file is enough to find a set of shards or parts. The reader reports the missing ones."""
+    """`found`, if any of its shards or parts exists. The reader reports the missing ones."""
     folder, names = found.folder, found.index_files
     if folder.listing() is None:
         return found if any(map(folder.has_file, names[:1] + names[-1:])) else None

@@ -46,7 +46,8 @@ def refuse_name(folder: Folder, name: str) -> NoReturn:
     if folder.has_file(name):
         _refuse_file(listing, name)
     refuse_incomplete(listing, filenames.prefix_of(name))
-    part = name.removesuffix(filenames.INDEX)  # a listing's `data_files` leave out those of parts
+    # Look for the data file of an unfinished save's part, which `listing.data_files` leaves out.
+    part = name.removesuffix(filenames.INDEX)
     if (data := filenames.data_shard(part, 0, 1)) in listing.files:
         _no_index(listing, part, data)
     _require_folder(folder)
@@ -97,7 +98,7 @@ def refuse_incomplete(listing: FolderListing, prefix: str) -> None:
 
 
 def refuse_lost_index(folder: Folder, prefix: str) -> None:
-    """Raise if only the data is left of a checkpoint that a run should have. That is damage."""
+    """Raise if a checkpoint that the run should have has a data file but no index."""
     names = folder.names_starting(f"{prefix}.data-")
     if folder.listing() is None:  # without a listing, try the usual numbers of shards
         names = [filenames.data_shard(prefix, 0, count) for count in (1, 2)]
@@ -191,7 +192,7 @@ def raise_no_checkpoint(listings: list[FolderListing], latest: str) -> NoReturn:
 
 
 def _refuse_json(listings: list[FolderListing]) -> None:
-    """A listing doesn't look into JSON files, but one may describe a model in another format."""
+    """Raise if a JSON file describes a model in another format. A listing skips such files."""
     files = [
         (each.folder, name) for each in listings for name in each.files if name.endswith(".json")
     ]
@@ -218,7 +219,7 @@ def _is_packed(file: Sample) -> bool:
 def _refuse_unrecognised(
     listings: list[FolderListing], table: LookAlikes, likely_only: bool
 ) -> None:
-    """Raise for the file that matches the earliest row, since that best explains the folder."""
+    """Raise for the file that matches the earliest row of `table`, as it explains the most."""
     for row in table:
         for listing in listings:
             for file in listing.unrecognised:

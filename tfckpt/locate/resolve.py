@@ -75,7 +75,8 @@ def _by_name(folder: Folder, name: str, step: int | None) -> Choice:
         return Choice(found)
     if found:
         return _in_series(found.folder, found.stem, step)
-    # A graph that has the name of a checkpoint's file, such as an index, is reported as a mistake.
+    # Don't open a graph that is named like a checkpoint's file, such as `m.index`. That is a
+    # mistake, which is reported later.
     graph = by_content(folder, name) if filenames.prefix_of(name) == name else None
     if graph and graph.format is GRAPHDEF:
         return _from_graph(graph, step)
@@ -128,7 +129,7 @@ def _resolve_partial_name(folder: Folder, name: str, step: int | None) -> Choice
 
 
 def _latest_of_series(folder: Folder, stem: str) -> Location | None:
-    """The step that the state file names. After a rollback, that is not the highest."""
+    """The step of this series that the state file names. After a rollback it isn't the highest."""
     state = state_file.read(folder, filenames.STATE_FILE)
     if state is None:
         return None

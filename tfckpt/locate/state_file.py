@@ -38,7 +38,7 @@ _FIELD = re.compile(
 )
 _ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|[abfnrtv\\"'?])""")
 _LEADS_OUT = re.compile(r"^[/\\]|^[A-Za-z]:[/\\]|://|(^|[/\\])\.\.[/\\]")
-_MAX_DEPTH = 4  # how many of a path's last names are looked for inside the folder
+_MAX_DEPTH = 4  # for the path `x/a/b/c/d`, try `d`, `c/d`, `b/c/d` and `a/b/c/d` in the folder
 
 
 class State(NamedTuple):
@@ -146,7 +146,7 @@ def write(
 class StateTarget(NamedTuple):
     location: Location
     as_written: bool  # False if we found it elsewhere than the state file says, or had to choose
-    is_outside: bool = False  # of the state file's folder
+    is_outside: bool = False  # the checkpoint lies outside the state file's folder
 
 
 def follow(folder: Folder, state: State) -> StateTarget | None:

@@ -47,7 +47,7 @@ def complete(saves: list[Location]) -> list[Location]:
 
 
 def moved_data(folder: Folder, prefix: str, data_files: list[str]) -> dict[str, str]:
-    """The data files that a stopped merge took from its parts, each with the path that it had."""
+    """The data files that an interrupted merge has already renamed, each with its old path."""
     if not data_files:
         return {}
     moved, merged_at = {}, _modified(folder, [prefix + filenames.INDEX])
@@ -70,7 +70,7 @@ def _with_prefix(folder: Folder, prefix: str, listing: Listing | None = None) ->
 
 
 def caveat(location: Location, typed_name: str) -> str:
-    """The warning for opening parts, unless the user typed the name of the whole set."""
+    """The warning for opening an unfinished save, or "" if none is needed."""
     if location.format is not V2_PARTS:
         return ""
     if (whole := filenames.all_parts(location.name)) != location.name:
@@ -114,7 +114,7 @@ def _replacements(opened: Location) -> list[Location]:
 
 
 def _is_newer(save: Location, opened: Location) -> bool:
-    """Steps decide where they can, because copying a folder scrambles its times."""
+    """Whether `save` is later. Go by steps if possible, as copying a folder scrambles its times."""
     ours, theirs = opened.step, save.step
     if save.stem == opened.stem and ours is not None and theirs is not None and theirs != ours:
         return theirs > ours

@@ -197,7 +197,7 @@ class ObjectGraph:
         return node
 
     def replace(self, copies: Mapping[ObjectNode, ObjectNode], tree: ObjectGraph) -> None:
-        """Make `tree` the graph's top. Each edge to a key of `copies` now leads to its copy."""
+        """Take `tree`'s root as ours, and redirect each edge to a node in `copies` to its copy."""
         self.root = tree.root
         self.nodes = tree.nodes + [node for node in self.nodes if node not in copies]
         for node in self.nodes:

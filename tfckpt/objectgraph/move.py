@@ -123,7 +123,8 @@ def relocate(graph: ObjectGraph, moves: Mapping[Path, Path]) -> None:
 
     tree, copies = _NewTree(plan.root), dict[ObjectNode, ObjectNode]()
     for old, node in nodes.items():
-        # After `a/w` is renamed to `a`, the variable is at `a`: the emptied object gets no copy.
+        # After `a/w` is renamed to `a`, the variable takes the place `a`. The object that was there
+        # is now empty, and gets no copy.
         is_displaced = old not in plan.named and plan.new[old] in taken
         if node not in copies and not is_displaced:
             copies[node] = _copy_into(node, tree.node_at(plan.new[old]), plan.new[old])
@@ -149,7 +150,7 @@ class _NewTree(ObjectGraph):
         self._at = {root: self.root}
 
     def node_at(self, place: Place) -> ObjectNode:
-        """Like `make`, but it starts from the nearest place that it has seen."""
+        """The node at a place, made if need be. Unlike `make`, it doesn't walk from the root."""
         steps = []
         for step, above in place.upward():
             if step in self._at:
@@ -172,14 +173,15 @@ def _taken_by_variables(plan: Plan, nodes: Nodes) -> set[Place]:
 
 
 def _remove_spelled_edges(plan: Plan, nodes: Nodes) -> None:
-    """Leave only the extra edges in the old nodes."""
+    """Remove from the old nodes the edges that the keys spell out, leaving the extra edges."""
     moved_out = set()
     for place, node in nodes.items():
         if place.above:
             nodes[place.above].children.pop(place.name, None)
             if plan.new[place] is not plan.with_parent(place):
                 moved_out.add((nodes[place.above], node))
-    # Keras lists each layer a second time, by position. After a move that would be another layer's.
+    # Keras also has an edge to each layer by position, such as `layer-2`. Drop it if the layer
+    # moves out of its model, where that position may now be another layer's.
     for parent in {parent for parent, _ in moved_out}:
         for name, child in list(parent.children.items()):
             if (parent, child) in moved_out and _KERAS_POSITION.fullmatch(name):
@@ -187,7 +189,10 @@ def _remove_spelled_edges(plan: Plan, nodes: Nodes) -> None:
 
 
 def _copy_into(node: ObjectNode, copy: ObjectNode, place: Place) -> ObjectNode:
-    """Several objects may end up at one place, if at most one has values and one has slots."""
+    """Add a node's values and slots to its copy.
+
+    Several objects may share one copy, if at most one has values and at most one has slots.
+    """
     if (node.attributes and copy.attributes) or (node.slots and copy.slots):
         refuse(f"two objects would both be '{place}'. Keep them apart.")
     copy.attributes += node.attributes

@@ -40,7 +40,10 @@ def apply_name_map(graph: ObjectGraph, name_map: Mapping[str, str | None]) -> No
 
 
 def _new_key(owner: Owner, name_map: Mapping[str, str | None]) -> str | None:
-    """The attribute's key after the edit, or None if it is dropped. Its tensors must agree."""
+    """The attribute's key after the edit, or None if it is dropped.
+
+    An attribute with several tensors, such as a hash table, must be renamed or dropped as a whole.
+    """
     found = set()
     for name in owner.names:
         new_name, ending = name_map[name], name[len(owner.attribute.checkpoint_key) :]
@@ -148,7 +151,8 @@ def _optimizer_move(
         return {}
     own = [new for old, new in moves.items() if old[: len(path)] == path]
     if all(old.optimizer == new.optimizer for old, new in slots):
-        # At the top and with no variable of its own, it stays even if all else gets a new scope.
+        # A top-level optimizer with no variable of its own stays where it is, even if all other
+        # objects move under a new scope.
         return {path: path} if len(path) == 1 and not own else {}
     target, *others = {new.optimizer or () for _, new in slots}
     if others or any(new[: len(target)] != target for new in own):

@@ -53,7 +53,7 @@ def split(path: Path, options: Options = None) -> tuple[Folder, str]:
     directory, name = os.path.split(os.path.expanduser(text))
     if name in (os.curdir, os.pardir):
         directory, name = os.path.join(directory, name), ""
-    # A file among the parents is an archive that the path runs through.
+    # If a parent in the path is a file, it may be an archive, as in `model.zip/run/ckpt`.
     existing, names = directory, [name]
     while not os.path.exists(existing or os.curdir) and os.path.dirname(existing) != existing:
         existing, last = os.path.split(existing)
@@ -77,7 +77,7 @@ def without_credentials(path: str) -> str:
 
 
 def _without_space_before_url(path: str) -> str:
-    """Pasting often adds one."""
+    """Strip the whitespace that pasting often puts before a URL. A local path keeps it."""
     return path.lstrip() if URL.match(path.lstrip()) else path
 
 

@@ -46,7 +46,8 @@ def _closing(function: Callable[P, T], on_success: bool) -> Callable[P, T]:
         closers: list[Callable[[], None]] = []
         token, close_now = _closers.set(closers), on_success
         try:
-            if not on_success:  # these calls are many and short, and start no job of their own
+            # Skip `keeping_interrupts` for the many short calls that only close on error.
+            if not on_success:
                 return function(*args, **kwargs)
             with signals.keeping_interrupts():
                 return function(*args, **kwargs)

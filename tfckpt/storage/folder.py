@@ -28,8 +28,8 @@ class Folder(abc.ABC):
     has_real_folders = True  # on a server, a folder is only the start of some files' names
     high_latency = False  # each question is a request to a server
 
-    # Some servers deny requests for absent files too. So `stat` takes a denial for absence and
-    # leaves it here, to be raised if nothing is found.
+    # Some servers answer "denied" for a file that is absent. So `stat` treats a denied file as
+    # absent and stores the error here, to be raised if no checkpoint is found.
     denial: CheckpointError | None = None
 
     @abc.abstractmethod
@@ -91,7 +91,7 @@ class Folder(abc.ABC):
         return both_exist and not {first, second} <= (self.listing() or {}).keys()
 
     def stored_name(self, name: str) -> str:
-        """The name as the listing spells it."""
+        """The name as the listing spells it, which may differ on a disk that ignores case."""
         listing = (self.listing() or {}) if self.has_file(name) else {}
         if name in listing:
             return name
@@ -153,7 +153,7 @@ class Folder(abc.ABC):
         return contextlib.nullcontext()
 
     def creating(self) -> AbstractContextManager[Folder]:
-        """The folder to install files in. On a disk, a new folder appears with all of them."""
+        """The folder to install files in. On a disk, a new one appears only with all its files."""
         return contextlib.nullcontext(self)
 
     def remove_if_empty(self) -> None:  # noqa: B027

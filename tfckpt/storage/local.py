@@ -55,7 +55,7 @@ _listings: ContextVar[dict[str, dict[str, bool]] | None] = ContextVar("listings"
 
 @contextlib.contextmanager
 def listing_each_folder_once() -> Iterator[None]:
-    """For a block that opens many checkpoints of one folder, and writes nothing."""
+    """Cache listings, in a block that opens many checkpoints of one folder and writes nothing."""
     token = _listings.set({})
     try:
         yield
@@ -68,7 +68,7 @@ class _Version(NamedTuple):
 
     size: int
     modified: int  # in nanoseconds
-    inode: int | None  # None if it was pickled and has not been opened since
+    inode: int | None  # None after unpickling, until the file is opened again
 
     def matches(self, status: os.stat_result) -> bool:
         is_unchanged = (status.st_size, status.st_mtime_ns) == (self.size, self.modified)
@@ -339,9 +339,10 @@ class LocalFolder(Folder):
                     descriptors.flush(path)
 
     def _retry_while_open(self, name: str, verb: str, change: Callable[[], None]) -> None:
-        """Windows can't replace or delete an open file.
+        """Call `change`, and retry if it is denied: Windows can't replace or delete an open file.
 
-        So close our own descriptors of it, and give a virus scanner time to close its own.
+        Between tries, close our own descriptors of it, and give a virus scanner time to close its
+        own.
         """
         for pause in _PAUSES:
             with contextlib.suppress(PermissionError):

@@ -33,7 +33,7 @@ class FtpClient(_LoginClient):
 
     def delete(self, url: Url) -> None:
         super().delete(url)
-        if self.look(url):  # a refusal can be worded like "no such file"
+        if self.look(url):  # FTP may word a refusal like "no such file", so check
             raise DeniedError("the server refused to delete it. Check its permissions.", url.label)
 
     def _connect(self, **options: Any) -> Any:
@@ -47,7 +47,7 @@ class FtpClient(_LoginClient):
         system.invalidate_cache()
 
     def _look(self, system: Any, path: str) -> Entry:
-        """fsspec's `info` lists the whole parent, in which a time may be only to the minute."""
+        """Ask by SIZE and MDTM. fsspec's `info` lists the parent, whose times may lack seconds."""
         from ftplib import error_perm
 
         system.ftp.voidcmd("TYPE I")
@@ -107,7 +107,7 @@ class FtpClient(_LoginClient):
 
 
 def _can_enter(ftp: Any, path: str) -> bool:
-    """Whether the path leads to a folder. Changing to it is the only way to ask any server."""
+    """Whether the path leads to a folder. Only changing to it tells that on every FTP server."""
     from ftplib import error_perm
 
     before = ftp.pwd()
@@ -145,11 +145,12 @@ class HubClient(Client):
 
     def _connect(self, **options: Any) -> Any:
         system = super()._connect(**options)
-        system.resolve_path(self._root.host)  # later, an absent repository would look empty
+        # Fail now if the repository is absent. In later requests it would only look empty.
+        system.resolve_path(self._root.host)
         return system
 
     def _forget_listings(self, system: Any, path: str) -> None:
-        system.invalidate_cache(path)  # which covers the parents
+        system.invalidate_cache(path)  # this clears the parents' listings too
 
     def _read(
         self, system: Any, path: str, start: int, stop: int

@@ -39,7 +39,8 @@ _OTHER_TIME_KEYS = ("modify", "modificationTime")  # FTP's text, and WebHDFS's m
 Listing = dict[str, Stat | None]  # None for a link, as a listing doesn't say where it leads
 Disconnect = Callable[[Any], None]
 _pools: weakref.WeakValueDictionary[Hashable, Pool] = weakref.WeakValueDictionary()
-# A forked child keeps its parent's connections here, as collecting one would log the parent out.
+# A forked child keeps its parent's connections alive here. If one were garbage-collected, it would
+# close the parent's session with the server.
 _inherited: list[Any] = []
 
 
@@ -67,7 +68,7 @@ def from_info(info: Mapping[str, Any]) -> Entry:
 
 
 def is_link(info: Mapping[str, Any]) -> bool:
-    """SFTP and FTP's MLSD tell it by the type. For FTP's LIST, fsspec keeps only the mode."""
+    """Whether it is a link. SFTP and FTP's MLSD say so in the type, FTP's LIST only in the mode."""
     return "link" in info["type"].lower() or str(info.get("unix.mode")).startswith("l")
 
 
@@ -152,7 +153,7 @@ class Client:
         """Most file systems have nothing to close."""
 
     def _forget_listings(self, system: Any, path: str) -> None:
-        """A back end answers from its cached listing of a path or of the parent, however old."""
+        """Drop the cached listings of a path and its parent, which fsspec uses however old."""
         bare = path.rstrip("/") or path
         for cached in {path, bare, system._parent(bare)}:
             system.invalidate_cache(cached)
@@ -168,7 +169,7 @@ class Client:
     def _read(
         self, system: Any, path: str, start: int, stop: int
     ) -> tuple[bytes | None, Version | None]:
-        """None in place of the bytes if the server refuses ranges."""
+        """The bytes (None if the server refuses ranges) and their version, if it is given."""
         from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
         if system.async_impl or type(system).cat_file is not AbstractFileSystem.cat_file:
@@ -226,7 +227,7 @@ class Client:
         if (held := self._by_process.get(os.getpid())) is None:
             held = self._by_process.setdefault(os.getpid(), self._system_or_pool())
         if isinstance(held, Pool):
-            # Not from fsspec's cache, which would hand the same connection to others.
+            # Bypass fsspec's cache of instances, which would share this connection with others.
             options = self._options | {"skip_instance_cache": True}
             return held.borrow(lambda: self._connect(**options))
         return contextlib.nullcontext(held)
@@ -317,7 +318,8 @@ class Pool:
     def _lose_one(self) -> int:
         """Give up one connection, and return how many are left.
 
-        The server may have reached its limit of connections, so that number becomes our limit.
+        The server may have reached its limit of connections, so from now on we open no more than
+        are left.
         """
         with self._changed:
             self._lent -= 1
@@ -328,7 +330,7 @@ class Pool:
 
 
 def pool_for(server: Hashable, disconnect: Disconnect) -> Pool:
-    """A forked child gets a new pool, so it inherits neither a connection nor a held lock."""
+    """This process's pool for a server. A forked child gets a new one, with no held lock."""
     key = server, os.getpid()
     return _pools.get(key) or _pools.setdefault(key, Pool(disconnect))
 

@@ -83,7 +83,7 @@ class RemoteFolder(Folder):
         return {name: bool(stat and stat.is_folder) for name, stat in self._listing.items()}
 
     def _unless_denied(self, ask: Callable[[Url], T], name: str) -> T | None:
-        """None after a denial or a web page, which is how some servers say "absent"."""
+        """What `ask` returns, or None after a denial or a soft 404: both may only mean "absent"."""
         try:
             return ask(self._url / name)
         except (DeniedError, NotFoundError) as error:
@@ -142,7 +142,8 @@ class RemoteFile(Source):
     def __init__(self, client: Client, url: Url, version: Version) -> None:
         self._client, self._url, self._version = client, url, version
         self.label = url.label
-        # The answer to a read may have another tag than `look` gave for the same contents.
+        # The versions known to have the same contents. For one unchanged file, a read may report
+        # another tag than `look` did.
         self._same_versions = {version}
         self._spool = Spool()
         self._copy: Source | None = None  # on disk, if the server sends only whole files
@@ -182,7 +183,8 @@ class RemoteFile(Source):
         if entry is None or entry.version != self._version:
             raise self.replaced()
 
-    # An open local file stays readable after it is replaced. A remote one doesn't.
+    # Unlike an open local file, a remote one can't be read once it is replaced. So the two checks
+    # are the same.
     ensure_current = ensure_not_replaced
 
     def close(self) -> None:

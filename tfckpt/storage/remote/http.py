@@ -68,7 +68,8 @@ class HttpClient(Client):
         raise self._error(failure, "read it", url)
 
     def _connect(self, **options: Any) -> Any:
-        # A signature covers a URL's exact bytes, so neither ours nor a redirect's is quoted again.
+        # A signed URL is valid only byte for byte. So keep aiohttp from percent-encoding our URL,
+        # or a redirect's, again.
         session = {"requote_redirect_url": False, "request_class": _verbatim_request}
         session |= options.get("client_kwargs") or {}
         return super()._connect(**options | {"encoded": True, "client_kwargs": session})

@@ -29,7 +29,9 @@ class Url:
     login: str  # with its @
     host: str  # or the bucket, or for hf:// the repository
     query: str  # with its ?; often a token, so it is sent with the request for every file
-    unescaped: str  # the reserved characters that the user did not escape; a signature covers that
+    # The reserved characters that the user left unescaped in the path. They must stay so, as a
+    # signed URL is valid only byte for byte.
+    unescaped: str
     names: tuple[str, ...] = ()
 
     @property
@@ -71,7 +73,8 @@ def parse(text: str) -> tuple[Url, list[str]]:
         # Without a colon it may be Azure's `container@account`, which is no login.
         login, rest = match[0], rest[match.end() :]
     host, _, path = rest.partition("/")
-    if scheme == "hf" and (match := _REPOSITORY.match(rest)):  # nothing above it can be listed
+    # The Hub can't list anything above a repository, so treat the repository as the host.
+    if scheme == "hf" and (match := _REPOSITORY.match(rest)):
         host, path = match[0], rest[match.end() + 1 :]
     names = path.split("/")
     if is_http:
