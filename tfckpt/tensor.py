@@ -33,7 +33,7 @@ class Tensor:
     __slots__ = ("_array", "_graph", "_name")
 
     def __init__(self, name: str, array: LazyArray, graph: LazyArray | None = None) -> None:
-        """`graph` is the object graph, in which the view finds the tensor's own name."""
+        """`graph` is the object graph, in which the notebook view looks up the variable's name."""
         self._name, self._array, self._graph = name, array, graph
 
     def __reduce__(self) -> tuple[Any, ...]:

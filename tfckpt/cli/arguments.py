@@ -51,7 +51,8 @@ def _protect(argv: Sequence[str]) -> list[str]:
         before = words[max(at - 2, 0) : at]
         is_value = before[-1:] == ["--slice"] or (len(before) == 2 and before[0] in _AXES)
         if is_value and re.match(r"-\d", word):
-            words[at] = f" {word}"  # both kinds of value may have spaces
+            # argparse takes this for a value, and our parsers ignore the space
+            words[at] = f" {word}"
     return words
 
 

@@ -96,7 +96,7 @@ def _axes(flag: str, rules: list[list[str]]) -> dict[str, list[int]]:
 
 
 def _rename(checkpoint: Checkpoint, rules: list[list[str]], file: str | None) -> Checkpoint:
-    """Apply all rules as one rename, so that the names in between may collide or be invalid."""
+    """Apply all rules as one rename, so that only the final names must be valid and distinct."""
     contents = contents_of(checkpoint)
     current = {name: name for name in names.editable(contents.arrays)}
     for pattern, replacement in rules:
@@ -157,7 +157,9 @@ def _trace(steps: list[LazyArrays]) -> dict[str, str]:
                 continue
             if before[name] in new_names:
                 current[first] = new_names[before[name]]
-            elif name in taken or name not in after:  # else it is a new array under the old name
+            elif name in taken or name not in after:
+                # It was dropped. In the other case, an edit such as a cast made a new array under
+                # the same name.
                 del current[first]
     return current
 

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         advice += [hint for side in sides for hint in hints.shared_variable_names(side)]
         sides = [side.with_variable_names() for side in sides]
     if args.strip_optimizer or args.include or args.exclude:
-        # The object graph describes the whole checkpoint, with the parts that were left out.
+        # Leave out the object graph, as it would differ over tensors that were not selected.
         sides = [_only(side, set(side) - {GRAPH}) for side in sides]
 
     found = diff(
@@ -79,6 +79,6 @@ def _print(found: Diff) -> None:
 
 
 def _only(checkpoint: Checkpoint, keys: set[str]) -> Checkpoint:
-    """Unlike `select`, this may leave nothing, and it doesn't rewrite the object graph."""
+    """A view of these keys. Unlike `select`, it may be empty, and it leaves the object graph be."""
     contents = contents_of(checkpoint)
     return contents.view({key: array for key, array in contents.arrays.items() if key in keys})

@@ -69,12 +69,12 @@ def _decode(path: str) -> str:
 
 
 def _as_seen(name: str) -> str:
-    """The same for names that look alike. macOS stores an accent as a character of its own."""
+    """A form in which names that look alike are equal, such as both encodings of `é`."""
     return unicodedata.normalize("NFC", text.without_invisible(name)).strip()
 
 
 def _spellings(tensors: Collection[str]) -> dict[str, str | None]:
-    """Each tensor by its name and by how that looks. None where two names look alike."""
+    """Tensor names by their exact and their `_as_seen` spellings. None where two look alike."""
     known: dict[str, str | None] = {}
     for name in tensors:
         known[_as_seen(name)] = None if _as_seen(name) in known else name
@@ -114,7 +114,9 @@ def _table(content: str, known: Container[str], path: str) -> Iterator[_Pair]:
                 in_doubt = in_doubt or (where if re.search(r'\w"?[\t,;|] ?"?\w', line) else "")
                 continue
         has_started = True
-        if in_doubt and not columns:  # a title with two cells could be a mistyped first row
+        # A line above was skipped as a title but has two cells. With no heading below it, it could
+        # be a first row with a mistyped name.
+        if in_doubt and not columns:
             raise InvalidError("it names no tensor. If it is a title, start it with #.", in_doubt)
         # A name may contain a separator, so prefer the split that gives the name of a tensor.
         pairs = [pair for cells in splits if (pair := _two_names(cells, columns))]
@@ -152,7 +154,7 @@ def _heading(cells: list[str]) -> tuple[int, int] | None:
 
 
 def _two_names(cells: list[str], columns: tuple[int, int] | None) -> tuple[str, str] | None:
-    """Without a heading, the old and the new name must be the only cells, side by side."""
+    """A row's old and new name. Without `columns`, they must be its only cells, side by side."""
     filled = [at for at, cell in enumerate(cells) if cell]
     if columns is None and len(filled) == 2 and filled[0] + 1 == filled[1]:
         columns = filled[0], filled[1]

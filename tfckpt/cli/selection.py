@@ -15,7 +15,8 @@ def select(
     What a glob matches in one input is selected in the other too: by key or, with `by_name`, by the
     variable's name.
     """
-    matchers = [Matcher(each.arrays, None) for each in inputs]  # a message concerns both files
+    # Give the matchers no file name, since an error about a glob concerns both inputs.
+    matchers = [Matcher(each.arrays, None) for each in inputs]
     common_names = []
     for each, matcher in zip(inputs, matchers, strict=True):
         own = each.variable_names() if by_name else {}

@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _key(contents: Contents, typed: str) -> str:
-    """The key for a key or a variable's name, with or without the `:0` that TensorFlow prints."""
+    """The key of the tensor that the user typed, by key or variable name, with or without `:0`."""
     if typed in contents.arrays:
         return typed
     keys = {name: key for key, name in contents.variable_names().items()}

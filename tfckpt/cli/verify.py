@@ -27,7 +27,7 @@ from tfckpt.locate.location import Location
 from tfckpt.objectgraph.keys import with_own_name
 from tfckpt.util import text
 
-_SCREENFUL = 20  # after this many names, their cause has scrolled away
+_SCREENFUL = 20  # names; after more, the cause that is printed above them has scrolled away
 
 
 @storage.listing_each_folder_once()
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _targets(args: argparse.Namespace, path: str) -> Sequence[str | Location]:
-    """With --all, each step of the run. A path with no steps, such as a SavedModel, is itself."""
+    """What to verify: the path itself or, with --all, each of its steps if it has any."""
     is_other_file = formats.by_suffix(path) is not None
     if not args.all or is_other_file:
         return [path]

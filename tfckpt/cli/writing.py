@@ -42,7 +42,8 @@ def _is_named_saved_model(where: Destination) -> bool:
 
 
 def _use_freeze(args: argparse.Namespace) -> str:
-    path = storage.without_credentials(getattr(args, "path", "PATH"))  # `average` has several
+    # `average` has no single `args.path`, so its message shows a placeholder.
+    path = storage.without_credentials(getattr(args, "path", "PATH"))
     return f"For a SavedModel, use `tfckpt freeze {path} FOLDER --format saved_model`."
 
 

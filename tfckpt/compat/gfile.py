@@ -102,7 +102,7 @@ def GFile(name: storage.Path, mode: str = "r") -> File:
 
 
 def _also_taking(keyword: str, function: Callable[[Any], T]) -> Callable[..., T]:
-    """TensorFlow 1's functions have another name for their one argument."""
+    """The function, also taking its one argument as `keyword`, which is TensorFlow 1's name."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> T:

@@ -36,7 +36,7 @@ def _not_provided(name: str) -> str:
 
 
 def refuser(owner: str) -> Callable[[str], NoReturn]:
-    """A `__getattr__` for our stand-in for a class."""
+    """A `__getattr__` for a stand-in class, which raises that the attribute is not provided."""
 
     def refuse(name: str) -> NoReturn:
         raise AttributeError(_not_provided(f"{owner}.{name}"))
@@ -68,8 +68,9 @@ class _ImportHook:
     """An import hook that answers for the parts of TensorFlow that have no alias."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        # `from tensorflow import keras` asks for `tfckpt.compat.keras`, by the module's real name.
-        # Python keeps our message only because the error then names another module.
+        # `from tensorflow import keras` asks for `tfckpt.compat.keras`, our module's real name.
+        # Python replaces the message of an error that names the module it asked for, so name
+        # `tensorflow.keras` instead.
         if name.startswith(f"{_OURS}."):
             name = "tensorflow" + name.removeprefix(_OURS).replace(".v1.", ".compat.v1.")
         if _is_tensorflow(name):

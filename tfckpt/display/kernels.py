@@ -29,7 +29,7 @@ def is_kernel(array: LazyArray) -> bool:
 
 
 def tiles(array: LazyArray, is_depthwise: bool, options: ReadOptions) -> Tiles:
-    """Three input channels show as red, green and blue. Of more, each tile shows the strongest."""
+    """A tile for each filter: in RGB for three input channels, or else its strongest channel."""
     height, width, channels, filters = array.shape
     sizes = height, width, min(channels, _MAX_CHANNELS), min(filters, _MAX_FILTERS)
     with ReadContext(options) as context:
@@ -54,7 +54,7 @@ def tiles(array: LazyArray, is_depthwise: bool, options: ReadOptions) -> Tiles:
 
 
 def _in_colour(values: Array) -> Array:
-    """Zero is grey. All filters share one scale, so that a dead one looks flat."""
+    """RGB pixels, with grey for zero. All filters share one scale, so a dead one looks flat."""
     finite = np.isfinite(values)
     known = np.where(finite, values, 0)
     scale = np.quantile(np.abs(known), 0.99, method="higher") or np.abs(known).max() or 1

@@ -47,7 +47,7 @@ def _spread(count: int, wanted: int) -> list[int]:
 
 
 def _row(array: LazyArray, row: int) -> boxes.Box:
-    """Where a row lies on each axis but the last. Those axes together number the rows."""
+    """The box of a row on all axes but the last. Rows are numbered in C order."""
     return tuple((int(i), int(i) + 1) for i in np.unravel_index(row, array.shape[:-1]))
 
 

@@ -30,7 +30,8 @@ def use_averages(arrays: LazyArrays, roles: Roles, file: str) -> tuple[LazyArray
             min(roles.ambiguous),
         )
     if averages and any(axes_of(array) or has_new_rank(array) for array in arrays.values()):
-        # A transposed variable would silently get an average that is not transposed, or none.
+        # Otherwise a transposed variable would silently be replaced by an average that is not
+        # transposed, or not be paired with its average at all.
         raise InvalidError("call with_ema() first, and transpose() or squeeze() after it.", file)
     paired = {average: variable for average, variable in averages.items() if variable}
     name_map = names.keep(arrays, lambda name: name not in paired)
@@ -52,9 +53,10 @@ def use_averages(arrays: LazyArrays, roles: Roles, file: str) -> tuple[LazyArray
 
 
 def _not_started(arrays: LazyArrays, averages: Iterable[str]) -> Iterator[str]:
-    """The averages of each optimizer that has taken no step. Keras 3 starts those at zero.
+    """The averages of each Keras optimizer that has taken no step, which are still all zero.
 
-    The smallest is read first, so in a trained model that is usually all that is read.
+    An optimizer's smallest average is read first. In a trained model it is usually the only one
+    read.
     """
     by_optimizer: dict[str, list[str]] = {}
     for name in sorted(averages, key=lambda name: arrays[name].nbytes):

@@ -26,7 +26,7 @@ class Matcher:
 
     @cached_property
     def variable_names(self) -> dict[str, list[str]]:
-        """The keys of each variable's own name, and of each name that `ls` shows in its place."""
+        """The keys for each variable name, and for each name that `ls` shows in place of one."""
         if GRAPH not in self._arrays:
             return {}
         with contextlib.suppress(CheckpointError):  # only the index may be there
@@ -60,7 +60,7 @@ class Matcher:
         return held | _matches(self.keys, glob) if held else self.matching(glob)
 
     def excluding(self, glob: str) -> set[str]:
-        """Like `matching`, but `*optimizer*` spares the weights that Keras 3 stores there."""
+        """Like `matching`, but `*optimizer*` spares the weights that Keras 3 stores under it."""
         hit = () if "_trainable_variables" in glob else _matches(self._keras_weights, glob)
         spared = {key for key in hit if not fnmatch.fnmatchcase(_IN_OPTIMIZER.sub("", key), glob)}
         return self.matching(glob) - spared
@@ -89,7 +89,7 @@ class Matcher:
 
 
 def _matches(candidates: Collection[str], glob: str) -> set[str]:
-    """A name matches itself, whatever characters it has."""
+    """The names that match a glob. An exact name wins, even if it contains `*` or `[`."""
     if glob in candidates:
         return {glob}
     return set(filter(re.compile(fnmatch.translate(glob)).match, candidates))

@@ -118,7 +118,10 @@ def merge(first: LazyArrays, second: LazyArrays) -> LazyArrays:
 
 
 def _refuse_near_misses(arrays: LazyArrays, added: list[str]) -> None:
-    """Refuse `dense/kernel` where that variable has a longer key: it would not replace it."""
+    """Refuse to add `dense/kernel` if that variable is stored under a TF2 key.
+
+    The user means to replace the variable, but TensorFlow would ignore the new tensor.
+    """
     if plain := {name for name in added if keys.ATTRIBUTES not in name}:
         for stored, readable in variable_names(arrays).items():
             for name in plain & {readable, keys.plain(stored)}:
@@ -135,7 +138,7 @@ def _with_first_graph(before: LazyArrays, after: LazyArrays) -> LazyArrays:
         return after
     if len(styled) < len(after):
         if any(keys.ATTRIBUTES in name for name in before):
-            return after  # it was mixed already
+            return after  # it had both plain names and TF2 keys before the edit
         _refuse_mixture([name for name in after if keys.ATTRIBUTES not in name])
     graph = ObjectGraph()
     add_keys(graph, styled)

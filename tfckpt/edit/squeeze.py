@@ -68,7 +68,7 @@ def _without_axes(shape: Shape, axes: list[int]) -> Shape:
 
 
 def _with_axes(shape: Shape, axes: list[int]) -> Shape:
-    """As in NumPy, the axes are positions in the result."""
+    """The shape with new axes of size 1. As in NumPy, `axes` are positions in the result."""
     expanded = list(shape)
     for axis in _positions(axes, len(shape) + len(axes)):
         expanded.insert(axis, 1)

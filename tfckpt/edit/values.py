@@ -66,7 +66,8 @@ def _cast(dtype: DType, values: Array) -> Array:
     with np.errstate(all="ignore"):
         source = values.astype(np.float32) if values.itemsize < 4 else values
         result: Array = source.astype(dtype.numpy)
-        # Some small types saturate or turn to NaN, so look at what goes in, not what comes out.
+        # On overflow, some small types saturate or give NaN instead of infinity. So check the range
+        # of the input, not only the result.
         limit, has_infinity = _overflow_from(dtype)
         if source.size and not (-limit < float(source.min()) and float(source.max()) < limit):
             wide = source.astype(np.float64)

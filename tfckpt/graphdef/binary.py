@@ -52,7 +52,8 @@ class _Walker:
             if not is_delimited:
                 continue
             if routes.get(number) == "NodeDef" and end - value < _SMALLEST_NODE:
-                # Millions of these fit in a small file, and each would take memory to parse.
+                # Refuse such nodes early: millions fit in a small file, and each would take memory
+                # to parse.
                 raise Malformed(f"the node at byte {begin:,} has no name or no op")
             if number not in routes or end - value < self._in_place_from:
                 continue

@@ -63,7 +63,8 @@ class FilledArray(LazyArray):
         out = np.empty(boxes.shape_of(box), self.values.dtype)
         out[...] = self.values[-1:].reshape(())
         if len(self.values) > 1 and out.size:
-            # Only one corner of the box can hold values that were given.
+            # The listed values come first in C order, so they lie in the box's first corner. Copy
+            # them over the fill.
             places = np.zeros((), np.int64)
             for axis, (start, stop) in enumerate(box):
                 stride = math.prod(self.shape[axis + 1 :])
@@ -115,7 +116,7 @@ def _array(
 
 
 def content(tensor: TensorProto, source: Source) -> bytes:
-    """`tensor_content`, wherever the loader left it."""
+    """The bytes of `tensor_content`, from the file if the loader left them there."""
     place = tensor.content_range
     return bytes(source.read(place.offset, place.size)) if place.size else tensor.tensor_content
 
@@ -136,7 +137,7 @@ def _listed(tensor: TensorProto, dtype: DType) -> Array:
 
 
 def _split_strings(data: bytes, count: int) -> Array:
-    """All lengths as varints, and then all bytes."""
+    """Decode the `tensor_content` of strings: all lengths as varints, and then all bytes."""
     lengths, position = [], 0
     for _ in range(count):  # a count that is too large runs off the end, which raises
         length, position = varint.decode(data, position)
@@ -147,7 +148,7 @@ def _split_strings(data: bytes, count: int) -> Array:
 
 
 def strings(node: Node, source: Source) -> tuple[list[str], int]:
-    """The strings that a Const gives before its filling starts, and how many it has in all."""
+    """The strings that a Const lists, and its number of elements, which may be larger."""
     values = array(node.attr("value").tensor, source)
     if not isinstance(values, FilledArray) or values.dtype is not STRING:
         raise inconsistent(f"{node} should hold strings")

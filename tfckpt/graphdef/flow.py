@@ -30,7 +30,10 @@ def has_branches(nodes: Nodes) -> bool:
 
 
 def anchor(subgraph: Subgraph, ref: Ref) -> str:
-    """A node that runs exactly when a tensor exists. A `Switch` runs for both of its branches."""
+    """A node that runs exactly when the tensor `ref` is produced, for use in a control edge.
+
+    That is usually its own node. A `Switch` runs for both branches, so it gets an `Identity`.
+    """
     source = subgraph.nodes[ref.node]
     if source.op not in SWITCHES:
         return source.name
@@ -56,7 +59,7 @@ class ControlFlow:
         return context._replace(guards=context.guards | {self.guard(node.input(1), ref.port)})
 
     def exclude_each_other(self, first: Guards, second: Guards) -> bool:
-        """Whether no run takes both branches. Inside a loop, a predicate can take both values."""
+        """Whether no run takes both branches. Predicates in loops can change, so don't count."""
         return any(
             (predicate, 1 - value) in second and not self.contexts[predicate.node].depth
             for predicate, value in first
@@ -84,7 +87,7 @@ class ControlFlow:
 def spread(
     bits: Mapping[str, int], users: Mapping[str, list[str]], order: Iterable[str]
 ) -> dict[str, int]:
-    """For each node, the union of the bits of all nodes upstream of it, loops included."""
+    """For each node, which marked nodes lie upstream of it, as the OR of their `bits`."""
     earlier = dict.fromkeys(order, 0)
     todo, waiting = collections.deque(earlier), set(earlier)
     while todo:

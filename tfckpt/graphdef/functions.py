@@ -37,7 +37,7 @@ CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 class Caller(NamedTuple):
     """How an op passes its inputs to functions."""
 
-    functions: tuple[str, ...]  # the names of attributes, like the next two
+    functions: tuple[str, ...]  # this field and the next two hold names of the op's attributes
     argument_types: str
     result_types: str
     first_argument: int  # among the node's inputs

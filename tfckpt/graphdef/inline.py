@@ -21,7 +21,10 @@ MAX_BYTES = 256 << 20  # likewise, beyond four times the file's size
 
 
 class Budget:
-    """A few functions that each call the next twice can stand for billions of nodes."""
+    """Limits the nodes and bytes that copies of functions may add to a graph.
+
+    A few functions that each call the next twice can stand for billions of nodes.
+    """
 
     def __init__(self, graph: GraphFile) -> None:
         self._nodes = MAX_NODES + sum(len(f.node_def) for f in graph.library.protos.values())
@@ -89,7 +92,8 @@ def _stays_a_call(graph: GraphFile, caller: Subgraph, call: Node, name: str) -> 
     # The caller may be differentiated when it runs, and must then find the callee's own gradient.
     if isinstance(caller, Function) and name in library.gradients:
         return True
-    # XLA runs ops that the CPU's kernels can't, and draws other random numbers.
+    # Keep a call that XLA must compile. XLA runs ops that the CPU's kernels can't, and draws other
+    # random numbers.
     return is_compiled(call.attrs) or is_compiled(library.protos[name].attr)
 
 

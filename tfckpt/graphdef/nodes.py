@@ -102,7 +102,7 @@ def require_sources(nodes: Nodes) -> None:
 
 
 def walk(roots: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
-    """The roots, and all that any number of steps lead to. Each item takes its step once."""
+    """The roots and all that repeated `step`s reach from them. `step` is called once per item."""
     todo = list(dict.fromkeys(roots))
     seen = set(todo)
     while todo:

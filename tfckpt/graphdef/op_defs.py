@@ -13,7 +13,8 @@ from tfckpt.messages.pool import packaged
 
 INT32, STRING, INT64, BOOL, RESOURCE, VARIANT = 3, 7, 9, 10, 20, 21  # numbers of dtypes
 _REF = 100  # added to a dtype's number for a reference to a variable
-_LAST_WITHOUT_SCALARS = 21  # up to this producer, an empty `shape` means an unknown shape
+# Up to this version of a graph's producer, an empty `shape` means unknown, not scalar.
+_LAST_WITHOUT_SCALARS = 21
 
 
 class Output(NamedTuple):
@@ -40,7 +41,7 @@ class Ops:
         self._defaults: dict[str, Attrs] = {}
 
     def is_stateful(self, node: Node) -> bool:
-        """Whether running it can matter apart from its outputs. An unknown op is taken to."""
+        """Whether running it can matter apart from its outputs. True for an unknown op."""
         return node.op not in self._stateless
 
     def has_effect(self, node: Node) -> bool:
@@ -53,7 +54,7 @@ class Ops:
         return not is_known and not node.op.startswith("_")
 
     def changes_input(self, node: Node, position: int) -> bool:
-        """Whether it takes a TF1 variable itself there, and not the variable's value."""
+        """Whether this input takes a TF1 variable by reference, so that the op can write to it."""
         args = list(self._all[node.op].input_arg) if node.op in self._all else []
         if position >= len(args):  # a list of tensors counts as one argument
             return bool(args) and args[-1].is_ref
@@ -69,7 +70,7 @@ class Ops:
         return self._defaults[op]
 
     def outputs(self, node: Node) -> list[Output] | None:
-        """None for an op that nothing defines."""
+        """The node's outputs, or None if neither the file nor our table defines its op."""
         if (op := self._all.get(node.op)) is None:
             return None
 
@@ -81,7 +82,7 @@ class Ops:
         outputs = []
         for arg in op.output_arg:
             if arg.type_list_attr:
-                # Not a copy: a Saver's one op has an output for each variable.
+                # Don't copy the list: a Saver's op has an output for each variable, so it is long.
                 dtypes: Sequence[int] = attr(arg.type_list_attr).list.type
                 size = len(dtypes)
             else:

@@ -54,7 +54,7 @@ class Stored(NamedTuple):
 
 
 class Restore(NamedTuple):
-    node: Node  # takes the variable or table, and then the values
+    node: Node  # the op whose inputs are the variable or table, and then the values
     values: tuple[Stored, ...] | None  # None if the graph computes them from what it reads
 
 

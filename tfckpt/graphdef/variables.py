@@ -26,7 +26,10 @@ class Variable(NamedTuple):
 
 
 class Variables:
-    """If the file doesn't say which Saver wrote the checkpoint, the checkpoint's `keys` decide."""
+    """Finds where a checkpoint stores each variable of a graph, from the graph's Savers.
+
+    If the file doesn't say which Saver wrote the checkpoint, the checkpoint's `keys` decide.
+    """
 
     def __init__(self, graph: GraphFile, keys: Container[str] | None = None) -> None:
         self._graph = graph
@@ -89,7 +92,7 @@ class Variables:
         return variable._replace(stored=restore.values[0])
 
     def _by_name(self, node: Node) -> Stored:
-        """Where a Saver would put it by default."""
+        """Where a Saver stores a variable by default: under its name, or as a slice."""
         if (part := self._slices.get(node.name)) is None:
             return Stored(node.name)
         full = tuple(part.full_shape)

@@ -15,11 +15,11 @@ from tfckpt.util import buffers
 
 _LARGEST = float(np.finfo(np.float64).max)
 _MARGIN = 2.0**-20  # more than the relative error of a few steps in float32
-_SMALL_NORMS = 2.0**-40  # norms are kept times this, so that those of huge values stay finite
+_SMALL_NORMS = 2.0**-40  # norms are scaled by this, so that those of huge values stay finite
 
 
 class Distance(NamedTuple):
-    """From `a` to `b`. Where a NaN or an infinity faces something else, it is infinite."""
+    """How far `a` is from `b`. Infinite if a NaN or an infinity faces a different value."""
 
     differing: int = 0  # elements beyond the tolerance
     max_abs: float = 0.0
@@ -72,7 +72,7 @@ def _fits_float64(values: Array) -> bool:
 
 
 def _of_ordinary_floats(a: Array, b: Array, rtol: float, atol: float) -> Distance | None:
-    """Works in the floats' own type. None where a result is near the limits of that type."""
+    """The distance, computed in the floats' own type. None if a result nears its limits."""
     gaps = np.subtract(a, b, out=buffers.empty(a.shape, a.dtype))
     of_gaps, of_b = stats.sum_of_squares(gaps), stats.sum_of_squares(b)
     are_equal = not of_gaps and not gaps.any()
@@ -81,7 +81,8 @@ def _of_ordinary_floats(a: Array, b: Array, rtol: float, atol: float) -> Distanc
     norms = math.sqrt(of_gaps) * _SMALL_NORMS, math.sqrt(of_b) * _SMALL_NORMS
     if are_equal:
         return Distance(0, 0.0, 0.0, *norms)
-    # The rounded values say where the largest are, and those two are then worked out exactly.
+    # Use the rounded values only to find the largest absolute and relative gap, and then work those
+    # two out exactly.
     at = _largest(gaps)
     max_abs = abs(float(a[at]) - float(b[at]))
     if not (rtol or atol):
@@ -134,7 +135,7 @@ def _of_any_numbers(a: Array, b: Array, rtol: float, atol: float) -> Distance:
     tolerance: float | Array = min(atol, _LARGEST)  # a NaN differs at any tolerance
     scale: float | Array = _SMALL_NORMS
     if not (math.isfinite(max_abs) and math.isfinite(sizes.max())):
-        # Two finite values can be further apart than the largest float, but a quarter of each not.
+        # The gap between two finite values can overflow. Where it does, divide both by 4.
         finite = np.isfinite(x) & np.isfinite(y)
         unit = np.where(finite & ~np.isfinite(gaps + sizes), 4.0, 1.0)
         gaps = np.where(unit > 1, np.abs(x / 4 - y / 4), gaps)
@@ -154,7 +155,7 @@ def _of_any_numbers(a: Array, b: Array, rtol: float, atol: float) -> Distance:
 
 
 def _split(values: Array) -> tuple[Array, Array | float]:
-    """The nearest float to each value, and the rest. Floats alone would merge large integers."""
+    """Each value as its nearest float and a remainder, to keep large integers distinct."""
     if values.dtype.kind in "iu" and values.itemsize == 8:
         low_bits = values & values.dtype.type(0xFFFF)
         high, low = stats.widen(values - low_bits), stats.widen(low_bits)  # both are exact

@@ -47,7 +47,7 @@ class _Pool:
         self._buffers: list[_Buffer] = []  # the last one lent is first
 
     def lend(self, nbytes: int) -> Array:
-        size = 1 << (nbytes - 1).bit_length()  # few sizes, so that buffers fit again
+        size = 1 << (nbytes - 1).bit_length()  # a power of two, so that buffers fit later requests
         with self._lock:
             buffer = self._take_idle(size)
             loan = _Loan(buffer)
@@ -74,9 +74,9 @@ _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 def reusing(function: Callable[[A], B]) -> Callable[[A], B]:
-    """The function with a pool, which `empty` uses in all of its calls and threads.
+    """Wrap a function so that `empty` takes memory from one pool in all calls, on any thread.
 
-    If the caller has a pool already, it is that one.
+    That is the caller's pool if it has one, or else a new one.
     """
     pool = _pool.get() or _Pool()
 

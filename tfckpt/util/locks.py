@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 
 class ForkSafeLock:
-    """A fork copies a held lock but not the thread that holds it, so the child gets a new one."""
+    """A lock that is renewed after a fork, which copies a held lock but not its holder."""
 
     def __init__(self) -> None:
         self.renew()
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 else:
 
     class cached_property:
-        """Like functools', which before Python 3.12 holds one lock for all instances."""
+        """Like functools', but with no lock: before Python 3.12, that has one for all instances."""
 
         def __init__(self, compute: Callable[[Any], Any]) -> None:
             self._compute = compute

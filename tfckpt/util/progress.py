@@ -52,5 +52,6 @@ def _bar_class() -> Any:
     if "ipykernel" in sys.modules and importlib.util.find_spec("ipywidgets"):
         base = importlib.import_module("tqdm.auto").tqdm
     bar: Any = type("Bar", (base,), {"monitor_interval": 0})
-    bar.set_lock(vars(tqdm.std)["TqdmDefaultWriteLock"].th_lock)  # the program's bars take it too
+    # Use the thread lock that the program's own tqdm bars also take.
+    bar.set_lock(vars(tqdm.std)["TqdmDefaultWriteLock"].th_lock)
     return bar

@@ -31,7 +31,7 @@ def classify(arrays: LazyArrays, origins: Iterable[Origin] = ()) -> Roles:
 
 
 def _combined(guess: Roles, known: list[Roles]) -> Roles:
-    """What the names suggest, and what the files that the tensors come from say of them."""
+    """Merge the roles guessed from names with those known from the tensors' source files."""
     weights = {name for roles in known for name in roles.weights}
     averages = guess.averages
     for roles in known:

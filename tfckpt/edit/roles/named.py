@@ -62,7 +62,7 @@ class Roles(NamedTuple):
         return f"the roles are guessed from names, as the graph can't be read: {self.unread}"
 
     def certain(self) -> "Roles":
-        """These roles, for an edit that must not act on a guess."""
+        """These roles, or an error if they are only a guess because the graph could not be read."""
         if self.unread:
             raise copy.copy(self.unread)
         return self
@@ -184,9 +184,9 @@ def average_stem(name: str) -> str | None:
 def _variable(stem: str, shape: Shape | None, shapes: Shapes) -> str | None:
     """The variable that a slot or an average is named after."""
     parts = stem.split("/")[:64]
-    # It may be made inside a scope of its own: `train/dense/kernel/Adam`.
+    # The slot may have scopes before its variable's name: `train/dense/kernel/Adam`.
     candidates = ["/".join(parts[i:]) for i in range(len(parts))]
-    # The slot of a partitioned variable keeps a piece of `part_0`: `dense/kernel/t_0/Adagrad`.
+    # A partitioned variable's slot has the end of `part_0` in its name: `dense/kernel/t_0/Adagrad`.
     if re.search(r"(?:^|t|/)_\d+$", parts[-1]):
         candidates += ["/".join(parts[:i]) for i in range(len(parts) - 1, 0, -1)]
     return next((c for c in candidates if c in shapes and shape in (None, shapes[c])), None)

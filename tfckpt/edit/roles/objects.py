@@ -75,7 +75,7 @@ def _is_optimizer(node: ObjectNode) -> bool:
     return bool(
         node.slots
         or ("_variables" in children and {"_iterations", "iterations"} & children)  # Keras 3, 2.11
-        or _AVERAGES in children  # the same, after without_optimizer()
+        or _AVERAGES in children  # the same versions, after `without_optimizer()`
         or ({"iter", "decay"} <= children and _SETTINGS & children)  # Keras 2, with no slots yet
         or {"beta1_power", "beta2_power"} <= children  # TF1's Adam
         or {"current_loss_scale", "good_steps"} <= children  # mixed precision's loss scale
@@ -99,7 +99,7 @@ def _listed(node: ObjectNode, name: str) -> dict[str, ObjectNode]:
 def _averages(
     graph: ObjectGraph, optimizers: set[ObjectNode], variables: list[Owner]
 ) -> Iterator[tuple[ObjectNode, list[ObjectNode]]]:
-    """Each moving average, and its variable. If its name fits several, two of them."""
+    """Each moving average, and a list of its variable: empty if none fits, two if ambiguous."""
     own_names = {owner.node: owner.attribute.full_name for owner in variables}
     by_name = _by_name(own_names, own_names)
     # The variables of tf.train.ExponentialMovingAverage can be told only by their names.

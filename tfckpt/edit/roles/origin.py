@@ -53,7 +53,11 @@ class _Stored:
 
 
 def _if_temporary(error: Exception) -> CheckpointError | None:
-    """The error, if another try may succeed. An edit's result must not depend on such luck."""
+    """The error if a retry may succeed, or else None.
+
+    An edit must not fall back on guessed roles after such an error, or its result would vary by
+    luck.
+    """
     if isinstance(error, DeniedError | NoRoomError):
         return None
     return error if isinstance(error, StorageError | ReplacedError) else None
@@ -88,7 +92,8 @@ class Origin(NamedTuple):
         now = {stored: name for stored, name in self._current().items() if name in present}
         averages: dict[str, str | None] = {}
         for average, variable in roles.averages.items():
-            # An average that was renamed and has lost its variable now stands in for that variable.
+            # If an average was renamed and its variable dropped, the average has taken the
+            # variable's place, and counts as an average no more.
             if average in now and (variable in now or now[average] == average):
                 averages[now[average]] = None if variable is None else now.get(variable)
         return Roles(
