@@ -38,7 +38,7 @@ def repaired(folder):
         ("m-5", "m-3 best m-5", ("m-5", "best m-5")),
         ("m-10", "m-9 m-2 m-10", ("m-2", "m-9 m-2")),
         ("m-11", "m-10 m-11", None),
-        ("m-7", "m-5 m-7", ("m-9", "m-5 m-9")),  # the state file is behind
+        ("m-7", "m-5 m-7", ("m-9", "m-5")),  # the state file is behind
         ("m-2", "", ("m-2", "")),
     ],
 )
@@ -81,9 +81,17 @@ def test_repair_lets_no_manager_delete_a_checkpoint_that_was_not_listed(tmp_path
     make(tmp_path, "m-1", "m-3")
     times = "all_model_checkpoint_timestamps: 20\nall_model_checkpoint_timestamps: 30\n"
     write_state(tmp_path, "m-2", ["m-1", "m-2"], times + "last_preserved_timestamp: 10")
-    assert repaired(tmp_path) == ("m-3", "m-1 m-3")
+    assert repaired(tmp_path) == ("m-3", "m-1")
     state = get_checkpoint_state(tmp_path)
-    assert (state.all_model_checkpoint_timestamps, state.last_preserved_timestamp) == ([20, 10], 10)
+    assert (state.all_model_checkpoint_timestamps, state.last_preserved_timestamp) == ([20], 10)
+
+
+def test_repair_does_not_return_to_a_step_from_before_a_rollback(tmp_path):
+    make(tmp_path, "m-9", "m-2")
+    for file in tmp_path.glob("m-9*"):
+        os.utime(file, (1, 1))
+    write_state(tmp_path, "m-3", ["m-2", "m-3"])
+    assert repaired(tmp_path) == ("m-2", "m-2")
 
 
 def recovered(folder, **options):

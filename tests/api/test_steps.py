@@ -105,3 +105,9 @@ def test_step_is_a_common_argument():
         assert tfckpt.load(checkpoint)["w"][0] == 6
     assert tfckpt.load("run", step=1)["w"][0] == 3
     assert tfckpt.load(tfckpt.convert("run", "b", step=1, skip_damaged=True))["w"][0] == 3
+
+
+def test_a_slice_of_a_history_has_records(tmp_path):
+    for step in 1, 2, 3:
+        tfckpt.save(tmp_path / f"m-{step}", {"w": 1.0})
+    assert [row["step"] for row in tfckpt.history(tmp_path)[-2:].records()] == [2, 3]

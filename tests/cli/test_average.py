@@ -61,3 +61,11 @@ def test_last_does_not_skip_an_incomplete_save(cli, tmp_path, lost):
     assert result.status != 0
     assert "m-20" in result.err.splitlines()[-1]
     assert not list(tmp_path.glob("*out*"))
+
+
+def test_last_is_refused_after_a_rollback(cli, tmp_path):
+    (tmp_path / "run/checkpoint").write_text('model_checkpoint_path: "m-20"')
+    result = cli("average", "run", "--last", 2, "-o", "out")
+    assert result.status == 2 and "before a rollback" in result.err
+    (tmp_path / "run/checkpoint").write_text('model_checkpoint_path: "/moved/m-100"')
+    assert cli("average", "run", "--last", 2, "-o", "out").status == 0

@@ -43,3 +43,10 @@ def test_damage_writes_nothing(cli, model, tmp_path):
     flip(model + ".data-00000-of-00001", 1)
     status, _, err = cli("convert", model, tmp_path / "w.npz")
     assert (status, "checksum" in err, os.listdir(tmp_path)) == (1, True, ["run"])
+
+
+def test_a_new_folder_as_the_output_needs_a_name(cli, tmp_path):
+    tfckpt.save(tmp_path / "m", {"w": 1.0})
+    result = cli("convert", tmp_path / "m", f"{tmp_path}/out/")
+    assert result.status == 2 and "Add a name" in result.err
+    assert not (tmp_path / "out").exists()

@@ -26,7 +26,7 @@ def scratch(tmp_path, monkeypatch):
         ((SAMPLE, "m.npz", "--use-ema", "--format=safetensors"), "its name says npz"),
         ((SAVED_MODEL, "m.npz"), "--variable-names gives"),
         ((SAVED_MODEL, "m", "--variable-names"), "name-based"),
-        ((SAVED_MODEL, "out/"), f"takes it as 'out{os.sep}'"),
+        ((SAVED_MODEL, "out/", "--format=v2"), f"takes it as 'out{os.sep}'"),
         ((SAVED_MODEL, "m"), ""),
         ((SAVED_MODEL, "m.npz", "--variable-names", "--cast=float16"), ""),
     ],

@@ -1,6 +1,7 @@
 import os
 import time
 
+import tfckpt
 from tests.helpers.runs import make, opens, state
 
 
@@ -30,3 +31,8 @@ def test_repair(cli, tmp_path):
 def test_an_empty_folder(cli, tmp_path):
     status, out, err = cli("history", tmp_path)
     assert (status, out, "no checkpoint" in err) == (2, "", True)
+
+
+def test_a_run_in_a_subfolder_is_named(cli, tmp_path):
+    tfckpt.save(tmp_path / "top/inner/m-1", {"w": 1.0})
+    assert cli("history", tmp_path / "top").err.rstrip().endswith("inner")

@@ -39,6 +39,7 @@ def read(tmp_path):
         "| old | new |\n| enc/w | body/w |\n| step | n |",
         '{"enc/w": "body/w", "step": "n"}',
         "My list of renames\n" + ROWS,
+        "Names for the new model\n" + ROWS,
         "old;new;note\nenc/w;body/w;größe\nstep;n;".encode("cp1252"),
         '[["enc/w", "body/w"], ["step", "n"]]',
         '[{"to": "body/w", "from": "enc/w", "why": 1}, {"step": "n"}]',

@@ -27,6 +27,8 @@ def keras_3(tmp_path):
         (["model/*"], [], [KERNEL, MEAN]),
         (["model/dense/*"], [], [KERNEL]),
         (["model/norm/*"], [], [MEAN]),
+        (["*[mk]e[ar]*"], [], [KERNEL, MEAN]),  # one matches by its key, and one only by its name
+        ([], ["*[mk]e[ar]*"], [STEP, SLOT]),
         (["dense/*", "norm/mean"], [], [KERNEL, MEAN]),
     ],
 )

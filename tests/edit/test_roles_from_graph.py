@@ -128,7 +128,7 @@ def test_an_average_that_fits_two_variables_is_refused(tmp_path):
     average = "opt/_model_variables_moving_average/0"
     names = {"a/w": "d/kernel", "b/w": "d/kernel", average: "Adam/average/d/kernel"}
     checkpoint = opened(tmp_path, objects({"a/w": 1, "b/w": 2, average: 3}, names=names))
-    with pytest.raises(CheckpointError, match="several variables have the name"):
+    with pytest.raises(CheckpointError, match="several variables have that name"):
         checkpoint.with_ema()
     assert restored(checkpoint.select(exclude="b/*").with_ema(), "a/w") == 3
 
@@ -160,3 +160,9 @@ def test_a_frozen_graphs_other_constants_stay_apart_after_edits():
             seen.add(roles.of(f"x/{name}"))
             assert roles.of(f"x/{name}") == ("model" if array.is_weight else "other constants")
     assert seen == {"model", "other constants"}
+
+
+def test_the_slots_of_an_embedding_that_is_only_updated_by_rows():
+    checkpoint = tfckpt.open(ROLES / "sparse")
+    dropped = set(checkpoint) - set(checkpoint.without_optimizer())
+    assert dropped == set(facts("sparse")["optimizer"])

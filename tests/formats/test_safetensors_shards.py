@@ -222,3 +222,15 @@ def test_a_tensor_in_two_shards_is_damage(hub, has_index):
         (hub / INDEX).unlink()
     with pytest.raises(tfckpt.CorruptCheckpointError, match="repeats 'a'"):
         tfckpt.open(hub)
+
+
+@pytest.mark.parametrize(
+    ("index", "options"),
+    [("best.safetensors.index.json", {"max_shard_size": 16}), (INDEX, {"format": "v2"})],
+)
+def test_a_save_breaks_no_index_that_it_leaves(tmp_path, index, options):
+    save(tmp_path, OLD, 3)
+    (tmp_path / INDEX).rename(tmp_path / index)
+    with pytest.raises(tfckpt.CheckpointError, match="would break"):
+        tfckpt.save(tmp_path / "model.safetensors", NEW, **options)
+    assert fingerprints(tfckpt.load(tmp_path / index)) == fingerprints(OLD)

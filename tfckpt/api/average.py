@@ -62,7 +62,7 @@ def distinct_inputs(
         for each in checkpoints:
             contents = contents_of(each, options)
             where = contents.folders[0].identity(), os.path.basename(contents.label)
-            key = object() if isinstance(each, Checkpoint) else where  # it may have edits
+            key = object() if isinstance(each, Checkpoint) else where  # an open one may be edited
             found.pop(key, None)
             found[key] = contents
     return list(found.values())
@@ -98,7 +98,8 @@ class _MeanArray(ComputedArray):
     def compute(self, box: Box | None, context: ReadContext) -> Array:
         mean = self._mean(box, context, 1.0)
         if mean.dtype == self.dtype.numpy and not (finite := np.isfinite(mean)).all():
-            # The sum may have overflowed. Scaling by a power of two is exact at that size.
+            # The sum may have overflowed. Redo it with the inputs scaled down by a power of two,
+            # which is exact for values that large.
             scale = 2.0 ** -len(self.inputs).bit_length()
             mean = np.where(finite, mean, self._mean(box, context, scale))
         return halves.narrow(mean, self.dtype.numpy) if halves.is_half(self.dtype.numpy) else mean

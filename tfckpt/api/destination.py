@@ -23,7 +23,7 @@ from tfckpt.locate import graph_file, state_file, unfinished
 from tfckpt.locate.choose import in_folder
 from tfckpt.locate.location import Location, find_by_exact_name, sample
 from tfckpt.storage.archive import is_archive
-from tfckpt.storage.folder import Folder
+from tfckpt.storage.folder import Folder, fold_case
 from tfckpt.util import text
 
 _DATA_SUFFIX = re.compile(r"\.data-\d+-of-\d+\Z", re.I)
@@ -101,6 +101,8 @@ def check_name(where: Destination) -> commit.ExistingFiles:
     _refuse_folder(where, old)
     if name + filenames.INDEX not in old.head and folder.has_file(name):
         _refuse_file_of_another(where)
+    if name.endswith(filenames.SAFETENSORS):
+        _refuse_shards_of_another(where, old)
     commit.check_replaceable(folder, name, format, old)
     if moved := unfinished.moved_data(folder, name, old.data):
         raise InvalidError(
@@ -161,12 +163,29 @@ def _refuse_file_of_another(where: Destination) -> None:
     elif prefix != stored and stored != filenames.v1_shard(prefix, 0, 1):
         problem = f"this is one file of the checkpoint {folder.label(prefix)}. Give its prefix."
     elif (whole := _set_of_shard(folder, name)) is not None:
-        problem = f"this is one shard of {whole.label}. Give that path."
+        advice = "Give that path."
+        if whole.name == name + filenames.INDEX_JSON:
+            advice = "Delete that index first, or save under another name."
+        problem = f"this is one shard of {whole.label}. {advice}"
     elif format is V2 and (formats.by_content(file) not in (None, V1) or is_archive(file.head)):
         problem = "a V2 checkpoint with this prefix would hide the file. Choose another name."
     else:
         return
     raise InvalidError(problem, where.label)
+
+
+def _refuse_shards_of_another(where: Destination, old: commit.ExistingFiles) -> None:
+    """Refuse to hide an index that the save leaves in place, or to replace the shards it lists."""
+    from tfckpt.formats.safetensors import shards
+
+    folder, name = where.folder, where.name
+    indexes = filter(filenames.SAFETENSORS_INDEX.fullmatch, folder.listing() or ())
+    for index in (each for each in indexes if fold_case(each) not in map(fold_case, old.head)):
+        if index == name + filenames.INDEX_JSON or set(old.data) & set(
+            shards.listed(folder, index)
+        ):
+            problem = f"this save would break {folder.label(index)}. Save under another name."
+            raise InvalidError(problem, where.label)
 
 
 def _set_of_shard(folder: Folder, name: str) -> Location | None:

@@ -10,7 +10,7 @@ from tfckpt.api.steps import read_steps
 from tfckpt.checkpoint import Record
 from tfckpt.errors import CheckpointError, InvalidError, NotFoundError, is_about_the_data, warn
 from tfckpt.formats import V1, V2, V2_PARTS, filenames
-from tfckpt.locate import not_found, unfinished
+from tfckpt.locate import not_found, state_file, unfinished
 from tfckpt.locate.listing import FolderListing, search
 from tfckpt.locate.location import Location
 from tfckpt.storage import closing
@@ -44,6 +44,13 @@ class History(list[HistoryEntry]):
     def __init__(self, locations: Mapping[HistoryEntry, Location]) -> None:
         super().__init__(locations)
         self._locations = locations
+
+    def __getitem__(self, index: Any) -> Any:
+        """A slice is a History too, so that `[-3:].records()` works."""
+        found = super().__getitem__(index)
+        if isinstance(index, slice):
+            return History({entry: self._locations[entry] for entry in found})
+        return found
 
     @storage.closes_files
     def records(
@@ -100,7 +107,8 @@ def find_steps(
         series.setdefault((each.stem, each.step is None), []).append(each)
     ordered = [series[each.stem, each.step is None].pop() for each in by_time]
     if repair:
-        repair_state_file(listing.folder, [each for each in ordered if entries[each].complete])
+        complete = {each: entries[each].modified for each in ordered if entries[each].complete}
+        repair_state_file(listing.folder, complete)
     if warning := unfinished.newer_than(ordered[-1] if ordered else None, listing.folder):
         warn(warning)
     return {entries[each]: each for each in ordered if stem in (None, each.stem)}
@@ -116,7 +124,16 @@ def last_of_series(path: storage.Path, count: int, options: storage.Options) -> 
     if len(numbered) < count:
         problem = f"it has {len(numbered)} numbered checkpoints, not {count}. Ask for fewer."
         raise NotFoundError(problem, listing.folder.label())
-    return sorted(numbered, key=lambda each: each.step or 0)[-count:]
+    numbered.sort(key=lambda each: each.step or 0)
+    state = state_file.read(listing.folder, filenames.STATE_FILE)
+    latest = state and state_file.find_inside(listing.folder, state.latest)
+    if latest and any(map(latest.is_same, numbered[:-1])):
+        raise InvalidError(
+            f"its state file says that the latest step is {latest.step}, so {numbered[-1].step} "
+            "may be from before a rollback. Name the checkpoints to average.",
+            listing.folder.label(),
+        )
+    return numbered[-count:]
 
 
 def _find_run(path: storage.Path, options: storage.Options) -> tuple[FolderListing, str | None]:

@@ -5,6 +5,8 @@ that it doesn't list are kept for good. So a repair keeps the list and its order
 the paths.
 """
 
+from collections.abc import Mapping
+
 from tfckpt.errors import NotFoundError
 from tfckpt.formats import V2_PARTS, filenames
 from tfckpt.locate import not_found, state_file
@@ -14,10 +16,10 @@ from tfckpt.locate.state_file import State
 from tfckpt.storage.folder import Folder, fold_case
 
 
-def repair_state_file(folder: Folder, complete: list[Location]) -> None:
-    """`complete` has the checkpoints of the folder whose files are all there."""
+def repair_state_file(folder: Folder, modified: Mapping[Location, float]) -> None:
+    """`modified` has the time of each checkpoint in the folder whose files are all there."""
     # TensorFlow can't restore from several parts.
-    complete = [c for c in complete if c.format is not V2_PARTS or len(c.index_files) == 1]
+    complete = [c for c in modified if c.format is not V2_PARTS or len(c.index_files) == 1]
     if not complete:
         raise NotFoundError(
             "it has no complete checkpoint for a state file to name.", folder.label()
@@ -36,22 +38,17 @@ def repair_state_file(folder: Folder, complete: list[Location]) -> None:
 
     found = [find(path) for path in state.paths]
     listed = list(dict.fromkeys(filter(None, found)))
-    latest = find(state.latest, state.latest_as_typed)
-    if latest is None:
-        latest = _in_place_of_latest(folder, state, listed, complete)
-        if _is_after(latest, state.latest) and latest not in listed:
-            listed.append(latest)
+    latest = find(state.latest, state.latest_as_typed) or _in_place_of_latest(
+        folder, state, listed, {each: modified[each] for each in complete}
+    )
     if not state.latest:  # there was no state file to read
         listed = [latest]
 
     times = {}
     if state.timestamps and len(state.timestamps) == len(state.paths):
-        # A CheckpointManager ignores a checkpoint that has no timestamp, and never deletes one
-        # whose timestamp is `last_preserved_timestamp`.
+        # A CheckpointManager ignores a checkpoint that has no timestamp.
         known = dict(zip(found, state.timestamps, strict=True))
-        times["all_model_checkpoint_timestamps"] = [
-            known.get(each, state.last_preserved) for each in listed
-        ]
+        times["all_model_checkpoint_timestamps"] = [known[each] for each in listed]
         times["last_preserved_timestamp"] = [state.last_preserved]
     path, *paths = (
         each.folder.path_from(folder, each.name) or each.path for each in [latest, *listed]
@@ -60,13 +57,17 @@ def repair_state_file(folder: Folder, complete: list[Location]) -> None:
 
 
 def _in_place_of_latest(
-    folder: Folder, state: State, listed: list[Location], complete: list[Location]
+    folder: Folder, state: State, listed: list[Location], modified: Mapping[Location, float]
 ) -> Location:
     """The checkpoint to use if the state file's latest one is gone or incomplete.
 
     That is a later step of the same series, else the last one listed, else the highest step.
     """
-    later = [each for each in complete if each not in listed and _is_after(each, state.latest)]
+    complete = list(modified)
+    # A higher step that is older than the listed ones was abandoned in a rollback.
+    since = max((modified.get(each, 0.0) for each in listed), default=0.0)
+    unlisted = [each for each in complete if each not in listed and modified[each] >= since]
+    later = [each for each in unlisted if _is_after(each, state.latest)]
     if found := newest(later) or next(reversed(listed), None) or newest(complete):
         return found
     advice = 'Put `model_checkpoint_path: "NAME"` in the file `checkpoint`, with one of'

@@ -11,6 +11,7 @@ from tfckpt.display import terminal
 from tfckpt.errors import NotFoundError
 from tfckpt.locate.choose import in_folder
 from tfckpt.locate.location import Location
+from tfckpt.locate.resolve import choose
 
 _FIGURES = "norm", "max_abs", "nan", "inf"
 
@@ -18,8 +19,9 @@ _FIGURES = "norm", "max_abs", "nan", "inf"
 def run(args: argparse.Namespace) -> int:
     steps = find_steps(args.path, args.storage_options, args.repair)
     if not steps:
+        below = choose(args.path, None, args.storage_options).location
         raise NotFoundError(
-            "no checkpoint lies directly in this folder. `tfckpt ls` also looks below it.",
+            f"no checkpoint lies directly in this folder. Try {below.folder.label()}",
             storage.without_credentials(args.path),
         )
     records = [vars(entry) | {"path": storage.without_credentials(entry.path)} for entry in steps]
@@ -55,7 +57,7 @@ def _print(records: list[dict[str, Any]], stats: bool) -> None:
 def _report_repair(steps: dict[HistoryEntry, Location]) -> None:
     folders = sorted({location.folder for location in steps.values()}, key=lambda f: f.identity())
     latest = in_folder(folders[0], None).location
-    note(f"the state file is repaired, and names {latest.handle} as the latest")
+    note(f"the state file now has relative paths, and names {latest.handle} as the latest")
     complete = [location for entry, location in steps.items() if entry.complete]
     if any(each.stem == latest.stem and (each.step or 0) > (latest.step or 0) for each in complete):
         note(

@@ -109,6 +109,8 @@ def _table(content: str, known: Container[str], path: str) -> Iterator[_Pair]:
         where, splits = f"{path}, line {number}", _splits(line)
         if not has_started and not any(_as_seen(c) in known for cells in splits for c in cells):
             columns = next(filter(None, map(_heading, splits)), None)
+            if columns and max(columns) > 1 and not re.search(r"[\t,;|]", line):
+                columns = None  # a title such as "Names for the new model", split at its spaces
             has_started = columns is not None
             if columns or _is_title(line, known):
                 in_doubt = in_doubt or (where if re.search(r'\w"?[\t,;|] ?"?\w', line) else "")

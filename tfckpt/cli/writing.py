@@ -13,6 +13,7 @@ from tfckpt.checkpoint import Checkpoint, contents_of
 from tfckpt.cli.output import note, say, say_json
 from tfckpt.errors import InvalidError, warn
 from tfckpt.formats import filenames
+from tfckpt.formats.filenames import INDEX
 from tfckpt.lazy.array import LazyArrays, total_bytes
 from tfckpt.objectgraph import keys
 from tfckpt.util import text
@@ -25,6 +26,10 @@ def checked_destination(args: argparse.Namespace) -> Destination:
     where = destination(args.output, args.format, args.storage_options)
     _write_options(args, where)
     old = check_name(where)
+    if not (where.name or old.names or args.format or args.output.endswith(INDEX)):
+        example = where.folder.label("model")  # with no name, the files would be hidden ones
+        advice = f"Add a name, as in {example}.ckpt or {example}.safetensors"
+        raise InvalidError(f"this is a folder. {advice}", where.label)
     if old.names and not args.force and not getattr(args, "dry_run", False):
         raise InvalidError(
             "it exists. Pass --force to replace it.", where.folder.label(old.names[0])

@@ -24,7 +24,7 @@ def use_averages(arrays: LazyArrays, roles: Roles, file: str) -> tuple[LazyArray
     averages = roles.averages
     if roles.ambiguous:
         raise InvalidError(
-            "several variables have the name that this average gives, so its own can't be told. "
+            "this moving average is named after a variable, but several variables have that name. "
             "Exclude the variables of the other model first.",
             file,
             min(roles.ambiguous),

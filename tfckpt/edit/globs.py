@@ -35,12 +35,18 @@ class Matcher:
         return {}
 
     def matching(self, glob: str) -> set[str]:
-        """The keys that match. A glob that matches no key is tried on the variables' own names."""
-        by_key = _matches(self.keys, glob)
-        if (self._names_first or not by_key) and (own := _matches(self.variable_names, glob)):
-            return {key for name in own for key in self.variable_names[name]}
-        if by_key:
-            return by_key
+        """The keys that match, or else those of the variables whose own names do.
+
+        A glob that starts with `*` gets both, as in one checkpoint some keys may end in `kernel`
+        while others are like `trainable_variables/0`.
+        """
+        found = _matches(self.keys, glob)
+        if self._names_first or not found or glob.startswith("*"):
+            own = _matches(self.variable_names, glob)
+            by_name = {key for name in own for key in self.variable_names[name]}
+            found = by_name if self._names_first and by_name else found | by_name
+        if found:
+            return found
         inner = f"*{glob.strip('*')}*"
         fits = _matches(self.keys, inner) or _matches(self.variable_names, inner)
         advice = f"A glob spans the whole name: try '{inner}'." if fits else "See `tfckpt ls`."

@@ -15,6 +15,7 @@ from tfckpt.graphdef.variables import Variables, members
 APPLY = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
 _SUBTRACTS = ("AssignSub", "AssignSubVariableOp")
 _ADDS = ("AssignAdd", "AssignAddVariableOp")
+_SCATTERS = re.compile(r"(Resource)?Scatter(Add|Update)")
 _CARRIES_VALUE = {"ReadVariableOp", "Cast", *PASSES_ON}
 
 
@@ -42,7 +43,7 @@ def training_state(graph: GraphFile, keys: Container[str]) -> TrainingState:
     """Among a checkpoint's keys, the optimizer's, and each moving average with its variable."""
     with graph.errors():
         found = updates(graph)
-        if not (found.trained or found.averages):
+        if not (found.trained or found.slots or found.averages):
             return TrainingState(set(), {}, set(), set())
         every = Variables(graph, keys).all()
     key = {v.name: v.stored.key for v in every if v.stored and v.stored.key in keys}
@@ -88,10 +89,16 @@ def updates(graph: GraphFile) -> Updates:
     # Sparse Adam is spelled out in plain ops, but it names its slots as it does for dense updates.
     listed = members(graph, "trainable_variables")  # empty in a bare graph
     trainable, variables = listed | found.trained, {n for n in nodes if nodes[n].op in VARIABLES}
+    # If it has no dense update, its slots are known by the scatters that update their rows.
+    scatters = (node for node in nodes.values() if _SCATTERS.fullmatch(node.op))
+    scattered = {handle.node(node.input(0)).name for node in scatters}
     for name in variables:
         owner, _, last = name.rpartition("/")
-        if f"/{last}" in suffixes and owner in (trainable if listed else variables):
+        is_named_as_slot = f"/{last}" in suffixes and owner in (trainable if listed else variables)
+        if is_named_as_slot or (name in scattered and owner in listed):
             found.slots.add(name)
+        elif scattered and re.fullmatch(r"beta[12]_power(_\d+)?", last):
+            found.settings.add(name)
     found.slots.difference_update(trainable)
     found.settings.difference_update(trainable, members(graph, "global_step"), found.slots)
     found.counters.difference_update(found.trained)

@@ -172,7 +172,7 @@ def _raising(error: CheckpointError) -> Iterator[Any]:
 
 
 def check(array: LazyArray, box: Box | None, context: ReadContext) -> None:
-    """The work of reading only to verify."""
+    """A `work` for `map_chunks` that reads a chunk only to verify it."""
     if array.dtype.itemsize:
         array.read(box, context)
     else:

@@ -88,7 +88,7 @@ def real(values: Array) -> Array:
 
 
 def sum_of_squares(values: Array) -> float:
-    """By rows: BLAS is fastest, but would start threads for a long vector.
+    """Summed in short rows, as BLAS is fastest but would start threads for one long vector.
 
     A row is summed in its own precision, and the rows in float64.
     """
@@ -129,7 +129,7 @@ def _of_any_dtype(values: Array) -> Stats:
 
 
 def _of_float32(block: Array) -> Stats | None:
-    """The same in fewer passes. None if a value is not finite, or sums would lose precision."""
+    """Statistics in few passes. None if a value is not finite, or sums would lose precision."""
     low, high, count = float(block.min()), float(block.max()), len(block)
     if not math.isfinite(high - low):
         return None

@@ -25,7 +25,7 @@ Options = Mapping[str, Any] | None
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # These would pass for local paths, and a save would make a folder named `s3:`.
 _NEARLY_URLS = {
-    r"(\w+(://[^:]*)?::)+\w+://": "chained URLs are not supported. Pass the last one alone.",
+    r"(\w+(://[^:]*)?::)+\w+://": "chained URLs are not supported. Pass what follows the `::`.",
     r"(s3|gs|gcs|az|abfs|https?):/(?!/)": "a URL lost a slash, as in a pathlib.Path. Pass a str.",
     r"""\W+\w+://""": "a URL must start with its scheme. Remove the quote or bracket before it.",
 }

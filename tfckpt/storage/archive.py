@@ -33,7 +33,7 @@ _MAX_DEPTH, _MAX_LINKS, _MAX_ENTRIES = 64, 8, 400_000
 
 class _File(NamedTuple):
     stat: Stat
-    open: Callable[[str], Source]  # takes the label
+    open: Callable[[str], Source]  # is given the member's label, for messages
 
 
 _Tree = dict[str, "_Tree | _File"]

@@ -141,8 +141,8 @@ class Spooled(Source):
     def view(self, offset: int, size: int, owner: MapOwner | None) -> memoryview:
         self.require(offset + size)
         file, start, own_size = self._extent()
-        # The file has grown since it was last mapped, so a view takes a new map of all of it, and
-        # a descriptor. Only data that is large, or that doubled the file, is worth those.
+        # The file has grown, and mapping it again costs a descriptor. So copy this member, unless
+        # it is large or has doubled the file.
         if own_size < min(start, _ALWAYS_MAPPED):
             return self.read(offset, size)
         return (owner and file.view(start + offset, size, owner)) or self.read(offset, size)

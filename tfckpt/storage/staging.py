@@ -78,7 +78,7 @@ class Staging:
     ) -> None:
         self.label, self._folder = folder.label(name), folder
         self._replaces = [name] if replaces is None else replaces
-        # `Best` and `best` may be one name. Where they are two, sharing a tag does no harm.
+        # On some disks `Best` and `best` are one file. Elsewhere, sharing a tag does no harm.
         self._tag = f"{TEMPORARY}{zlib.crc32(ascii(fold_case(owner)).encode()):08x}-"
         self._prefix = f"{self._tag}{os.urandom(4).hex()}-"
         self._outputs: list[Output] = []

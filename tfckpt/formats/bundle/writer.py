@@ -156,9 +156,9 @@ def _stays_partitioned(array: LazyArray) -> bool:
 
 
 def _in_original_order(pieces: list[_Piece]) -> list[_Piece]:
-    """The slices of several tensors can alternate in a data file, and a copy keeps that order.
+    """Restore the order of the source file, where the slices of several tensors may alternate.
 
-    Pieces are a copy if all come from one file, and their tensors are still in that file's order.
+    This applies only if all pieces come from one file, and their tensors were not reordered.
     """
     ranges = [piece.array.ranges() for piece in pieces]
     if any(len(own) != 1 or own[0].source is not ranges[0][0].source for own in ranges):
@@ -174,7 +174,7 @@ def _in_original_order(pieces: list[_Piece]) -> list[_Piece]:
 def _write_in_bulk(
     arrays: LazyArrays, target: Target
 ) -> tuple[list[Output], SerializedEntries] | None:
-    """What `_write_shards` does, but sooner. None unless very many arrays go into one shard."""
+    """What `_write_shards` does, but faster. None unless very many arrays go into one shard."""
     if not needs_bulk(len(arrays)) or target.max_shard_size or target.alignment > 1:
         return None
     from tfckpt.formats.bundle import bulk

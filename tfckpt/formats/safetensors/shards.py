@@ -38,9 +38,9 @@ def find_set(folder: Folder, name: str) -> str | None:
     own = _index_of(shard) if shard else _USUAL_INDEX
     others = filter(SAFETENSORS_INDEX.fullmatch, folder.listing() or ()) if shard else ()
     for index in filter(folder.has_file, dict.fromkeys([own, *others])):
-        listed = _listed(folder, index)
+        files = listed(folder, index)
         # An index that lists nothing is damaged. Choose it anyway, so that reading reports that.
-        if name in listed or (shard and index == own and not listed):
+        if name in files or (shard and index == own and not files):
             return index
     if shard and folder.has_file(own):
         raise InvalidError(
@@ -53,7 +53,7 @@ def find_set(folder: Folder, name: str) -> str | None:
 def group(folder: Folder, files: list[str]) -> tuple[list[str], set[str]]:
     """The sets among a folder's files, and all the files that belong to those."""
     indexes = list(filter(SAFETENSORS_INDEX.fullmatch, files))
-    members = {shard for index in indexes for shard in _listed(folder, index)}
+    members = {shard for index in indexes for shard in listed(folder, index)}
     # As in transformers, a plain file wins over shards of the same name.
     plain = set(files).difference(members, indexes)
     sets = {index: None for index in indexes if index.removesuffix(INDEX_JSON) not in plain}
@@ -70,12 +70,12 @@ def files_of(folder: Folder, name: str) -> list[str]:
     near = folder.names_starting(name.removesuffix(SAFETENSORS))
     shards = filter(None, map(SAFETENSORS_SHARD.fullmatch, near))
     own = [shard[0] for shard in shards if _index_of(shard) == name + INDEX_JSON]
-    return sorted({*own, *filter(folder.has_file, _listed(folder, name + INDEX_JSON))})
+    return sorted({*own, *filter(folder.has_file, listed(folder, name + INDEX_JSON))})
 
 
 def in_use(folder: Folder, name: str) -> list[str]:
     """Of `files_of`, those that make up the checkpoint that is there now."""
-    return _listed(folder, name + INDEX_JSON) or files_of(folder, name)
+    return listed(folder, name + INDEX_JSON) or files_of(folder, name)
 
 
 def read(folder: Folder, name: str, opened: OpenOptions) -> WithMetadata:
@@ -150,7 +150,7 @@ def _weight_map(index: Source) -> dict[str, str]:
     return files
 
 
-def _listed(folder: Folder, index: str) -> list[str]:
+def listed(folder: Folder, index: str) -> list[str]:
     """The shards that an index names. Empty if it is absent or damaged."""
     if not folder.has_file(index):
         return []
