@@ -304,6 +304,24 @@ def own_activations():
     ])  # fmt: skip
 
 
+def repeated_activations():
+    """Each function has only ops that Keras's layer has with the activation of that name."""
+
+    def tanh(x):
+        return tf.tanh(tf.tanh(x))
+
+    def swish(x):
+        return tf.nn.silu(tf.nn.silu(x))
+
+    def sigmoid(x):
+        return 2 * tf.sigmoid(x)
+
+    return side_by_side(SERIES, [
+        layers.Dense(2, tanh), layers.Dense(2, swish), layers.SimpleRNN(2, tanh),
+        layers.SimpleRNN(2, sigmoid),
+    ])  # fmt: skip
+
+
 def used_twice():
     """Rescaling has no function of its own in the trace, and a Cast precedes the last call."""
     leaky, dense, scale = layers.LeakyReLU(0.1), layers.Dense(4), layers.Rescaling(2)
@@ -424,7 +442,12 @@ MODELS = {
             *(series_layers, image_layers, volume_layers, recurrent_layers, integer_layers),
             *(hard_sigmoids, operators, masks, stacked_rnns, nested_masks, masked_attention),
             *(structure, for_training, added_loss, custom, open_sizes, corrected_layers),
-            *(mask_out_of_a_wrapped_model, own_activations, normalization_first),
+            *(
+                mask_out_of_a_wrapped_model,
+                own_activations,
+                repeated_activations,
+                normalization_first,
+            ),
         )
     },
     "transfer": lambda: transfer_learning(0.5),

@@ -39,9 +39,10 @@ EQUAL = {
     **dict.fromkeys(["always training", "transfer"], (IMPORT,)),
     **dict.fromkeys(["nested", "nested_masks"], (SHARED,)),
     "structure": (SHARED, IMPORT),
-    "added_loss": ("left out 'critic', .* add_loss",),
 }
 REFUSED = {
+    "added_loss": "has a loss from add_loss.*load_weights",
+    "repeated_activations": "Tanh twice.*Sigmoid twice.*Tanh twice.*Mul:2",
     "explicit mask": "is a Lambda.*freeze",
     "local": "custom class LocallyConnected1D",
     "open_sizes": "slices at a position that only a call decides",

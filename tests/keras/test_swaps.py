@@ -169,13 +169,14 @@ def test_random_graphs_from_changed_code(change):
     assert len(refused) <= len(models.SEEDS) // 2
 
 
-def test_changing_the_graph_and_the_order_of_creation():
-    """The two changes can hide each other, so only the stored config shows every swap."""
+@pytest.mark.parametrize("folder", ["", "whole/"])
+def test_changing_the_graph_and_the_order_of_creation(folder):
+    """Positions and the order of creation may then agree, and both be wrong."""
     loaded = 0
     for seed in models.SEEDS:
         model = models.random_graph(keras, seed, "creation", "depths")
         with contextlib.suppress(tfckpt.CheckpointError):
-            load_weights(model, f"whole/random {seed}")
+            load_weights(model, f"{folder}random {seed}")
             assert error_of(model, f"random {seed}") < 2e-5, seed
             loaded += 1
     assert loaded > len(models.SEEDS) // 3

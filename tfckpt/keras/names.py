@@ -47,7 +47,7 @@ def automatic_stem(name: str, class_name: str) -> str | None:
     return stem if stem.replace("_", "") == class_name.replace("_", "").lower() else None
 
 
-def numbers(layer: Named, stem: str) -> list[int]:
+def _numbers(layer: Named, stem: str) -> list[int]:
     """The numbers of the layer's names that have this stem."""
     return sorted(number for each, number in map(split, layer.names) if each == stem)
 
@@ -91,7 +91,7 @@ def pair_by_creation(
 
 
 def _sort_by_creation(layers: Sequence[Stored], stem: str) -> list[Stored]:
-    keyed = {tuple(numbers(layer, stem)): layer for layer in layers}
+    keyed = {tuple(_numbers(layer, stem)): layer for layer in layers}
     if len(keyed) < len(layers) or () in keyed:
         return []
     return [keyed[key] for key in sorted(keyed)]

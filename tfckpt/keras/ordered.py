@@ -17,7 +17,6 @@ from tfckpt.keras.metadata import Metadata
 from tfckpt.keras.stored import StoredObject
 from tfckpt.keras.wiring import Connections, rewired_layers
 from tfckpt.util import text
-from tfckpt.util.locks import cached_property
 
 Pairs = dict[LiveLayer, StoredObject]
 Group = tuple[list[LiveLayer], list[StoredObject]]
@@ -31,7 +30,6 @@ class OrderedMatch:
         self.conflicts: list[str] = []  # reasons to load nothing
         self.warnings: list[str] = []  # news for the user
         self._live, self._stored = model.layers, stored.layers
-        self._stored_position = {layer: position for position, layer in enumerate(stored.layers)}
         self._connections = Connections(model)
         self._graph_changed = _has_weights(model) != [
             bool(layer.weights) for layer in stored.every_layer
@@ -90,8 +88,8 @@ class OrderedMatch:
         by_position = dict(zip(live, stored, strict=True))
         by_creation = (names.pair_by_creation(live, stored, stem) for stem in live[0].stems)
         agree = next(filter(None, by_creation), None) == by_position
-        # A changed graph and a changed order of creation can hide each other.
-        if self._connections.is_chain(live) or (agree and not self._both_changed):
+        # If the graph has changed, both orders may have changed, and then they agree by accident.
+        if self._connections.is_chain(live) or (agree and not self._graph_changed):
             self.pairs |= by_position
         elif same_shapes:
             self.pairs |= by_position  # only so that no later, looser group reports them again
@@ -99,27 +97,6 @@ class OrderedMatch:
                 f"{_quote(live)} are parallel and have equal shapes, and nothing tells which "
                 f"stored layer is which. {self._advice(stored)}"
             )
-
-    @cached_property
-    def _both_changed(self) -> bool:
-        """Whether the graph has changed, and the numbers of some stem contradict the shapes."""
-        if not self._graph_changed:
-            return False
-        common = {layer.shapes for layer in self._live} & {layer.shapes for layer in self._stored}
-        for stem in {stem for layer in self._live for stem in layer.stems}:
-            live = [each for each in self._live if stem in each.stems and each.shapes in common]
-            stored = [e for e in self._stored if names.numbers(e, stem) and e.shapes in common]
-            pairs = names.pair_by_creation(live, stored, stem) or {}
-            if any(new.shapes != old.shapes for new, old in pairs.items()) or self._find_reversed(
-                pairs
-            ):
-                return True
-        return False
-
-    def _find_reversed(self, pairs: Pairs) -> list[tuple[LiveLayer, LiveLayer]]:
-        """The layers that feed another, although `pairs` has them stored after it."""
-        positions = {new: self._stored_position[pairs[new]] for new in self._live if new in pairs}
-        return self._connections.reversed_by(positions)
 
     def _advice(self, stored: Sequence[StoredObject]) -> str:
         to_give = names.names_to_give(stored, self._stored)
@@ -132,7 +109,12 @@ class OrderedMatch:
 
     def _check_feeding_order(self, named: set[LiveLayer]) -> None:
         """A layer is always stored after those that feed it, so any other pairing is wrong."""
-        reversals = self._find_reversed(self.pairs)
+        positions = {
+            layer: self._stored.index(self.pairs[layer])
+            for layer in self._live
+            if layer in self.pairs
+        }
+        reversals = self._connections.reversed_by(positions)
         if by_name := [pair for pair in reversals if named.issuperset(pair)]:
             first, second = by_name[0]
             self.conflicts.append(

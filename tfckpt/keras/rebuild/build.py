@@ -101,7 +101,6 @@ class _Builder:
     ) -> None:
         self.stored: dict[Any, StoredObject] = {}  # for each layer and model
         self._connector = Connector(described.version, self._errors)
-        self._left_out: list[str] = []  # the layers that no output depends on
         self._shared: list[str] = []  # the layers with weights that several models or wrappers hold
         self._metadata, self._custom_objects, self._contents = described, custom_objects, contents
         self._largest = max((size for weight in root.weights for size in weight.shape), default=0)
@@ -137,11 +136,6 @@ class _Builder:
 
     def warnings(self, every_layer: list[Any]) -> Iterator[str]:
         """What the user must know before training or saving the model."""
-        if self._left_out:
-            yield (
-                f"left out {text.quoted(self._left_out)}, which no output depends on. Any loss or "
-                "metric from add_loss() or add_metric() must be added again for training."
-            )
         if shared := text.quoted(dict.fromkeys(self._shared)):
             yield (
                 f"{shared}: Keras 3 may fail to load a .keras file in which nested models share a "
@@ -355,13 +349,14 @@ class _Builder:
     ) -> Plan | None:
         """Make the layers of a functional model's config, but don't call them yet."""
         entries = {name_of(each): each for each in config["layers"]}
+        if any(each["class_name"] == "AddLoss" for each in entries.values()):
+            raise Unsupported("has a loss from add_loss(), and would train without it in Keras 3")
         model_calls = metadata.calls(config)
         used = dict.fromkeys(name for name, _ in model_calls)
         made = {name: self._layer_or_operator(entries[name], objects[name]) for name in used}
         if self._problems:
             return None
         inputs = {n: e["config"] for n, e in entries.items() if e["class_name"] == "InputLayer"}
-        self._left_out += [name for name in entries if name not in used and name not in inputs]
         for (name, _), (argument, _) in model_calls.items():
             source = metadata.referenced_calls(argument)[0][0]
             if source in inputs and isinstance(made[name], keras.layers.Normalization):

@@ -14,7 +14,7 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.functions import ARGUMENT, CALLS
@@ -25,6 +25,7 @@ from tfckpt.lazy import dtypes
 from tfckpt.util import text
 
 # The ops that each of Keras 2's classes may have, apart from those of its activations.
+# `Mul` allows any constant, `Mul:2` only that one, and `Mul:` none.
 _OPS_OF_CLASSES = {
     "Activation|ActivityRegularization|Identity|Flatten|Reshape": "",
     "StackedRNNCells|SpectralNormalization": "",
@@ -67,9 +68,10 @@ _OPS_OF_CLASSES = {
     "BatchNormalization": "If",
     "GroupNormalization": "Sum DivNoNan BroadcastTo Pack",
     "Normalization": "Sqrt Maximum RealDiv Sub",
-    "(SimpleRNN|GRU|LSTM)(Cell)?|RNN|Bidirectional|ConvLSTM.D": """MatMul BiasAdd AddV2 Sub Mul
-        Split SplitV Pack Unpack StridedSlice Transpose ReverseV2 Select SelectV2 If""",
-    "Bidirectional": "ConcatV2 RealDiv",
+    "(SimpleRNN|GRU|LSTM)(Cell)?|RNN|Bidirectional|ConvLSTM.D": """MatMul BiasAdd AddV2: Mul:
+        AddV2:0 Mul:0 Mul:1 Sub: Sub:1 Split SplitV Pack Unpack StridedSlice Transpose ReverseV2
+        Select SelectV2 If""",
+    "Bidirectional": "ConcatV2 RealDiv:2",
     "ConvLSTM.D": "Conv2D Conv3D Sum SpaceToBatchND BatchToSpaceND",
     "Resizing|CenterCrop|RandomCrop": """ResizeBilinear ResizeNearestNeighbor Slice StridedSlice
         RealDiv Greater If""",
@@ -110,6 +112,12 @@ _PLUMBING = {
     *(ARGUMENT, "Identity", "IdentityN", "StopGradient", "EnsureShape", "CheckNumerics"),
     *("Shape", "Size", "Reshape", "ExpandDims", "Squeeze", "Fill", "ZerosLike", "OnesLike"),
 }
+# The ops that bend a value in an activation, and those that an activation has between them.
+_CURVES = {
+    *("Tanh", "Sigmoid", "Softplus", "Softsign", "Elu", "Selu", "LeakyRelu", "Erf", "Erfc"),
+    *("Exp", "Softmax", "Minimum"),
+}
+_WITHIN_ACTIVATION = {*_CURVES, "Mul", "RealDiv", "Neg", "Sub", "Maximum", "AddV2:0.5", "AddV2:1"}
 _FLOAT_BY_DEFAULT = "LeakyRelu", "MaxPool", "LRN"
 # The scopes of penalties, and of the reshaping around Dense's product.
 _SIDE_SCOPE = re.compile(r"/(Tensordot|(Activity)?Regularizer)(_[0-9]+)?/")
@@ -186,12 +194,25 @@ class Trace:
     def _ops(self, nodes: list[Node], origins: Origins) -> set[str]:
         """The ops of these nodes and of the functions that they call, but for a cond's branches."""
         nodes = [node for node in nodes if not _SIDE_SCOPE.search(node.name)]
-        ops = {self._describe(node, origins) for node in nodes}
+        ops = self._describe_all(nodes, origins)
         for name in self._library.reached(node for node in nodes if not node.op.endswith("If")):
             body = self._library.function(name).nodes
-            inner = Origins(body, ("Identity", "Cast"))
-            ops |= {self._describe(node, inner) for node in body.values()}
+            ops |= self._describe_all(body.values(), Origins(body, ("Identity", "Cast")))
         return ops - {""}
+
+    def _describe_all(self, nodes: Iterable[Node], origins: Origins) -> set[str]:
+        """The nodes' ops, and `Tanh twice` for an activation such as tanh(tanh(x))."""
+        ops = set()
+        applied: dict[str, set[str]] = {}  # for each node, its activation's curves up to there
+        for node in nodes:  # a trace lists each node after its inputs
+            ops.add(op := self._describe(node, origins))
+            if not _WITHIN_ACTIVATION.isdisjoint([op, node.op]):
+                sources = (origins.node(ref).name for ref in node.inputs)
+                before = {curve for name in sources for curve in applied.get(name, ())}
+                if node.op in before:
+                    ops.add(f"{node.op} twice")
+                applied[node.name] = before | (_CURVES & {node.op})
+        return ops
 
     def _describe(self, node: Node, origins: Origins) -> str:
         """An op with its scalar constants, or "" if it doesn't compute with floats."""
@@ -299,6 +320,6 @@ def _compare(entry: Config, traced: set[str]) -> str | None:
 
 
 def _difference(ops: set[str], allowed: set[str], required: set[str]) -> list[str]:
-    extra = (op for op in ops - required - allowed if op.partition(":")[0] not in allowed)
+    extra = (op for op in ops - required if allowed.isdisjoint([op, f"{op}:", op.split(":")[0]]))
     missing = set() if "If" in ops else required - ops  # a cond's branches may have them
     return [*sorted(extra), *(f"no {op}" for op in sorted(missing))]
