@@ -28,7 +28,7 @@ SHARED = "nested models share a layer"
 # The models that give equal outputs, each with the warnings that it must give.
 EQUAL = {
     **dict.fromkeys((f"layer {name}" for name in models.LAYERS), ()),
-    **dict.fromkeys(models.MODELS.keys() - {"subclassed", "custom layers"}, ()),
+    **dict.fromkeys(models.MODELS.keys() - {"subclassed", "custom layers", "harmless epsilon"}, ()),
     **dict.fromkeys(models.CHANGED.keys() - {"bicubic", "explicit mask"}, ()),
     **dict.fromkeys([f"{kind}_layers" for kind in ("series", "image", "volume", "recurrent")], ()),
     **dict.fromkeys(["integer_layers", "operators", "masks", "stacked_rnns", "for_training"], ()),
@@ -41,6 +41,7 @@ EQUAL = {
     "structure": (SHARED, IMPORT),
 }
 REFUSED = {
+    "harmless epsilon": "has a tiny epsilon, and no trace",
     "added_loss": "has a loss from add_loss.*load_weights",
     "repeated_activations": "Tanh twice.*Sigmoid twice.*Tanh twice.*Mul:2",
     "explicit mask": "is a Lambda.*freeze",

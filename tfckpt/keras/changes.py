@@ -31,7 +31,7 @@ MERGES = (
     *(layers.Add, layers.Subtract, layers.Multiply, layers.Average),
     *(layers.Maximum, layers.Minimum, layers.Concatenate),
 )
-# These use a mask otherwise than in Keras 2.
+# These use a mask in both versions, but give different values at masked steps.
 APPLY_MASK = layers.MultiHeadAttention, layers.Attention, layers.Softmax, layers.GroupNormalization
 # These passed a mask on in Keras 2, and drop it in Keras 3.
 KEPT_MASK = layers.RNN, layers.Bidirectional, layers.TimeDistributed
@@ -68,6 +68,11 @@ def kept_mask(layer: Any, version: Version) -> bool:
     return bool(layer.supports_masking)
 
 
+def count_sequences(layer: Any) -> int:
+    """How many outputs come before any states: two for `Bidirectional(merge_mode=None)`."""
+    return 2 if isinstance(layer, layers.Bidirectional) and layer.merge_mode is None else 1
+
+
 def repeats_initial_state(layer: Any, has_initial_state: bool) -> bool:
     """Whether an RNN on JAX outputs its initial state at leading masked steps, and not zeros."""
     if isinstance(layer, layers.Bidirectional):
@@ -91,12 +96,6 @@ def _reads_mode(layer: Any) -> bool:
     return any(rates) or not (isinstance(layer, _IGNORE_MODE) or 0 in rates)
 
 
-def epsilon_matters(epsilon: float, variance: Array) -> bool:
-    """Whether raising batch norm's epsilon changes an output by more than 1 in 10,000."""
-    least = float(np.min(variance, initial=np.inf))
-    return epsilon < 1e-5 and LEAST_EPSILON - epsilon > 2e-4 * (least + epsilon)
-
-
 def resizes_differently(operation: Any) -> bool:
     """Whether this is a layer or operation that resizes, and not as TensorFlow does."""
     if isinstance(operation, layers.UpSampling2D):  # whole factors leave nothing to round
@@ -113,7 +112,7 @@ def resizes_differently(operation: Any) -> bool:
     return not resizing.is_exact(operation.interpolation, old_size, new_size)
 
 
-def in_ported_model(
+def find_differences(
     every_layer: Sequence[Any],
     sources: Mapping[Weight, StoredWeight],
     values: Mapping[Weight, Array],
@@ -126,13 +125,15 @@ def in_ported_model(
     """
     calls = [call for layer in every_layer for call in calls_in(layer)]
     operations = [*every_layer, *(call.operation for call in calls)]
-    if found := names_of(filter(_uses_hard_sigmoid, operations)):
+    if found := quote_names(filter(_uses_hard_sigmoid, operations)):
         yield (
             f"{found}: hard_sigmoid has the slope 1/6 in Keras 3, and had 0.2 in Keras 2. "
             f"Use {_OLD_HARD_SIGMOID} in its place."
         )
-    early_cells = {weight.layer for weight, stored in sources.items() if _is_early(weight, stored)}
-    if found := names_of(
+    early_cells = {
+        weight.layer for weight, stored in sources.items() if _is_named_as_in_tf1(weight, stored)
+    }
+    if found := quote_names(
         each for each in every_layer if _had_hard_gates(each, early_cells, configs)
     ):
         yield (
@@ -140,41 +141,41 @@ def in_ported_model(
             "ConvLSTM and for the LSTM and GRU of TensorFlow 1. Unless the old model had sigmoid, "
             f"pass recurrent_activation={_OLD_HARD_SIGMOID}."
         )
-    if found := names_of(w.layer for w, value in values.items() if _has_tiny_epsilon(w, value)):
+    if found := quote_names(w.layer for w, value in values.items() if _has_tiny_epsilon(w, value)):
         yield (
             f"{found}: older TensorFlow, such as 2.8, raised batch norm's epsilon to "
             f"{LEAST_EPSILON} for images, and Keras 3 does not. Set the layer's epsilon to that."
         )
     resized = {id(call.input_tensors[0]) for call in calls if _crops_and_resizes(call.operation)}
     cured = {call.operation for call in calls if id(call.outputs[0]) in resized}
-    if found := names_of(
+    if found := quote_names(
         c for c in every_layer if isinstance(c, layers.RandomCrop) and c not in cured
     ):
         yield (
             f"{found}: outside training, RandomCrop cropped and resized in Keras 2, and does "
             "nothing in Keras 3. Put Resizing(height, width, crop_to_aspect_ratio=True) after it."
         )
-    if found := names_of(filter(resizes_differently, operations)):
+    if found := quote_names(filter(resizes_differently, operations)):
         yield f"{found}: this backend resizes in another way. Set KERAS_BACKEND=tensorflow."
-    if found := names_of(filter(_rounds_pixels, every_layer)):
+    if found := quote_names(filter(_rounds_pixels, every_layer)):
         yield (
             f"{found}: Keras 3 rounds an image of integers after resizing it, and Keras 2 did not. "
             "Cast the image to a float first."
         )
-    if found := names_of(_leaking_modes(every_layer[0])):
+    if found := quote_names(_find_leaking_modes(every_layer[0])):
         yield (
             f"{found}: Keras 2 applied training= to this call alone, and Keras 3 applies it to "
             "later dropout and batch norm too. In place of layer(x, training=False), write "
             "tfckpt.keras.builtin.FixedMode(layer, training=False)(x)."
         )
-    if found := names_of(filter(_lacks_vocabulary, every_layer)):
+    if found := quote_names(filter(_lacks_vocabulary, every_layer)):
         yield (
             f"{found}: a vocabulary is not among the weights, and this one is empty. First call "
             "set_vocabulary() with the old vocabulary, which load_model() reads from a SavedModel."
         )
 
 
-def names_of(found: Iterable[Any]) -> str:
+def quote_names(found: Iterable[Any]) -> str:
     return text.quoted(dict.fromkeys(layer.name for layer in found))
 
 
@@ -186,7 +187,7 @@ def _uses_hard_sigmoid(operation: Any) -> bool:
 
 
 def _had_hard_gates(layer: Any, early_cells: set[Any], configs: Mapping[Any, Config]) -> bool:
-    """Whether an RNN has sigmoid gates, and the old one had hard ones or had that default."""
+    """Whether an RNN uses sigmoid where the old one used hard_sigmoid, or had it as its default."""
     if not isinstance(layer, layers.RNN):
         return False
     cells = getattr(layer.cell, "cells", [layer.cell])
@@ -198,7 +199,7 @@ def _had_hard_gates(layer: Any, early_cells: set[Any], configs: Mapping[Any, Con
     return isinstance(layer, _CONV_LSTMS) or not early_cells.isdisjoint(cells)
 
 
-def _is_early(weight: Weight, stored: StoredWeight) -> bool:
+def _is_named_as_in_tf1(weight: Weight, stored: StoredWeight) -> bool:
     """Whether a cell's weight is named as in TF 1: `lstm/kernel`, not `lstm/lstm_cell/kernel`."""
     cell = weight.layer
     if not isinstance(cell, layers.LSTMCell | layers.GRUCell):
@@ -210,10 +211,14 @@ def _is_early(weight: Weight, stored: StoredWeight) -> bool:
 
 
 def _has_tiny_epsilon(weight: Weight, value: Array) -> bool:
+    """Whether raising batch norm's epsilon would change an output by more than 1 in 10,000."""
     layer = weight.layer
     if not isinstance(layer, layers.BatchNormalization) or "moving_variance" not in weight.names:
         return False
-    return layer.input_spec.ndim in (4, 5) and epsilon_matters(layer.epsilon, value)
+    if layer.input_spec.ndim not in (4, 5) or layer.epsilon >= 1e-5:
+        return False
+    least = float(np.min(value, initial=np.inf))
+    return bool(LEAST_EPSILON - layer.epsilon > 2e-4 * (least + layer.epsilon))
 
 
 def _crops_and_resizes(operation: Any) -> bool:
@@ -225,8 +230,8 @@ def _rounds_pixels(layer: Any) -> bool:
     return is_smooth and "int" in getattr(getattr(layer, "input", None), "dtype", "")
 
 
-def _leaking_modes(model: Any) -> list[Any]:
-    """The layers whose `training` reaches a later call that should follow the model's mode."""
+def _find_leaking_modes(model: Any) -> list[Any]:
+    """Find calls such as `base(x, training=False)` that would also turn off a later Dropout."""
     leaking, last_fixed = [], None
 
     def run(operation: Any, training: Any) -> None:

@@ -52,8 +52,8 @@ def fill(
     loaded = read(match, contents, threads, progress)
     configs = {layer: described.of(each.number).get("config") or {} for layer, each in match.layers}
     differences = [
-        *changes.in_ported_model(live.every_layer, match.sources, loaded, configs),
-        *ported_masks.differences(model, described.version),
+        *changes.find_differences(live.every_layer, match.sources, loaded, configs),
+        *ported_masks.find_differences(model, described.version),
     ]
     if strict and differences:
         raise InvalidError(

@@ -1,4 +1,4 @@
-"""The model's side: its layers and weights, by the attributes that hold them."""
+"""List the layers and weights of a Keras 3 model, by the attributes that hold them."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Weight:
         return f"'{self.path}'"
 
 
-class Summary(Weight):
+class DiscretizationSummary(Weight):
     """What Discretization has learned: a weight in Keras 2, and a plain array in Keras 3."""
 
     def __init__(self, layer: Any) -> None:
@@ -60,11 +60,11 @@ class Container:
         for item in self.items.values():
             if isinstance(item, Container):
                 yield from item.members()
-            elif not isinstance(item, State):
+            elif not isinstance(item, MetricOrOptimizer):
                 yield item
 
 
-class State:
+class MetricOrOptimizer:
     """A metric or an optimizer, whose stored variables are not loaded."""
 
 
@@ -109,7 +109,7 @@ class LiveLayer:
         return f"'{self.name}'"
 
 
-Item: TypeAlias = LiveLayer | Weight | Container | State
+Item: TypeAlias = LiveLayer | Weight | Container | MetricOrOptimizer
 
 
 class LiveModel:
@@ -140,7 +140,7 @@ class LiveModel:
             if isinstance(item, Weight):
                 found.setdefault(_old_name(layer, name), item)
         if isinstance(layer, keras.layers.Discretization) and layer.num_bins is not None:
-            found["summary"] = Summary(layer)
+            found["summary"] = DiscretizationSummary(layer)
         return LiveLayer(layer, Container(found), in_order)
 
     def _item(self, value: Any, owner: Any) -> Item | None:
@@ -151,7 +151,7 @@ class LiveModel:
         if id(value) in self._variables:
             item = Weight(value, owner)
         elif isinstance(value, keras.Metric | keras.Optimizer):
-            item = State()
+            item = MetricOrOptimizer()
         elif isinstance(value, keras.Layer):
             layer = self._layer(value)
             item = layer if layer.weights else None
@@ -174,7 +174,7 @@ class LiveModel:
 
 
 def unwrap_fixed_mode(value: Any) -> Any:
-    """`FixedMode` has no counterpart in the checkpoint, so its layer stands for it."""
+    """The layer inside a `FixedMode`, as the checkpoint has no such wrapper. Else the value."""
     return value.layer if isinstance(value, FixedMode) else value
 
 

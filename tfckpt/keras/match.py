@@ -12,7 +12,7 @@ from typing import Any
 
 from tfckpt.errors import InvalidError
 from tfckpt.keras import names
-from tfckpt.keras.live import Container, Item, LiveLayer, State, Weight
+from tfckpt.keras.live import Container, Item, LiveLayer, MetricOrOptimizer, Weight
 from tfckpt.keras.metadata import Metadata
 from tfckpt.keras.ordered import OrderedMatch
 from tfckpt.keras.stored import StoredObject, StoredWeight
@@ -138,7 +138,7 @@ class Match:
                 yield item, stored
         elif isinstance(item, LiveLayer):
             yield item, stored
-        elif isinstance(item, State):
+        elif isinstance(item, MetricOrOptimizer):
             self._state.update(stored.weights)
         elif isinstance(item, Container):
             for inner, other in _pair_by_key(item, stored):

@@ -2,8 +2,9 @@
 
 The checkpoint numbers them by their depth in the graph, and one weightless layer more or less
 changes that order among parallel branches. Layers of equal shapes could then be swapped without
-an error. So they are paired by the names that the user chose, else along a chain, else if their
-positions and their order of creation agree. Anything else is refused.
+an error. So they are paired by the names that the user chose, else in order if each feeds the
+next, else if the graph is unchanged and their positions agree with their order of creation.
+Anything else is refused.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from tfckpt.keras import names
 from tfckpt.keras.live import LiveLayer, graph_of, unwrap_fixed_mode
 from tfckpt.keras.metadata import Metadata
 from tfckpt.keras.stored import StoredObject
-from tfckpt.keras.wiring import Connections, rewired_layers
+from tfckpt.keras.wiring import Connections, find_rewired_layers
 from tfckpt.util import text
 
 Pairs = dict[LiveLayer, StoredObject]
@@ -31,33 +32,33 @@ class OrderedMatch:
         self.warnings: list[str] = []  # news for the user
         self._live, self._stored = model.layers, stored.layers
         self._connections = Connections(model)
-        self._graph_changed = _has_weights(model) != [
+        self._graph_changed = _mark_layers_with_weights(model) != [
             bool(layer.weights) for layer in stored.every_layer
         ]
 
         self._pair_by_name(self._live, self._stored)
         # Layers that share a weight also share its name. Among layers of equal shapes, that name
         # may still be unique.
-        for live, candidates in self._groups(by_shapes=True):
+        for live, candidates in self._group_unpaired(by_shapes=True):
             self._pair_by_name(
                 [layer for layer in live if not layer.layers],
                 [layer for layer in candidates if layer.is_leaf],
             )
-        for group in self._groups(by_shapes=True):
+        for group in self._group_unpaired(by_shapes=True):
             self._pair_by_name(*group)
         named = set(self.pairs)
         # Layers of unequal shapes are paired last, so that an error can name both shapes.
         for by_shapes, by_stem in (True, True), (True, False), (False, True), (False, False):
-            for live, candidates in self._groups(by_shapes, by_stem):
+            for live, candidates in self._group_unpaired(by_shapes, by_stem):
                 if len(live) == len(candidates):
                     self._pair_group(live, candidates, same_shapes=by_shapes)
         self._check_feeding_order(named)
         if not self.conflicts:
-            self._check_wiring(rewired_layers(model, stored, described, self.pairs, named))
+            self._check_wiring(find_rewired_layers(model, stored, described, self.pairs, named))
         self._add_warnings(named)
 
-    def _groups(self, by_shapes: bool, by_stem: bool = False) -> Iterator[Group]:
-        """The unpaired layers of both sides, in groups of equal shapes or of one class."""
+    def _group_unpaired(self, by_shapes: bool, by_stem: bool = False) -> Iterator[Group]:
+        """The unpaired layers of both sides, grouped by their shapes, their class, or both."""
         taken = set(self.pairs.values())
         groups: dict[Hashable, Group] = collections.defaultdict(lambda: ([], []))
         for layer in self._live:
@@ -84,7 +85,7 @@ class OrderedMatch:
     def _pair_group(
         self, live: list[LiveLayer], stored: list[StoredObject], same_shapes: bool
     ) -> None:
-        """Pair equally many layers by their positions, if something confirms those."""
+        """Pair equally many layers in order, or record a conflict if that could swap them."""
         by_position = dict(zip(live, stored, strict=True))
         by_creation = (names.pair_by_creation(live, stored, stem) for stem in live[0].stems)
         agree = next(filter(None, by_creation), None) == by_position
@@ -95,10 +96,10 @@ class OrderedMatch:
             self.pairs |= by_position  # only so that no later, looser group reports them again
             self.conflicts.append(
                 f"{_quote(live)} are parallel and have equal shapes, and nothing tells which "
-                f"stored layer is which. {self._advice(stored)}"
+                f"stored layer is which. {self._suggest_names(stored)}"
             )
 
-    def _advice(self, stored: Sequence[StoredObject]) -> str:
+    def _suggest_names(self, stored: Sequence[StoredObject]) -> str:
         to_give = names.names_to_give(stored, self._stored)
         if len(to_give) < len(stored) - 1:
             return "The stored names are equal too, so assign these weights from tfckpt.load()"
@@ -114,7 +115,7 @@ class OrderedMatch:
             for layer in self._live
             if layer in self.pairs
         }
-        reversals = self._connections.reversed_by(positions)
+        reversals = self._connections.find_reversed_pairs(positions)
         if by_name := [pair for pair in reversals if named.issuperset(pair)]:
             first, second = by_name[0]
             self.conflicts.append(
@@ -128,15 +129,15 @@ class OrderedMatch:
             self.conflicts.append(
                 f"{_quote(rewired)} would get the weights of layers that the SavedModel connects "
                 "in another way. Connect them as before. If they are, their order has changed. "
-                + self._advice([self.pairs[layer] for layer in rewired])
+                + self._suggest_names([self.pairs[layer] for layer in rewired])
             )
 
     def _add_warnings(self, named: set[LiveLayer]) -> None:
-        for live, stored in self._groups(by_shapes=True):
+        for live, stored in self._group_unpaired(by_shapes=True):
             self.warnings.append(
                 f"{_quote(live)} got no weights: the shapes fit {_quote(stored)}, but names "
                 "and order don't confirm a match. Give each layer that is new a name of its own. "
-                + self._advice(stored)
+                + self._suggest_names(stored)
             )
         renamed = [
             f"{layer} from {stored}"
@@ -148,8 +149,8 @@ class OrderedMatch:
             self.warnings.append(f"filled {text.some(renamed)}, although the names differ")
 
 
-def _has_weights(model: LiveLayer) -> list[bool]:
-    """For each layer and operation, in the order in which Keras 2 would store them."""
+def _mark_layers_with_weights(model: LiveLayer) -> list[bool]:
+    """Whether each layer or operation has weights, in the order that Keras 2 would store."""
     graph, with_weights = graph_of(model.layer), {layer.layer for layer in model.layers}
     return [unwrap_fixed_mode(each) in with_weights for each in graph.operations] if graph else []
 

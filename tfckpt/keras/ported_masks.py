@@ -26,64 +26,69 @@ _CHANGE_STEPS = (
 _USE_MASK = layers.RNN, layers.Bidirectional, layers.GlobalAveragePooling1D, *changes.APPLY_MASK
 
 
-class Mask(NamedTuple):
-    """What is known of a tensor that has a mask in either version of Keras."""
+class MaskOrigin(NamedTuple):
+    """Where a tensor's mask comes from. The tensor has one in Keras 2, Keras 3 or both."""
 
-    source: Hashable  # masks of one source are equal
-    changed_by: Any = None  # the layer since which the two versions have different masks
+    source: Hashable  # such as the tokens that an Embedding made the mask from
+    changed_by: Any = None  # the first layer after which Keras 2's and Keras 3's masks differ
 
 
-def differences(model: Any, version: Version) -> Iterator[str]:
+def find_differences(model: Any, version: Version) -> Iterator[str]:
     """Each difference, with its cure."""
-    walk = _Walk(version)
-    walk.through(model, [], {})
-    if found := changes.names_of(walk.change_masks):
+    follower = _MaskFollower(version)
+    follower.follow(model, [], {})
+    if found := changes.quote_names(follower.change_masks):
         yield (
             f"{found}: Keras 3 drops, keeps or merges a mask otherwise than Keras 2 here. Pass "
             "mask= to the later layers, or remove an unwanted mask with keras.ops.copy."
         )
-    if found := changes.names_of(walk.change_values):
+    if found := changes.quote_names(follower.change_values):
         yield (
             f"{found}: Keras 3 treats masked steps otherwise than Keras 2 here. load_model() "
             "builds what Keras 2 computed, if you have the SavedModel."
         )
 
 
-class _Walk:
+class _MaskFollower:
     def __init__(self, version: Version) -> None:
-        self.change_masks: list[Any] = []  # the layers whose change of a mask matters
+        self.change_masks: list[Any] = []  # the layers that change a mask which is used later
         self.change_values: list[Any] = []  # the layers that treat masked steps differently
         self._version = version
 
-    def through(self, layer: Any, inputs: list[Mask | None], options: Config) -> list[Mask | None]:
-        """The masks of a call's first outputs."""
+    def follow(
+        self, layer: Any, inputs: list[MaskOrigin | None], options: Config
+    ) -> list[MaskOrigin | None]:
+        """Follow the masks through one call, and return one for each of its outputs in order."""
         if (graph := graph_of(layer)) is None:
-            sequences = 2 if getattr(layer, "merge_mode", "") is None else 1
-            return [self._through_layer(layer, inputs, options)] * sequences
+            return [self._follow_layer(layer, inputs, options)] * changes.count_sequences(layer)
         known = dict(zip(graph.inputs, inputs, strict=False))
         for call in calls_in(graph):
             operation = unwrap_fixed_mode(call.operation)
             if isinstance(operation, layers.Embedding) and operation.mask_zero:
-                known[call.outputs[0]] = Mask(id(call.input_tensors[0]))
+                known[call.outputs[0]] = MaskOrigin(id(call.input_tensors[0]))
             elif _may_return_input(call) and (mask := known.get(call.input_tensors[0])):
-                known[call.outputs[0]] = Mask(mask.source, operation)
+                known[call.outputs[0]] = MaskOrigin(mask.source, operation)
             elif not call.is_input:
                 masks = [known.get(tensor) for tensor in call.input_tensors]
-                outputs = self.through(operation, masks, call.arguments.kwargs)
+                outputs = self.follow(operation, masks, call.arguments.kwargs)
                 known |= zip(call.outputs, outputs, strict=False)
         return [known.get(tensor) for tensor in graph.outputs]
 
-    def _through_layer(self, layer: Any, inputs: list[Mask | None], options: Config) -> Mask | None:
+    def _follow_layer(
+        self, layer: Any, inputs: list[MaskOrigin | None], options: Config
+    ) -> MaskOrigin | None:
         masks = [mask for mask in inputs if mask]
         changed_by = next((mask.changed_by for mask in masks if mask.changed_by), None)
         if not isinstance(layer, keras.Layer):  # an operation drops a mask in both versions
             return None
         has_state = len(inputs) > (1 if options.get("mask") is None else 2)
         if options.get("mask") is not None:
-            masks, changed_by = [Mask(id(options["mask"]))], None
+            masks, changed_by = [MaskOrigin(id(options["mask"]))], None
         elif isinstance(layer, changes.KEPT_MASK) and has_state:
             changed_by = layer  # Keras 3 gives no attached mask to a call with `initial_state`
-        if (masks and isinstance(layer, _CHANGE_STEPS)) or _masks_rows(layer, inputs, options):
+        if (masks and isinstance(layer, _CHANGE_STEPS)) or _may_mask_whole_rows(
+            layer, inputs, options
+        ):
             self.change_values.append(layer)
         repeats_state = masks and changes.repeats_initial_state(layer, has_state)
         if repeats_state and layer.return_sequences and keras.backend.backend() == "jax":
@@ -96,15 +101,17 @@ class _Walk:
         if changed_by and masks and _uses_mask(layer.layer if is_wrapper else layer):
             self.change_masks.append(changed_by)
         if changes.makes_mask(layer) or (makes_mask and is_wrapper):
-            return Mask(layer, layer if is_wrapper else None)
+            return MaskOrigin(layer, layer if is_wrapper else None)
         if not masks:
             return None
 
         mixes_masks = len({mask and mask.source for mask in inputs}) > 1
         if self._changes_mask(layer) or (mixes_masks and isinstance(layer, changes.MERGES)):
-            return Mask(masks[0].source, changed_by or layer)
+            return MaskOrigin(masks[0].source, changed_by or layer)
         return (
-            Mask(masks[0].source, changed_by) if changes.kept_mask(layer, self._version) else None
+            MaskOrigin(masks[0].source, changed_by)
+            if changes.kept_mask(layer, self._version)
+            else None
         )
 
     def _check_inside(self, layer: Any) -> None:
@@ -143,8 +150,8 @@ def _uses_mask(layer: Any) -> bool:
     return any(name.endswith("mask") for name in inspect.signature(layer.call).parameters)
 
 
-def _masks_rows(layer: Any, inputs: list[Mask | None], options: Config) -> bool:
-    """Whether attention may find all steps masked for a step of the query that is not padding."""
+def _may_mask_whole_rows(layer: Any, inputs: list[MaskOrigin | None], options: Config) -> bool:
+    """Whether an unmasked step of the query may be left with no step to attend to."""
     is_causal = bool(options.get("use_causal_mask"))
     if isinstance(layer, layers.Attention):
         return is_causal and inputs[1] is not None and inputs[1] != inputs[0]

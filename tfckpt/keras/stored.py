@@ -1,4 +1,4 @@
-"""The checkpoint's side: its object graph, without the state that is no weight of a model."""
+"""List the layers and weights of a checkpoint, leaving out optimizers, metrics and RNN states."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class StoredObject:
         self.tensors: list[LazyArray] = []  # a variable's value, or a table's keys and values
 
     def find(self, *path: str) -> StoredObject | None:
-        """The object at a path of attributes, which may lead to state that is no weight."""
+        """The object at a path of attributes, even one that is left out of `children`."""
         found: StoredObject | None = self
         for name in path:
             found = found and found.all_children.get(name)

@@ -15,8 +15,8 @@ from tfckpt.keras.metadata import Config, Metadata, Unsupported
 from tfckpt.keras.stored import StoredObject
 
 
-class Step(NamedTuple):
-    """One call. A list of steps has each after its sources."""
+class LayerCall(NamedTuple):
+    """One call. In a list of calls, each comes after those that feed it."""
 
     owner: Hashable  # a Keras layer or operation, or the name of a stored layer
     sources: list[int]  # the places in the list of the calls that feed this one
@@ -24,11 +24,11 @@ class Step(NamedTuple):
 
 
 class Connections:
-    """Weightless layers can reorder parallel branches, but a layer always follows its sources."""
+    """Tells whether one layer of a Keras 3 model feeds another, directly or through others."""
 
     def __init__(self, model: LiveLayer) -> None:
         self._bits = {layer.layer: 1 << place for place, layer in enumerate(model.layers)}
-        self._upstream = _upstream(_live_steps(model.layer), self._bits)
+        self._upstream = _find_upstream(_list_live_calls(model.layer), self._bits)
 
     def feeds(self, first: LiveLayer, second: LiveLayer) -> bool:
         """Whether every call of `second` depends on `first`."""
@@ -37,7 +37,9 @@ class Connections:
     def is_chain(self, layers: Sequence[LiveLayer]) -> bool:
         return all(itertools.starmap(self.feeds, itertools.pairwise(layers)))
 
-    def reversed_by(self, positions: Mapping[LiveLayer, int]) -> list[tuple[LiveLayer, LiveLayer]]:
+    def find_reversed_pairs(
+        self, positions: Mapping[LiveLayer, int]
+    ) -> list[tuple[LiveLayer, LiveLayer]]:
         """The layers that feed another, although `positions` puts them after it."""
         if list(positions.values()) == sorted(positions.values()):
             return []
@@ -48,7 +50,7 @@ class Connections:
         ]
 
 
-def rewired_layers(
+def find_rewired_layers(
     model: LiveLayer,
     stored: StoredObject,
     described: Metadata,
@@ -64,28 +66,28 @@ def rewired_layers(
         names = {to: name for name, to in metadata.stored_layers(config["layers"], stored).items()}
         if entry["class_name"] == "Sequential":
             config = metadata.chain(config["layers"])
-        old_steps, inputs = _stored_steps(config), _pair_inputs(model.layer, config)
+        old_calls, inputs = _list_stored_calls(config), _pair_inputs(model.layer, config)
     except Unsupported:  # the weights were replaced or edited, so the config is not theirs
         return []
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise described.damaged(f"its layers can't be read ({error})") from None
-    new_steps = _live_steps(model.layer)
-    used = {step.owner for step in old_steps}
+    new_calls = _list_live_calls(model.layer)
+    used = {call.owner for call in old_calls}
     old_name = {layer: names[to] for layer, to in pairs.items() if names.get(to) in used}
 
-    # Layers and inputs that only one side has get no bit, so that they change nothing.
+    # Compare what each layer depends on, ignoring the layers and inputs that only one side has.
     both = inputs | {layer.layer: name for layer, name in old_name.items()}
-    new = _upstream(new_steps, {owner: 1 << place for place, owner in enumerate(both)})
-    old = _upstream(old_steps, {name: 1 << place for place, name in enumerate(both.values())})
+    new = _find_upstream(new_calls, {owner: 1 << place for place, owner in enumerate(both)})
+    old = _find_upstream(old_calls, {name: 1 << place for place, name in enumerate(both.values())})
     rewired = [
         layer
         for layer, name in old_name.items()
         if not (new[layer.layer] <= old[name] or old[name] <= new[layer.layer])
     ]
 
-    # Branches from one source differ only in their activations and in the layers that they feed.
-    # If a layer's don't fit, and those of a stored twin do, the two have changed places.
-    new_kinds, old_kinds = _kinds(new_steps), _kinds(old_steps)
+    # Two Dense layers on the same input depend on the same layers. If one was followed by relu and
+    # the other by tanh, and the pairs have that the other way round, they have been swapped.
+    new_kinds, old_kinds = _describe_neighbors(new_calls), _describe_neighbors(old_calls)
     guessed = {layer: name for layer, name in old_name.items() if layer not in named}
     twins = {(layer.shapes, old[name], old_kinds[name]) for layer, name in guessed.items()}
     return rewired or [
@@ -96,30 +98,30 @@ def rewired_layers(
     ]
 
 
-def _live_steps(model: Any) -> list[Step]:
-    calls = calls_in(model)
-    if not calls:  # a Sequential model with a layer that can't be called symbolically
-        return [Step(layer, [i - 1] if i else [], "") for i, layer in enumerate(model.layers)]
-    places = {tensor: place for place, call in enumerate(calls) for tensor in call.outputs}
-    steps = []
-    for call in calls:
-        owner = unwrap_fixed_mode(call.operation)
+def _list_live_calls(model: Any) -> list[LayerCall]:
+    nodes = calls_in(model)
+    if not nodes:  # a Sequential model with a layer that can't be called symbolically
+        return [LayerCall(layer, [i - 1] if i else [], "") for i, layer in enumerate(model.layers)]
+    places = {tensor: place for place, node in enumerate(nodes) for tensor in node.outputs}
+    found = []
+    for node in nodes:
+        owner = unwrap_fixed_mode(node.operation)
         activation = getattr(getattr(owner, "activation", None), "__name__", None)
-        sources = [places[tensor] for tensor in call.input_tensors]
-        steps.append(Step(owner, sources, f"{type(owner).__name__} {activation}"))
-    return steps
+        sources = [places[tensor] for tensor in node.input_tensors]
+        found.append(LayerCall(owner, sources, f"{type(owner).__name__} {activation}"))
+    return found
 
 
-def _stored_steps(config: Config) -> list[Step]:
+def _list_stored_calls(config: Config) -> list[LayerCall]:
     entries = {metadata.name_of(entry): entry for entry in config["layers"]}
     calls = dict.fromkeys(metadata.input_calls(config)) | metadata.calls(config)
     places = {call: place for place, call in enumerate(calls)}
-    steps = []
+    found = []
     for (name, _), arguments in calls.items():
         activation = entries[name]["config"].get("activation")
         sources = [places[call] for call in metadata.referenced_calls(arguments) if call in places]
-        steps.append(Step(name, sources, f"{entries[name]['class_name']} {activation}"))
-    return steps
+        found.append(LayerCall(name, sources, f"{entries[name]['class_name']} {activation}"))
+    return found
 
 
 def _pair_inputs(model: Any, config: Config) -> dict[Any, str]:
@@ -138,22 +140,22 @@ def _pair_inputs(model: Any, config: Config) -> dict[Any, str]:
     return pairs
 
 
-def _upstream(steps: list[Step], bits: Mapping[Any, int]) -> dict[Any, frozenset[int]]:
-    """For each call of each layer, the layers that it depends on, as the sum of their `bits`."""
+def _find_upstream(calls: list[LayerCall], bits: Mapping[Any, int]) -> dict[Any, frozenset[int]]:
+    """For each layer, find the layers that it depends on, as one bit mask for each of its calls."""
     found: dict[Any, frozenset[int]] = collections.defaultdict(frozenset)
     reached: list[int] = []
-    for step in steps:
-        feeding = functools.reduce(operator.or_, (reached[place] for place in step.sources), 0)
-        found[step.owner] |= {feeding}
-        reached.append(feeding | bits.get(step.owner, 0))
+    for call in calls:
+        feeding = functools.reduce(operator.or_, (reached[place] for place in call.sources), 0)
+        found[call.owner] |= {feeding}
+        reached.append(feeding | bits.get(call.owner, 0))
     return found
 
 
-def _kinds(steps: list[Step]) -> dict[Any, frozenset[str]]:
-    """For each layer, its own kind and those of the calls next to it."""
+def _describe_neighbors(calls: list[LayerCall]) -> dict[Any, frozenset[str]]:
+    """For each layer, words such as {"Dense relu", "before Add None"}."""
     found: dict[Any, frozenset[str]] = collections.defaultdict(frozenset)
-    for step in steps:
-        found[step.owner] |= {step.kind, *(f"after {steps[i].kind}" for i in step.sources)}
-        for place in step.sources:
-            found[steps[place].owner] |= {f"before {step.kind}"}
+    for call in calls:
+        found[call.owner] |= {call.kind, *(f"after {calls[i].kind}" for i in call.sources)}
+        for place in call.sources:
+            found[calls[place].owner] |= {f"before {call.kind}"}
     return found

@@ -36,7 +36,8 @@ def multi_head(run: Run, query: Any, options: Config, masks: list[Any]) -> list[
     if mask.ndim > 3 or query.ndim > 3:
         raise Unsupported("has a mask for each head, or attends over several axes with a mask")
     outputs = tree.flatten(run(query, **options | {"attention_mask": mask}))
-    # The projections are linear, so attending to the mean alone gives the mean of all results.
+    # Equal weights give the mean of the projected values. As the projections are linear, a second
+    # call on the mean of the values gives the same.
     mean = {key: _mean(options[key]) for key in ("value", "key") if key in options}
     return _fill_empty_rows(outputs, run(query, **mean), mask, query, options["value"], options)
 
@@ -62,7 +63,7 @@ def _fill_empty_rows(
     outputs: list[Any], filling: Any, mask: Any, query: Any, value: Any, options: Config
 ) -> list[Any]:
     """The result and any attention scores, with Keras 2's values in the wholly masked rows."""
-    if outputs[0].dtype == "float64":  # the huge number then doesn't swallow the scores
+    if outputs[0].dtype == "float64":  # Keras 2's masked scores then stayed unequal
         raise Unsupported("applies a mask in float64")
     if options.get("use_causal_mask"):
         earlier = ops.greater_equal(_positions(query), ops.swapaxes(_positions(value), -1, -2))

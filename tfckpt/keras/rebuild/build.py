@@ -23,14 +23,14 @@ from tfckpt.keras.live import LiveModel
 from tfckpt.keras.match import Match
 from tfckpt.keras.metadata import ALTERNATIVES, Config, Metadata, Unsupported, has_layers, name_of
 from tfckpt.keras.rebuild import operators, trace, vocabulary
-from tfckpt.keras.rebuild.connect import Connector, Plan, allowed_name
+from tfckpt.keras.rebuild.connect import Connector, ModelParts, allowed_name
 from tfckpt.keras.stored import StoredObject
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import Array
 from tfckpt.util import text
 
 _WEIGHT_OBJECTS = "initializer", "regularizer", "constraint"
-_LISTED = 500  # enough for one error to name all that a real model lacks
+_LISTED = 500  # the most missing custom objects that one error names
 _SIZES = "units", "filters", "input_dim", "output_dim"  # each is an axis of a weight
 _WITH_VOCABULARY = "StringLookup", "IntegerLookup", "TextVectorization"
 _NEED_TENSORFLOW = *_WITH_VOCABULARY, "Hashing", "HashedCrossing"
@@ -68,7 +68,7 @@ def rebuild(described: Metadata, contents: Contents, custom_objects: Mapping[str
 
 
 def _restore_state(rnn: Any, stored: StoredObject, contents: Contents) -> None:
-    """A model that was saved without traces has no state, and starts from zeros in Keras 2 too."""
+    """Set a stateful RNN's stored state. With `save_traces=False` there is none, so it is zero."""
 
     def flatten(each: StoredObject) -> list[LazyArray]:
         return each.tensors or [t for item in each.all_children.values() for t in flatten(item)]
@@ -100,7 +100,7 @@ class _Builder:
         root: StoredObject,
     ) -> None:
         self.stored: dict[Any, StoredObject] = {}  # for each layer and model
-        self._connector = Connector(described.version, self._errors)
+        self._connector = Connector(described.version, self._wrap_errors)
         self._shared: list[str] = []  # the layers with weights that several models or wrappers hold
         self._metadata, self._custom_objects, self._contents = described, custom_objects, contents
         self._largest = max((size for weight in root.weights for size in weight.shape), default=0)
@@ -108,13 +108,13 @@ class _Builder:
         self._trainable: dict[Any, bool] = {}
         self._problems: list[str] = []
         self._needed: dict[str, str] = {}  # the keys for custom_objects, each with an example
-        self._of_keras: set[str] = set()  # the names that mean Keras's code in the current layer
+        self._of_keras: set[str] = set()  # custom_objects that the current layer must not use
 
         self._graph = self._trace = None
         if described.folder is not None and described.folder.has_file(metadata.GRAPH_FILE):
             self._graph = graph_files.load(described.folder.file(metadata.GRAPH_FILE))
             self._trace = trace.Trace(self._graph)
-            with self._graph.errors(), self._errors(name_of(described.model)):
+            with self._graph.errors(), self._wrap_errors(name_of(described.model)):
                 self._trace.annotate(described.model, described.version)
 
         # Bidirectional copies its layer through a config, which names the caller's objects.
@@ -135,7 +135,7 @@ class _Builder:
                 layer.trainable = trainable
 
     def warnings(self, every_layer: list[Any]) -> Iterator[str]:
-        """What the user must know before training or saving the model."""
+        """What the user should know before saving the model."""
         if shared := text.quoted(dict.fromkeys(self._shared)):
             yield (
                 f"{shared}: Keras 3 may fail to load a .keras file in which nested models share a "
@@ -150,9 +150,9 @@ class _Builder:
             )
 
     def _get_layer(self, entry: Config, stored: StoredObject) -> Any:
-        """A layer or model. Once custom code is missing, this gives None and seeks more of it."""
+        """Make a layer or model once. If custom code is missing, record that and return None."""
         if stored not in self._made:
-            with self._errors(name_of(entry)):
+            with self._wrap_errors(name_of(entry)):
                 layer = self._make(entry, stored)
                 if layer is not None:
                     # Early versions leave a model's flag out of its config.
@@ -182,8 +182,8 @@ class _Builder:
         return described if described.get("name") == name_of(entry) else {}
 
     @contextlib.contextmanager
-    def _errors(self, name: str) -> Iterator[None]:
-        """Keras raises errors of every class for a config that it can't use."""
+    def _wrap_errors(self, name: str) -> Iterator[None]:
+        """Turn any error, of whatever class Keras raises, into one that names the layer."""
         try:
             yield
         except CheckpointError:
@@ -237,46 +237,32 @@ class _Builder:
             read = functools.partial(_read, self._contents)
             config = vocabulary.arguments(config, stored, self._graph, read)
         elif class_name == "BatchNormalization":
-            config = config | {"epsilon": self._find_epsilon(entry, stored)}
+            config = config | {"epsilon": _find_epsilon(entry)}
         elif class_name == "Dot":
             config = config | {"normalize": False}  # `Connector` normalizes the inputs instead
         return self._make_builtin(cls, builtin.arguments(cls, config), stored)
 
     def _check_against_trace(self, entry: Config) -> None:
         ops = entry["traced"].difference if "traced" in entry else None
-        if ops and not any(self._find_supplied(name) for name, _ in trace.parts(entry)):
-            suspects = {name: config for name, config in trace.parts(entry) if name != "linear"}
+        named = dict(trace.list_classes_and_activations(entry))
+        if ops and not any(map(self._find_supplied, named)):
+            suspects = {name: config for name, config in named.items() if name != "linear"}
             own = " or ".join(suspects)
             problem = f"'{name_of(entry)}' computed {ops}, so its {own} is the program's own"
             name, config = suspects.popitem()
             self._require_custom(name, problem, "function" if config is None else "Class")
-
-    def _find_epsilon(self, entry: Config, stored: StoredObject) -> float:
-        """Some versions of TensorFlow raised a small epsilon of batch norm, for images."""
-        epsilon: float = entry["config"].get("epsilon", 1e-3)
-        if epsilon >= changes.LEAST_EPSILON:
-            return epsilon
-        if traced := entry.get("traced"):
-            return traced.epsilon or epsilon
-        rank = len(self._metadata.of(stored.number).get("build_input_shape") or range(4))
-        variance = stored.find("moving_variance")
-        if variance and rank in (4, 5):
-            [values] = _read(self._contents, variance.tensors)
-            if changes.epsilon_matters(epsilon, values):
-                raise Unsupported("has a tiny epsilon, and no trace shows whether that was raised")
-        return epsilon
 
     def _make_builtin(self, cls: Any, config: Config, stored: StoredObject) -> Any:
         # A damaged size must not make Keras allocate what the checkpoint can't fill.
         if too_large := [key for key in _SIZES if config.get(key, 0) > self._largest]:
             raise ValueError(f"no stored weight is as large as its {too_large[0]}")
         options = {key: self._make_argument(key, config, stored) for key in config}
-        # An initializer whose class is unknown gives way to the default, as stored values follow.
+        # An unknown initializer is left at its default, as the stored weights replace its values.
         options = {k: v for k, v in options.items() if v or not k.endswith("initializer")}
         return None if self._problems else cls(**options)
 
     def _make_argument(self, key: str, config: Config, stored: StoredObject) -> Any:
-        """Make the object for an argument, so that Keras's own deserializers see no entry."""
+        """Make an argument's object here, as Keras's deserializer imports what a config names."""
         value, owner = config[key], f"'{config['name']}'"
         if key == "cells":
             return [self._get_layer(cell, StoredObject()) for cell in value]
@@ -331,22 +317,22 @@ class _Builder:
         objects = metadata.stored_layers(config["layers"], stored)
         is_root = stored.number == 0
         if entry["class_name"] != "Sequential":
-            plan = self._make_plan(config, objects, is_root)
-            return plan and self._connector.functional(plan, name)
+            parts = self._make_parts(config, objects, is_root)
+            return parts and self._connector.functional(parts, name)
 
         by_name = {name_of(e): e for e in config["layers"] if e["class_name"] != "InputLayer"}
         uses = self._trace.uses(stored.number, [*by_name]) if self._trace else [*by_name]
         first = _sequential_input(self._read_metadata(entry, stored) | config)
         if is_root and not first["config"].get("batch_input_shape"):
             raise Unsupported("has no recorded input shape")
-        plan = self._make_plan(
+        parts = self._make_parts(
             metadata.chain([first, *(by_name[use] for use in uses)]), objects, is_root
         )
-        return plan and self._connector.sequential(plan, name)
+        return parts and self._connector.sequential(parts, name)
 
-    def _make_plan(
+    def _make_parts(
         self, config: Config, objects: dict[str, StoredObject], is_root: bool
-    ) -> Plan | None:
+    ) -> ModelParts | None:
         """Make the layers of a functional model's config, but don't call them yet."""
         entries = {name_of(each): each for each in config["layers"]}
         if any(each["class_name"] == "AddLoss" for each in entries.values()):
@@ -362,7 +348,7 @@ class _Builder:
             if source in inputs and isinstance(made[name], keras.layers.Normalization):
                 built_for = self._metadata.of(objects[name].number).get("build_input_shape")
                 inputs[source] = _with_sizes(inputs[source], built_for, made[name].axis)
-        return Plan(config, entries, inputs, model_calls, made, is_root)
+        return ModelParts(config, entries, inputs, model_calls, made, is_root)
 
     def _layer_or_operator(self, entry: Config, stored: StoredObject) -> Any:
         if entry["class_name"] not in operators.CLASSES:
@@ -378,8 +364,20 @@ class _Builder:
         )
 
 
+def _find_epsilon(entry: Config) -> float:
+    """Some versions of TensorFlow raised a small epsilon of batch norm, for images."""
+    epsilon: float = entry["config"].get("epsilon", 1e-3)
+    if epsilon >= changes.LEAST_EPSILON:
+        return epsilon
+    if traced := entry.get("traced"):
+        return traced.epsilon or epsilon
+    if epsilon < 1e-5:
+        raise Unsupported("has a tiny epsilon, and no trace shows whether that was raised")
+    return epsilon
+
+
 def _with_sizes(config: Config, built_for: Any, axes: Any) -> Config:
-    """An input's config, with the sizes that `Normalization.adapt` left open on these axes."""
+    """Fill in an input's unknown sizes. `adapt` records (None, None) for what was (None, 9)."""
     shape = list(config.get("batch_input_shape") or ())
     if not built_for or len(built_for) != len(shape):
         return config

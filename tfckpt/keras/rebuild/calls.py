@@ -16,11 +16,11 @@ from keras import layers, ops
 from tfckpt.keras import changes, resizing
 from tfckpt.keras.metadata import Config, Unsupported, Version
 from tfckpt.keras.rebuild import operators
-from tfckpt.keras.rebuild.masks import Masks
+from tfckpt.keras.rebuild.masks import MaskTracker
 
 
 def call(
-    layer: Any, run: Callable[..., Any], inputs: Any, options: Config, masks: Masks
+    layer: Any, run: Callable[..., Any], inputs: Any, options: Config, masks: MaskTracker
 ) -> list[Any]:
     """The outputs of one call. `run` is the layer itself, or a wrapper that fixes its mode."""
     if not isinstance(layer, changes.MERGES):
@@ -35,8 +35,8 @@ def call(
     elif isinstance(layer, layers.UnitNormalization):
         run = functools.partial(_unit_length, layer, axis=layer.axis)
     elif isinstance(layer, layers.UpSampling2D) and changes.resizes_differently(layer):
-        raise operators.other_resizing(layer.interpolation)
-    elif isinstance(layer, layers.TimeDistributed) and not is_plain(layer.layer):
+        raise operators.resizing_error(layer.interpolation)
+    elif isinstance(layer, layers.TimeDistributed) and not needs_no_correction(layer.layer):
         raise Unsupported("wraps a layer that needs other operations around it in Keras 3")
     outputs = masks.call(layer, run, inputs, options)
     # A layer that serves as an activation, such as PReLU, has not made its weights yet.
@@ -46,12 +46,14 @@ def call(
     return outputs
 
 
-def is_plain(layer: Any) -> bool:
-    """Whether a layer is right even if it is called by another layer, and not through `call`."""
+def needs_no_correction(layer: Any) -> bool:
+    """Whether a layer needs none of the operations that `call` adds, and so can be nested."""
     if isinstance(layer, keras.Sequential) and not layer.built:
-        return all(is_plain(each) and not changes.makes_mask(each) for each in layer.layers)
+        return all(
+            needs_no_correction(each) and not changes.makes_mask(each) for each in layer.layers
+        )
     if isinstance(layer, layers.TimeDistributed):
-        return is_plain(layer.layer)
+        return needs_no_correction(layer.layer)
     if isinstance(layer, layers.RandomCrop | layers.UnitNormalization):
         return False
     return not changes.resizes_differently(layer)
@@ -84,12 +86,12 @@ def _prepare_images(layer: Any, images: Any, version: Version) -> Any:
         if not layer.crop_to_aspect_ratio:
             return operators.prepare_resizing(images, new, layer.interpolation)
         if not resizing.is_exact(layer.interpolation, (None, None), new):
-            raise operators.other_resizing(layer.interpolation)
+            raise operators.resizing_error(layer.interpolation)
     return images
 
 
 def _crop_and_resize(layer: Any, run: Callable[..., Any], images: Any, **options: Any) -> Any:
-    """Keras 3's RandomCrop acts only in training, and the resizing then changes nothing."""
+    """Resize after RandomCrop. Outside training, Keras 2 resized, and Keras 3 does nothing."""
     size = layer.height, layer.width
     resize = layers.Resizing(*size, crop_to_aspect_ratio=True, dtype=layer.dtype_policy)
     return resize(run(images, **options))

@@ -16,12 +16,12 @@ from tfckpt.keras import changes, metadata
 from tfckpt.keras.builtin import FixedMode
 from tfckpt.keras.metadata import Call, Config, Unsupported, Version
 from tfckpt.keras.rebuild import calls, operators
-from tfckpt.keras.rebuild.masks import Masks
+from tfckpt.keras.rebuild.masks import MaskTracker
 
 
 @dataclasses.dataclass
-class Plan:
-    """A functional model's config, with its layers made. The dicts go by the layers' names."""
+class ModelParts:
+    """A functional model's config and its layers, not yet connected. Keys are layer names."""
 
     config: Config
     entries: dict[str, Config]
@@ -37,58 +37,58 @@ class Connector:
     ) -> None:
         """`errors` gives a context that puts a layer's name on the errors inside it."""
         self.has_fixed_modes = False
-        self._masks, self._errors = Masks(version), errors
-        self._plans: dict[Any, Plan] = {}  # for each model
+        self._masks, self._wrap_errors = MaskTracker(version), errors
+        self._parts: dict[Any, ModelParts] = {}  # for each model
         self._named: set[Any] = set()  # the layers and operations that have their final names
         self._new_name = Namer(())
 
-    def functional(self, plan: Plan, name: str) -> Any:
-        tensors = {(key, 0): [_input(config)] for key, config in plan.inputs.items()}
+    def functional(self, parts: ModelParts, name: str) -> Any:
+        tensors = {(key, 0): [_input(config)] for key, config in parts.inputs.items()}
         self._named.update(_operation(tensor) for [tensor] in tensors.values())
-        outputs = self._call_all(plan, tensors, {})
-        inputs = calls.unwrap_single(metadata.resolve(plan.config["input_layers"], tensors))
+        outputs = self._call_all(parts, tensors, {})
+        inputs = calls.unwrap_single(metadata.resolve(parts.config["input_layers"], tensors))
         model = keras.Model(inputs, calls.unwrap_single(outputs), name=name)
-        self._plans[model] = plan
+        self._parts[model] = parts
         if self._masks.any_in(outputs):
             self._masks.masking_models.add(model)
         return model
 
-    def sequential(self, plan: Plan, name: str) -> Any:
+    def sequential(self, parts: ModelParts, name: str) -> Any:
         """A Sequential model if the layers need nothing between them, and else a functional one."""
-        [config] = plan.inputs.values()
-        layers = [plan.layers[layer] for layer, _ in plan.calls]
+        [config] = parts.inputs.values()
+        layers = [parts.layers[layer] for layer, _ in parts.calls]
         if config.get("batch_input_shape") is None:  # its first call will build it
             model = keras.Sequential(layers, name=name)
         else:
-            chain = self.functional(plan, name)
+            chain = self.functional(parts, name)
             if chain.operations[1:] != layers:
                 return chain
             model = keras.Sequential([chain.input, *layers], name=name)
             if chain in self._masks.masking_models:
                 self._masks.masking_models.add(model)
-        self._plans[model] = plan
+        self._parts[model] = parts
         return model
 
-    def _call_all(self, plan: Plan, tensors: dict[Call, list[Any]], mode: Config) -> Any:
+    def _call_all(self, parts: ModelParts, tensors: dict[Call, list[Any]], mode: Config) -> Any:
         """The model's outputs. `mode` has the `training` that the whole model is called with."""
-        counts = collections.Counter(name for name, _ in plan.calls)
+        counts = collections.Counter(name for name, _ in parts.calls)
         # Keras 3 applies one call's `training` to the later calls too. That is harmless only if
         # each call that depends on the mode has its own.
-        modal = {name for name, layer in plan.layers.items() if changes.depends_on_mode(layer)}
-        may_leak = not plan.is_root or any(
-            name in modal and options.get("training") is None
-            for (name, _), (_, options) in plan.calls.items()
+        uses_mode = {name for name, layer in parts.layers.items() if changes.depends_on_mode(layer)}
+        may_leak = not parts.is_root or any(
+            name in uses_mode and options.get("training") is None
+            for (name, _), (_, options) in parts.calls.items()
         )
-        for (name, number), arguments in plan.calls.items():
-            layer, entry = plan.layers[name], plan.entries[name]
-            with self._errors(name):
+        for (name, number), arguments in parts.calls.items():
+            layer, entry = parts.layers[name], parts.entries[name]
+            with self._wrap_errors(name):
                 inputs, options = metadata.resolve(arguments, tensors)
                 if entry["class_name"] in operators.CLASSES:
                     outputs = operators.call(layer, entry["config"], inputs, options)
                     self._name_operations(outputs, allowed_name(name))
                 else:
                     options = mode | {k: v for k, v in options.items() if v is not None}
-                    if name not in modal:
+                    if name not in uses_mode:
                         options.pop("training", None)
                     is_only_call = counts[name] == 1 and not mode
                     run = layer
@@ -97,10 +97,10 @@ class Connector:
                     outputs = self._call(layer, run, entry, inputs, options)
                     self._name_operations(outputs, f"{layer.name}.op")
             tensors[name, number] = outputs
-        return metadata.resolve(plan.config["output_layers"], tensors)
+        return metadata.resolve(parts.config["output_layers"], tensors)
 
     def _fix_mode(self, layer: Any, training: Any, is_only_call: bool) -> Any:
-        """A wrapper for one call. It takes the layer's name if that is free, for `get_layer`."""
+        """Wrap one call. If it is the layer's only call, `get_layer` finds it by the old name."""
         if not isinstance(training, int):
             raise Unsupported("takes its mode of training from a tensor")
         self.has_fixed_modes = True
@@ -109,15 +109,15 @@ class Connector:
 
     def _call(self, layer: Any, run: Any, entry: Config, inputs: Any, options: Config) -> list[Any]:
         """Call `run`, which is the layer or its wrapper."""
-        if layer in self._plans and "mask" in options:
+        if layer in self._parts and "mask" in options:
             raise Unsupported("is a model that is called with mask=")
         if self._must_inline(layer, inputs):
-            return self._inline(self._plans[layer], inputs, options)
+            return self._inline(self._parts[layer], inputs, options)
         self._named |= {layer, run}
 
         config, traced = entry["config"], entry.get("traced")
         if changes.is_builtin(layer) and isinstance(layer, keras.layers.Attention):
-            # The ops of a causal call don't make the layer's other calls causal.
+            # If a call passed use_causal_mask, the trace shows that call, not `causal=True`.
             by_argument = metadata.is_called_with(entry, "use_causal_mask")
             if config.get("causal") or (traced and traced.is_causal and not by_argument):
                 options["use_causal_mask"] = True
@@ -128,21 +128,21 @@ class Connector:
         return calls.call(layer, run, inputs, options, self._masks)
 
     def _must_inline(self, model: Any, inputs: Any) -> bool:
-        """Whether a nested model must give way to its layers, as when a mask enters or leaves."""
-        if model not in self._plans:
+        """Whether to replace a nested model by its layers, as when a mask enters or leaves it."""
+        if model not in self._parts:
             return False
         has_mask = self._masks.any_in(inputs) or model in self._masks.masking_models
-        return has_mask or not calls.is_plain(model)
+        return has_mask or not calls.needs_no_correction(model)
 
-    def _inline(self, plan: Plan, inputs: Any, options: Config) -> list[Any]:
+    def _inline(self, parts: ModelParts, inputs: Any, options: Config) -> list[Any]:
         """Call a nested model's layers directly."""
-        if isinstance(inputs, dict) != isinstance(plan.config["input_layers"], dict):
+        if isinstance(inputs, dict) != isinstance(parts.config["input_layers"], dict):
             raise Unsupported("is a model that gets its inputs in another structure than its own")
         tensors = {}
-        ends = metadata.input_calls(plan.config)
+        ends = metadata.input_calls(parts.config)
         for (name, number), x in zip(ends, tree.flatten(inputs), strict=True):
-            tensors[name, number] = [operators.cast(x, plan.inputs[name].get("dtype"))]
-        return list(tree.flatten(self._call_all(plan, tensors, options)))
+            tensors[name, number] = [operators.cast(x, parts.inputs[name].get("dtype"))]
+        return list(tree.flatten(self._call_all(parts, tensors, options)))
 
     def _name_operations(self, outputs: list[Any], name: str) -> None:
         """Name the operations that were added for one call, the last one first.

@@ -1,8 +1,8 @@
 """Call layers so that each gets the mask that it got in Keras 2.
 
 Keras attaches a mask to a tensor, and Keras 3 drops or keeps it at other layers than Keras 2 did.
-So `Masks` tracks Keras 2's mask of each tensor. Where the attached mask is another, it passes the
-right one as an argument or removes the wrong one. Both changes are saved with the model.
+So `MaskTracker` records the mask that each tensor had in Keras 2. Where Keras 3's differs, it
+passes the right one as an argument or removes the wrong one. Both changes are saved with the model.
 """
 
 from __future__ import annotations
@@ -20,26 +20,27 @@ from tfckpt.keras.live import layers_in
 from tfckpt.keras.metadata import Config, Unsupported, Version
 from tfckpt.keras.rebuild import attention
 
-# These must see no attached mask. On JAX, the last three may return their input, with its mask.
+# The attached mask is removed from the inputs of these layers. Merges and attention would apply
+# it differently than Keras 2. On JAX, the last three may return their input, still with its mask.
 _UNMASKED = (
     *(*changes.MERGES, layers.MultiHeadAttention, layers.Softmax),
     *(layers.Reshape, layers.Permute, layers.Cropping1D),
 )
-# TimeDistributed can't give these the mask of Keras 2, or take one from them.
+# Inside TimeDistributed, these can't be made to handle a mask as in Keras 2, so they are refused.
 _NOT_IN_WRAPPER = keras.Model, layers.TimeDistributed, layers.Lambda, *changes.APPLY_MASK
 
 
-class Masks:
+class MaskTracker:
     def __init__(self, version: Version) -> None:
         self.version = version
         self.masking_models: set[Any] = set()  # the nested models whose outputs have a mask
         self._masks: dict[Any, Any] = {}
 
     def any_in(self, tensors: Any) -> bool:
-        return any(each in self._masks for each in tree.flatten(tensors) if _is_tensor(each))
+        return any(each in self._masks for each in tree.flatten(tensors) if is_tensor(each))
 
     def call(self, layer: Any, run: Callable[..., Any], inputs: Any, options: Config) -> list[Any]:
-        """The outputs of `run`, which stands for the layer."""
+        """Call `run`, which is the layer or its wrapper, and record the masks of its outputs."""
         mask = options.get("mask", tree.map_structure(self._masks.get, inputs))
         if changes.ignored_mask(layer, self.version):
             inputs, options = tree.map_structure(without_mask, (inputs, options))
@@ -50,14 +51,14 @@ class Masks:
         if isinstance(layer, layers.GroupNormalization) and masks:
             raise Unsupported("gets a mask, which Keras 3's class ignores")
         if isinstance(layer, layers.TimeDistributed):
-            return [self._call_on_steps(layer, run, inputs, mask)]
+            return [self._call_time_distributed(layer, run, inputs, mask)]
 
         masks_of_arguments = [self._masks.get(options.get(key)) for key in ("value", "key")]
         if isinstance(layer, _UNMASKED):
             inputs, options = tree.map_structure(without_mask, (inputs, options))
             options.pop("mask", None)
         elif masks and "mask" in inspect.signature(layer.call).parameters:
-            attached = tree.flatten(tree.map_structure(_attached, inputs))
+            attached = tree.flatten(tree.map_structure(_attached_mask, inputs))
             # Keras 3 passes an attached mask only to a call with no other tensor argument.
             if options or list(map(id, attached)) != list(map(id, tree.flatten(mask))):
                 options = {**options, "mask": mask}
@@ -71,19 +72,21 @@ class Masks:
         else:
             outputs = list(tree.flatten(run(inputs, **options)))
         if masks and changes.repeats_initial_state(layer, "initial_state" in options):
-            count = 2 if getattr(layer, "merge_mode", "") is None else 1
+            count = changes.count_sequences(layer)
             outputs[:count] = [_zero_leading_steps(layer, y, masks[0]) for y in outputs[:count]]
 
         output_masks = _output_masks(layer, inputs, mask, outputs[0].ndim) if masks else []
         self._masks |= {t: m for t, m in zip(outputs, output_masks, strict=False) if m is not None}
-        self._masks |= {t: _attached(t) for t in outputs if _attached(t) is not None}
+        self._masks |= {t: _attached_mask(t) for t in outputs if _attached_mask(t) is not None}
         if isinstance(layer, layers.Masking | layers.Embedding) and changes.makes_mask(layer):
-            # `_attached` can't tell a tensor without a mask from a Keras without this attribute.
+            # Read the private attribute directly, so that this raises if Keras has renamed it.
             self._masks[outputs[0]] = outputs[0]._keras_mask  # noqa: SLF001
         return outputs
 
-    def _call_on_steps(self, wrapper: Any, run: Callable[..., Any], inputs: Any, mask: Any) -> Any:
-        """Call TimeDistributed. Its inner layer sees a mask only if that has axes within a step."""
+    def _call_time_distributed(
+        self, wrapper: Any, run: Callable[..., Any], inputs: Any, mask: Any
+    ) -> Any:
+        """Call TimeDistributed. It passes a mask to its layer only if that has over two axes."""
         inner, inputs = wrapper.layer, without_mask(inputs)
         enters = mask is not None and mask.ndim > 2
         makes_one = inner in self.masking_models or changes.makes_mask(inner)
@@ -114,28 +117,27 @@ def _zero_leading_steps(rnn: Any, output: Any, mask: Any) -> Any:
     return ops.where(has_started, output, 0)
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     return isinstance(value, keras.KerasTensor)
 
 
 def without_mask(value: Any) -> Any:
-    return value if _attached(value) is None else ops.copy(value)
+    return value if _attached_mask(value) is None else ops.copy(value)
 
 
-def _attached(value: Any) -> Any:
+def _attached_mask(value: Any) -> Any:
     return getattr(value, "_keras_mask", None)
 
 
 def _output_masks(layer: Any, inputs: Any, mask: Any, rank: int) -> list[Any]:
-    """The masks of a layer's first outputs in Keras 2, if its inputs had a mask."""
+    """The masks that Keras 2 gave to a layer's outputs. RNN states come last, and get none."""
     masks = tree.flatten(mask)
     if isinstance(layer, layers.Concatenate) and layer.axis % rank != rank - 1:
         return [layers.Concatenate(layer.axis % rank, name=f"{inputs[0].name}_mask")(masks)]
     if isinstance(layer, changes.MERGES):
         return [functools.reduce(ops.logical_and, [each for each in masks if each is not None])]
     if isinstance(layer, changes.KEPT_MASK):
-        sequences = 2 if getattr(layer, "merge_mode", "") is None else 1
-        return [masks[0]] * sequences if getattr(layer, "return_sequences", True) else []
+        return [masks[0]] * changes.count_sequences(layer) if layer.return_sequences else []
     if isinstance(layer, layers.Attention):
         return [masks[0]]
     if not layer.supports_masking:

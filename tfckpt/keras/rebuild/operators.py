@@ -1,7 +1,7 @@
 """TensorFlow's operators in a functional model, as calls of `keras.ops`.
 
 Keras 2 made a layer of each. Since TF 2.4, a `TFOpLambda` or `SlicingOpLambda` names a Python
-function. Before that, a `TensorFlowOpLayer` held a graph node. Both lead to one table.
+function. Before that, a `TensorFlowOpLayer` held a graph node. `_TABLE` translates both.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from keras import ops
 
 from tfckpt.keras import resizing
 from tfckpt.keras.metadata import Config, Unsupported
-from tfckpt.keras.rebuild.masks import without_mask
+from tfckpt.keras.rebuild.masks import is_tensor, without_mask
 
 Function = Callable[..., Any]
 
@@ -33,13 +33,9 @@ class _OpenSize:
     axis: int
 
 
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, keras.KerasTensor)
-
-
 def _to_dtype_of(value: Any, other: Any) -> Any:
     """TF gives a constant the dtype of the other operand. Keras does so only for a scalar."""
-    is_array = isinstance(value, list | tuple) and _is_tensor(other)
+    is_array = isinstance(value, list | tuple) and is_tensor(other)
     return np.array(value, other.dtype) if is_array else value
 
 
@@ -56,14 +52,14 @@ def _reduction(function: Function) -> Function:
     def reduce(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         result = function(x, tuple(axis) if isinstance(axis, list) else axis, keepdims)
         # In TF, even a mean of integers is an integer.
-        return cast(result, x.dtype) if _is_tensor(x) else result
+        return cast(result, x.dtype) if is_tensor(x) else result
 
     return reduce
 
 
 def _join(function: Function, in_numpy: Function) -> Function:
     def join(values: Any, axis: int = 0) -> Any:
-        if (tensor := next(filter(_is_tensor, values), None)) is None:
+        if (tensor := next(filter(is_tensor, values), None)) is None:
             return in_numpy([np.array(value, object) for value in values], axis)
         return function([_to_dtype_of(value, tensor) for value in values], axis)
 
@@ -87,10 +83,10 @@ def _reshape(x: Any, shape: Any) -> Any:
 
 def _getitem(x: Any, slice_spec: Any) -> Any:
     parts = slice_spec if isinstance(slice_spec, list | tuple) else [slice_spec]
-    if any(isinstance(each, _OpenSize) or _is_tensor(each) for each in keras.tree.flatten(parts)):
+    if any(isinstance(each, _OpenSize) or is_tensor(each) for each in keras.tree.flatten(parts)):
         raise Unsupported("slices at a position that only a call decides")
     key = [slice(p["start"], p["stop"], p["step"]) if isinstance(p, dict) else p for p in parts]
-    if not _is_tensor(x):
+    if not is_tensor(x):
         return np.array(x, object)[tuple(key)]
     # PyTorch has no negative steps, so such an axis is flipped. Its index i then becomes -1 - i.
     positions = [position for position, part in enumerate(key) if part is not None]
@@ -159,13 +155,13 @@ def prepare_resizing(images: Any, size: Any, method: str) -> Any:
     if resizing.is_exact(method, old_size, size):
         return images
     if method != "nearest" or None in old_size:
-        raise other_resizing(method)
+        raise resizing_error(method)
     for axis, old, new in zip((-3, -2), old_size, size, strict=True):
         images = ops.take(images, resizing.nearest_indices(old, new), images.ndim + axis)
     return images
 
 
-def other_resizing(method: str) -> Unsupported:
+def resizing_error(method: str) -> Unsupported:
     return Unsupported(
         f"resizes by the method '{method}', which only KERAS_BACKEND=tensorflow is sure to "
         "compute as Keras 2 did"
@@ -173,7 +169,7 @@ def other_resizing(method: str) -> Unsupported:
 
 
 def _gather(x: Any, indices: Any, axis: int = 0) -> Any:
-    return ops.take(x, indices if _is_tensor(indices) else np.array(indices), axis)
+    return ops.take(x, indices if is_tensor(indices) else np.array(indices), axis)
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
@@ -236,7 +232,7 @@ _TABLE: dict[str, Function] = {
     "unstack": lambda x, num=None, axis=0: ops.unstack(x, num, axis),
     "depth_to_space": lambda x, block_size: ops.depth_to_space(x, block_size),
 }
-# Only these can take an open size.
+# Only these functions can take an `_OpenSize`.
 _OF_SHAPES = [_TABLE[name] for name in ("reshape", "getitem", "strided_slice", "concat", "stack")]
 
 # The other names of functions, and the names of graph nodes that differ from their function's.

@@ -78,7 +78,7 @@ _OPS_OF_CLASSES = {
     "Resizing|UpSampling2D": "ResizeBicubic ResizeArea ScaleAndTranslate RealDiv",
     "Random(Brightness|Contrast|Flip|Rotation|Translation|Zoom)": "If",
 }
-# The ops that an argument adds, if it has a value other than these.
+# For each argument, the values that add no ops, and the ops that any other value may add.
 _OPS_OF_ARGUMENTS = {
     "padding": (("valid", "same"), "Pad"),
     "data_format": (("channels_last",), "Transpose AddV2"),
@@ -119,12 +119,12 @@ _CURVES = {
 }
 _WITHIN_ACTIVATION = {*_CURVES, "Mul", "RealDiv", "Neg", "Sub", "Maximum", "AddV2:0.5", "AddV2:1"}
 _FLOAT_BY_DEFAULT = "LeakyRelu", "MaxPool", "LRN"
-# The scopes of penalties, and of the reshaping around Dense's product.
+# Ops in these scopes are ignored: regularizers, and Dense's product for inputs of over two axes.
 _SIDE_SCOPE = re.compile(r"/(Tensordot|(Activity)?Regularizer)(_[0-9]+)?/")
 
 
 @dataclasses.dataclass
-class Traced:
+class LayerEvidence:
     """What the trace shows of one layer."""
 
     # How its ops differ from those of Keras's own code: "" if they don't, and None if unknown.
@@ -139,17 +139,17 @@ class Trace:
         self.disputed: set[str] = set()  # the classes and activations of the layers that differ
 
     def annotate(self, model: Config, version: Version) -> None:
-        """Put a `Traced` into each layer's entry, under the key `traced`."""
+        """Put a `LayerEvidence` into each layer's entry, under the key `traced`."""
         name = next((name for name in self._library.protos if "_wrapped_model_" in name), None)
         if name is None:
             return
         nodes = self._library.function(name).nodes
         origins = Origins(nodes, ("Identity", "Cast"))
-        layers = list(_layers(model, name_of(model), False, version))
+        layers = list(_walk_layers(model, name_of(model), False, version))
         scopes: dict[str | None, list[Node]] = collections.defaultdict(list)
         known = {scope for scope, _, _ in layers}
         for node in nodes.values():
-            scopes[_owner(node.name, known)].append(node)
+            scopes[_find_scope(node.name, known)].append(node)
         for scope, entry, is_training in layers:
             if not (own := scopes[scope]):
                 continue
@@ -157,15 +157,15 @@ class Trace:
             epsilon = next((node.attr("epsilon").f for node in fused), None)
             is_causal = {"Cumsum", "GreaterEqual"} <= {node.op for node in own}
             # A call with training=True adds the ops of training, which no table here lists.
-            difference = None if is_training else _compare(entry, self._ops(own, origins))
-            entry["traced"] = Traced(difference, is_causal, epsilon)
+            difference = None if is_training else _compare(entry, self._collect_ops(own, origins))
+            entry["traced"] = LayerEvidence(difference, is_causal, epsilon)
             if difference:
-                self.disputed.update(name for name, _ in parts(entry))
+                self.disputed.update(name for name, _ in list_classes_and_activations(entry))
 
     def uses(self, number: int, names: list[str]) -> list[str]:
         """The names of a Sequential model's layers, once for each time that it calls them."""
-        functions = functions_of(self._graph, number, "call_and_return_all_conditional_losses")
-        # The function is traced for training and for prediction, and a layer may be idle in one.
+        functions = find_traces(self._graph, number, "call_and_return_all_conditional_losses")
+        # The function is traced for training and for prediction, and Dropout is absent from one.
         uses = max((self._uses_in(each, set(names)) for each in functions), key=len, default=[])
         if len(set(uses)) == len(uses):
             return names
@@ -174,10 +174,14 @@ class Trace:
         return uses
 
     def _uses_in(self, function: str, names: set[str]) -> list[str]:
-        """A layer with a function of its own is one call. Any other is a run of its own ops."""
+        """The layers that one traced function uses, in order.
+
+        Most layers are traced as a function, and each call of it is one use. Others, such as
+        Rescaling, are inlined, and each unbroken run of their ops is one use.
+        """
         steps = []  # each node's layer, and whether the node calls that layer's function
         for node in self._library.protos[function].node_def:
-            layer = _owner(node.name, names)
+            layer = _find_scope(node.name, names)
             is_call = node.op in CALLS and "_layer_call_" in (self._library.callee(node) or "")
             # Up to TF 2.2, a second use gets a scope with a new number.
             if is_call and layer is None and re.match(r".*_[0-9]+/", node.name):
@@ -191,7 +195,7 @@ class Trace:
                 uses.append(layer)
         return uses
 
-    def _ops(self, nodes: list[Node], origins: Origins) -> set[str]:
+    def _collect_ops(self, nodes: list[Node], origins: Origins) -> set[str]:
         """The ops of these nodes and of the functions that they call, but for a cond's branches."""
         nodes = [node for node in nodes if not _SIDE_SCOPE.search(node.name)]
         ops = self._describe_all(nodes, origins)
@@ -237,7 +241,7 @@ class Trace:
         return ":".join([op, *(f"{float(scalar):.3g}" for scalar in scalars)])
 
 
-def functions_of(graph: GraphFile, number: int, attribute: str) -> list[str]:
+def find_traces(graph: GraphFile, number: int, attribute: str) -> list[str]:
     """The names of the traces of a stored object's method."""
     objects = graph.meta.object_graph_def.nodes
     if not 0 <= number < len(objects):
@@ -251,7 +255,7 @@ def functions_of(graph: GraphFile, number: int, attribute: str) -> list[str]:
     ]
 
 
-def _layers(
+def _walk_layers(
     entry: Config, scope: str, is_training: bool, version: Version
 ) -> Iterator[tuple[str, Config, bool]]:
     """Each layer in a model, with its scope and whether it is called with training=True."""
@@ -266,10 +270,10 @@ def _layers(
     if version < (2, 4) and any(len(each.get("inbound_nodes", ())) > 1 for each in inner):
         return
     for each in inner:
-        yield from _layers(each, f"{scope}/{name_of(each)}", is_training, version)
+        yield from _walk_layers(each, f"{scope}/{name_of(each)}", is_training, version)
 
 
-def _owner(name: str, scopes: Container[str]) -> str | None:
+def _find_scope(name: str, scopes: Container[str]) -> str | None:
     """The longest of the scopes that holds a node. A layer's own name may have a slash."""
     while name := name.rpartition("/")[0]:
         if name in scopes:
@@ -277,8 +281,8 @@ def _owner(name: str, scopes: Container[str]) -> str | None:
     return None
 
 
-def parts(entry: Config) -> Iterator[tuple[str, Config | None]]:
-    """Each class that a layer's entry names, with its config, and each activation, with None."""
+def list_classes_and_activations(entry: Config) -> Iterator[tuple[str, Config | None]]:
+    """Yield (name, config) for each class in a layer's entry, and (name, None) for activations."""
     yield entry["class_name"], entry["config"]
     for key, value in entry["config"].items():
         if isinstance(value, dict) and value.get("class_name") == "function":
@@ -286,17 +290,17 @@ def parts(entry: Config) -> Iterator[tuple[str, Config | None]]:
         if key.endswith("activation") and isinstance(value, str):
             yield value, None
         elif key in ("activation", "layer", "backward_layer", "cell") and isinstance(value, dict):
-            yield from parts(value)
+            yield from list_classes_and_activations(value)
         elif key == "cells":
             for cell in value:
-                yield from parts(cell)
+                yield from list_classes_and_activations(cell)
 
 
 def _compare(entry: Config, traced: set[str]) -> str | None:
     """How a layer's ops differ from what Keras's classes and activations would compute."""
     allowed: set[str] = set()
     choices: dict[str, list[str]] = {}
-    for name, config in parts(entry):
+    for name, config in list_classes_and_activations(entry):
         if config is None:
             ways = _OPS_OF_ACTIVATIONS.get(name.removesuffix("_v2"))
             found = [] if ways is None else ways.split("|")
@@ -312,14 +316,14 @@ def _compare(entry: Config, traced: set[str]) -> str | None:
         if not found:  # the caller supplies this part, or it is a lookup layer or a model
             return None
     differences = (
-        _difference(traced, allowed, set(" ".join(choice).split()))
+        _list_differences(traced, allowed, set(" ".join(choice).split()))
         for choice in itertools.product(*choices.values())
     )
     closest = min(differences, key=len)
     return text.some(closest)
 
 
-def _difference(ops: set[str], allowed: set[str], required: set[str]) -> list[str]:
+def _list_differences(ops: set[str], allowed: set[str], required: set[str]) -> list[str]:
     extra = (op for op in ops - required if allowed.isdisjoint([op, f"{op}:", op.split(":")[0]]))
     missing = set() if "If" in ops else required - ops  # a cond's branches may have them
     return [*sorted(extra), *(f"no {op}" for op in sorted(missing))]

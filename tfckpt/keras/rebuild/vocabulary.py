@@ -15,7 +15,7 @@ import numpy as np
 from tfckpt.graphdef import constants
 from tfckpt.graphdef.load import GraphFile
 from tfckpt.keras.metadata import Config, Unsupported
-from tfckpt.keras.rebuild.trace import functions_of
+from tfckpt.keras.rebuild.trace import find_traces
 from tfckpt.keras.stored import StoredObject
 from tfckpt.lazy.array import LazyArray
 from tfckpt.lazy.dtypes import Array
@@ -31,9 +31,9 @@ def arguments(
     lookup = stored.find("_lookup_layer") or stored.find("_index_lookup_layer") or stored
     mode = config.get("output_mode", "int")
     if early := lookup.find("_table"):
-        table = early.tensors if mode == "int" else []  # other modes had other columns then
+        table = early.tensors if mode == "int" else []  # other modes ordered columns differently
     else:
-        table = _constants(lookup.find("lookup_table"), graph)
+        table = _find_table_constants(lookup.find("lookup_table"), graph)
     if len(table) != 2:
         if isinstance(config.get("vocabulary"), list | tuple):
             return config
@@ -58,14 +58,14 @@ def arguments(
     return config
 
 
-def _constants(table: StoredObject | None, graph: GraphFile | None) -> list[LazyArray]:
+def _find_table_constants(table: StoredObject | None, graph: GraphFile | None) -> list[LazyArray]:
     """The constants that fill a table."""
     if table is None or graph is None:
         return []
     objects = graph.meta.object_graph_def
     names = [
         objects.nodes[number].constant.operation
-        for name in functions_of(graph, table.number, "_initialize")
+        for name in find_traces(graph, table.number, "_initialize")
         for number in objects.concrete_functions[name].bound_inputs
     ]
     tensors = (graph.nodes[name].attr("value").tensor for name in names if name)
