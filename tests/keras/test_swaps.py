@@ -5,6 +5,7 @@ import re
 import warnings
 
 import keras
+import numpy as np
 import pytest
 
 import tfckpt
@@ -64,6 +65,17 @@ def test_automatic_names_against_an_unchanged_graph(strict):
 def test_a_changed_graph_whose_layers_are_evidently_created_in_another_order(created):
     model = models.branches(keras, merged=True, created=created, head=keras.layers.Dense(2))
     assert_refused(model, "branches", "could be mixed up", strict=False)
+
+
+def test_a_longer_head_after_parallel_layers():
+    def head(size):
+        return lambda x: keras.layers.Dense(size)(keras.layers.Dropout(0.5)(x))
+
+    whole, model = models.branches(keras), models.branches(keras, head=head(5))
+    assert_loads(whole, "branches")
+    assert len(load_weights(model, "branches", strict=False).restored) == 4
+    assert all(map(np.array_equal, model.get_weights()[:4], whole.get_weights()))
+    assert_refused(models.branches(keras, head=head(2)), "branches", "could be mixed up")
 
 
 @pytest.mark.parametrize("merged", [False, True])

@@ -32,9 +32,7 @@ class OrderedMatch:
         self.warnings: list[str] = []  # news for the user
         self._live, self._stored = model.layers, stored.layers
         self._connections = Connections(model)
-        self._graph_changed = _mark_layers_with_weights(model) != [
-            bool(layer.weights) for layer in stored.every_layer
-        ]
+        self._model, self._stored_model = model, stored
 
         self._pair_by_name(self._live, self._stored)
         # Layers that share a weight also share its name. Among layers of equal shapes, that name
@@ -90,7 +88,7 @@ class OrderedMatch:
         by_creation = (names.pair_by_creation(live, stored, stem) for stem in live[0].stems)
         agree = next(filter(None, by_creation), None) == by_position
         # If the graph has changed, both orders may have changed, and then they agree by accident.
-        if self._connections.is_chain(live) or (agree and not self._graph_changed):
+        if self._connections.is_chain(live) or (agree and self._has_same_graph(stored)):
             self.pairs |= by_position
         elif same_shapes:
             self.pairs |= by_position  # only so that no later, looser group reports them again
@@ -98,6 +96,17 @@ class OrderedMatch:
                 f"{_quote(live)} are parallel and have equal shapes, and nothing tells which "
                 f"stored layer is which. {self._suggest_names(stored)}"
             )
+
+    def _has_same_graph(self, group: list[StoredObject]) -> bool:
+        """Whether layers with and without weights come in the same sequence as before."""
+        every_layer, end = self._stored_model.every_layer, None
+        if self._model.shapes != self._stored_model.shapes:
+            # Only strict=False loads such a model. Allow a new head after the group's layers.
+            end = max(
+                (i + 1 for i, layer in enumerate(every_layer) if layer in group), default=None
+            )
+        old = [bool(layer.weights) for layer in every_layer]
+        return _mark_layers_with_weights(self._model)[:end] == old[:end]
 
     def _suggest_names(self, stored: Sequence[StoredObject]) -> str:
         to_give = names.names_to_give(stored, self._stored)
