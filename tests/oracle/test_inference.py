@@ -1,6 +1,7 @@
 """A graph frozen for inference computes what the same model does when built with training=False."""
 
 import random
+import re
 
 import keras
 import numpy as np
@@ -276,6 +277,22 @@ def test_averages_that_were_never_updated(flag, is_saved, on_batch, fused, resou
     [got] = run(tmp_path / "frozen.pb", ["y"], {"x:0": IMAGES})
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
     assert ("never saved or never updated" in warned) == on_batch
+
+
+@pytest.mark.parametrize(
+    ("is_trained", "rate", "advice"),
+    [(True, 0.5, ["feed False"]), (False, 0, ["feed True"]), (False, 0.5, [])],
+)
+def test_the_summary_advises_no_untrained_averages(is_trained, rate, advice, cli, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, flag = v1.placeholder(tf.float32, [None, 4, 4, 3], "x"), v1.placeholder(tf.bool, [])
+        norm = tf_keras.layers.BatchNormalization()
+        tf.nn.softmax(tf_keras.layers.Dropout(rate)(norm(x, flag), flag))
+        session.run(v1.global_variables_initializer())
+        if is_trained:
+            session.run([each.assign(each + 2) for each in norm.non_trainable_weights])
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+    assert re.findall(r"feed \w+", cli("graph", tmp_path).out) == advice
 
 
 def test_debiased_averages_that_were_never_updated(resource, tmp_path):

@@ -47,7 +47,10 @@ def read_graph(
     step: int | None = None,
     storage_options: storage.Options = None,
 ) -> Graph:
-    """Summarize a graph file, or the graph that goes with a checkpoint. No weight is read."""
+    """Summarize a graph file, or the graph that goes with a checkpoint.
+
+    Of the weights, it reads only batch norm's averages, to see whether they were trained.
+    """
     graph, weights = graph_and_weights(path, None, step, storage_options)
     keys = None if weights.error else weights.arrays
     if isinstance(weights.error, CorruptCheckpointError):

@@ -2,7 +2,8 @@
 
 A training flag is an input, or a variable, that turns dropout or batch norm on and off. A fed
 `keep_prob` is one too. Each candidate is tried with both of its values on a copy of the model, and
-the value for predictions is the one that leaves less dropout and batch norm, but all of the layers.
+the value for predictions is the one that leaves less dropout and batch norm. A value that removes a
+layer with weights doesn't count, as that input chooses between two models.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from tfckpt.lazy import dtypes
 
 Flags = dict[str, bool | float]
 
-MAX_FLAGS = 32  # that are tried. Dropout and batch norm are switched behind the others too.
+MAX_FLAGS = 32  # Any further ones stay inputs, but their dropout is still removed.
 
 # A flag that switches something else, such as noise or augmentation, can be told only by its name.
 # Data can have a name like `x_train`, so "train" must stand alone or follow "is" or "phase".
@@ -50,7 +51,7 @@ class Training(NamedTuple):
 
 
 def may_train(model: Model) -> bool:
-    """A quick look, which spares most graphs the search."""
+    """A quick test for ops that training needs. Without any, the slower search is skipped."""
     subgraphs = model.subgraphs()
     return any(batch_norm.may_be_in(subgraph.nodes) for subgraph in subgraphs) or any(
         RANDOM.fullmatch(node.op) or (node.op in PLACEHOLDERS and _TRAINING_NAME.search(node.name))

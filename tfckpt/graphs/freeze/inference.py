@@ -54,6 +54,8 @@ def _report_training(model: Model) -> None:
     found, _ = flags.find(trial)
     model.training_inputs = {n: v for n, v in found.items() if model.nodes[n].op in PLACEHOLDERS}
     if model.request.inference is False:
+        if model.weights.error is None:  # Without a checkpoint, the averages are unknown.
+            _correct_for_untrained_averages(model, trial, found)
         return
     as_served = {n: v for n, v in found.items() if flags.default_of(model, n) in (None, v)}
     if on := flags.find_training(flags.try_values(trial, as_served)).every():
@@ -62,6 +64,20 @@ def _report_training(model: Model) -> None:
             "), as in training, and so does the frozen graph. To switch that off, pass "
             "--inference (inference=True in Python)"
         )
+
+
+def _correct_for_untrained_averages(model: Model, trial: Model, found: Flags) -> None:
+    """Advise the training value for a flag whose batch norm has untrained averages.
+
+    If that value turns dropout on too, neither value predicts, so the flag gets no advice.
+    """
+    predicting = flags.try_values(trial, found)
+    chosen, _ = _choose_values(trial, found, predicting)
+    for name in [name for name in model.training_inputs if chosen[name] != found[name]]:
+        model.training_inputs[name] = chosen[name]
+        training = flags.try_values(trial, found | {name: chosen[name]})
+        if flags.find_training(training).dropouts - flags.find_training(predicting).dropouts:
+            del model.training_inputs[name]
 
 
 def _switch(model: Model) -> None:
@@ -111,13 +127,13 @@ def _check_result(model: Model, result: Model, predicting: Model, on_batch: set[
     for each in off:
         each.remove()
     left, drawn = flags.find_training(result), _random_nodes(result)
-    # Dropout of an unknown form must not pass for sampling, if its name gives it away.
+    # A random op in a scope like `dropout_1/` is dropout of an unknown form, and not sampling.
     if all(each.x for each in off):
         left.dropouts.update(filter(_IN_DROPOUT.search, drawn))
     if stuck := left.dropouts or drawn - _random_nodes(predicting):
         raise _cannot_switch(min(stuck), "is dropout or noise of a kind that can't be removed")
     if stuck := left.batch_norms - on_batch:
-        raise _cannot_switch(min(stuck), "is batch norm whose moving averages are no plain ones")
+        raise _cannot_switch(min(stuck), "is batch norm of a kind that can't be switched")
     _warn(model, on_batch, drawn)
 
 
@@ -186,7 +202,7 @@ def _switch_batch_norms(model: Model, wanted: Container[str]) -> set[str]:
     for subgraph, each in switched:
         if after[subgraph].is_used(each):
             name = qualified_name(subgraph, each.name)
-            raise _cannot_switch(name, "is batch norm whose moving averages are no plain ones")
+            raise _cannot_switch(name, "is batch norm of a kind that can't be switched")
     return on_batch
 
 
