@@ -78,6 +78,26 @@ def test_a_division_by_the_batch_size_is_refused(tmp_path):
     assert "old size (5)" in outcome(tmp_path, ["scale by batch"], [5, 6, 3], [None, 6, 3])
 
 
+def peak(x):
+    """The index of the largest value of each image's first channel, counted row by row."""
+    return tf.argmax(tf.reshape(x[..., 0], [tf.shape(x)[0], -1]), 1, output_type="int32")
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: peak(x) // x.shape[2],
+        lambda x: peak(x) % x.shape[2],
+        lambda x: tf.one_hot(peak(x), x.shape[1] * x.shape[2]),
+        lambda x: tf.reduce_mean(x, [1, 2]) * [float(size) for size in x.shape[1:]],
+    ],
+    ids=["row", "column", "one hot", "vector"],
+)
+def test_an_old_size_is_refused_after_its_axis_is_gone(layer, tmp_path, monkeypatch):
+    monkeypatch.setitem(LAYERS[4], "layer", layer)
+    assert "old size" in outcome(tmp_path, ["layer"], [None, 8, 8, 3], [None, 12, 12, 3])
+
+
 def test_a_size_that_another_axis_has_too_is_refused(tmp_path):
     assert "'Reshape/shape'" in outcome(tmp_path, ["swap by reshape"], [4, 4, 3], [2, 4, 3])
 

@@ -59,7 +59,7 @@ class Dropout(NamedTuple):
             self.subgraph.nodes[node.name] = Node(node.name, "Identity", (self.x,), controls, attrs)
 
 
-class _Mask(NamedTuple):
+class _DropoutMask(NamedTuple):
     threshold: Place
     is_rate: bool  # or else the threshold is the share to keep
 
@@ -70,11 +70,13 @@ def find(model: Model, used: dict[Subgraph, Nodes]) -> list[Dropout]:
     if not drawn:
         return []
     matcher = _Matcher(model)
-    found = [each for place in every for each in itertools.islice(matcher.plain(*place), 1)]
+    found = [
+        each for place in every for each in itertools.islice(matcher.find_removable(*place), 1)
+    ]
     parts = {each.inner for each in found} | {(d.subgraph, Ref(d.node.name)) for d in found}
     for subgraph, node in every:
         if (subgraph, Ref(node.name)) not in parts:
-            found += itertools.islice(matcher.other(subgraph, node), 1)
+            found += itertools.islice(matcher.find_unremovable(subgraph, node), 1)
     return found + [Dropout(s, node) for s, node in drawn if _NOISE_LAYER.search(node.name)]
 
 
@@ -84,10 +86,10 @@ class _Matcher:
         self._origin = OuterOrigins(model, _KEEPS_VALUES)
         self._scalars = functools.cache(lambda subgraph: Scalars(model.graph, subgraph))
 
-    def plain(self, subgraph: Subgraph, node: Node) -> Iterator[Dropout]:
-        """The ways in which this node ends a dropout that can be removed."""
+    def find_removable(self, subgraph: Subgraph, node: Node) -> Iterator[Dropout]:
+        """Find dropout in one of the three orders, with this node as its last product."""
         # Each form has x, the mask, the scale with its subgraph and op, and the first product.
-        forms: list[tuple[Ref, _Mask, Place, str, Place]] = []
+        forms: list[tuple[Ref, _DropoutMask, Place, str, Place]] = []
         for other, mask in self._masked(subgraph, node):  # (x / keep) * mask
             inner = subgraph.nodes[other.node]
             for x, scale in _scaled(inner):
@@ -104,15 +106,15 @@ class _Matcher:
             if self._scalar(subgraph, x) is None and self._undoes(mask, factor, op):
                 yield Dropout(subgraph, node, x, first, mask.threshold, self._is_off(mask))
 
-    def other(self, subgraph: Subgraph, node: Node) -> Iterator[Dropout]:
-        """Finds a product with noise, or with a random mask whose rate the data doesn't set."""
+    def find_unremovable(self, subgraph: Subgraph, node: Node) -> Iterator[Dropout]:
+        """Find a product with noise, or with a random mask whose rate the data doesn't set."""
         if dtypes.by_number(node.attr("T").type).kind != "float":
             return
         masks = [ref for ref, _ in _factors(node)]
         if any(self._is_noise_around_one(subgraph, ref) for ref in masks):
             yield Dropout(subgraph, node)
         if node.op in SELECTS and not any(self._is_uniform(subgraph, r) for r in node.inputs[1:]):
-            masks = [node.input(0)]  # A choice of a random value is exploration.
+            masks = [node.input(0)]  # not an agent that picks a random action
         for ref in masks:
             place = self._origin(subgraph, ref)
             if _node(place).op in ("Sub", "LogicalNot"):  # 1 - mask
@@ -123,17 +125,17 @@ class _Matcher:
     def _scalar(self, subgraph: Subgraph, ref: Ref) -> Scalar:
         return self._scalars(subgraph)(ref)
 
-    def _is_off(self, mask: _Mask) -> bool:
+    def _is_off(self, mask: _DropoutMask) -> bool:
         return bool(self._scalar(*mask.threshold) == (0 if mask.is_rate else 1))
 
-    def _masked(self, subgraph: Subgraph, node: Node) -> list[tuple[Ref, _Mask]]:
+    def _masked(self, subgraph: Subgraph, node: Node) -> list[tuple[Ref, _DropoutMask]]:
         """If the node multiplies a tensor by a mask, those two."""
         pairs = _factors(node)
         if node.op in SELECTS and self._is_zero(subgraph, node.input(2)):
             pairs = [(node.input(1), node.input(0))]
         return [(x, mask) for x, ref in pairs if (mask := self._mask(subgraph, ref))]
 
-    def _mask(self, subgraph: Subgraph, ref: Ref) -> _Mask | None:
+    def _mask(self, subgraph: Subgraph, ref: Ref) -> _DropoutMask | None:
         subgraph, ref = self._origin(subgraph, ref)
         node = subgraph.nodes[ref.node]
         is_comparison = node.op.startswith(("Greater", "Less"))
@@ -147,7 +149,7 @@ class _Matcher:
         for position in 0, 1:
             if self._is_uniform(subgraph, node.input(position)):
                 is_rate = node.op.startswith("Less" if position else "Greater")
-                return _Mask((subgraph, node.input(1 - position)), is_rate)
+                return _DropoutMask((subgraph, node.input(1 - position)), is_rate)
         return None
 
     def _is_uniform(self, subgraph: Subgraph, ref: Ref) -> bool:
@@ -179,10 +181,10 @@ class _Matcher:
         ends = [nodes[name] for name, port in steps if not operands(nodes[name], port)]
         return all(n.op in sources and self._graph.ops.shape(n, 0) in (None, ()) for n in ends)
 
-    def _undoes(self, mask: _Mask, scale: Place, op: str) -> bool:
+    def _undoes(self, mask: _DropoutMask, scale: Place, op: str) -> bool:
         """Whether the scale makes up for the share of zeros in the mask.
 
-        That share may be fed. So each unknown gets some number, and the two must then agree.
+        The rate may be an input. So give each input an arbitrary number, and compare the results.
         """
         numbers = (np.float32(0.1 + 0.8 * (n * 0.618 % 1)) for n in itertools.count())
         example = functools.cache(lambda inside: Scalars(self._graph, inside, numbers.__next__))
@@ -191,7 +193,7 @@ class _Matcher:
         except (TypeError, ValueError):
             return False
         keep = 1 - limit if mask.is_rate else limit
-        if keep == 0:  # as when a flag is tried. Then there is no finite scale to compare with.
+        if keep == 0:  # flags.py tries a keep_prob of 0, and then the scale is 1 / 0.
             return self._scalar(*scale) is not None and number in (0, math.inf)
         ratio = keep * number if op == "Mul" else keep / (number or math.inf)
         return abs(ratio - 1) < 0.01  # bfloat16 has only two digits

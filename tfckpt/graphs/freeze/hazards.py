@@ -28,7 +28,7 @@ class HandleKind(enum.Enum):
     RESULT = "what an update or a Merge of TF1 variables returns; using it is no further read"
 
 
-class Handle(NamedTuple):
+class VariableHandle(NamedTuple):
     variables: frozenset[str]  # several after a Merge of branches
     kind: HandleKind
     dtype: int
@@ -56,19 +56,19 @@ class Rewritten:
     """The main graph or a function, and what the rewrite found in it."""
 
     subgraph: Subgraph
-    handles: dict[Ref, Handle]
+    handles: dict[Ref, VariableHandle]
     reads: list[Access] = dataclasses.field(default_factory=list)
     writes: list[Access] = dataclasses.field(default_factory=list)
     calls: list[Call] = dataclasses.field(default_factory=list)
 
-    def add_read(self, node: Node, handle: Handle, edge: Ref | None = None) -> None:
+    def add_read(self, node: Node, handle: VariableHandle, edge: Ref | None = None) -> None:
         self.reads += [Access(name, node, node.name, edge) for name in sorted(handle.variables)]
 
-    def add_write(self, node: Node, handle: Handle) -> None:
+    def add_write(self, node: Node, handle: VariableHandle) -> None:
         self.writes += [Access(name, node, node.name) for name in sorted(handle.variables)]
 
 
-def cannot_freeze(node: Node, handle: Handle, problem: str = "") -> CheckpointError:
+def cannot_freeze(node: Node, handle: VariableHandle, problem: str = "") -> CheckpointError:
     return InvalidError(
         f"{node} can't be frozen: {problem or 'it needs'} the variable "
         f"{text.quoted(sorted(handle.variables), 3)}{'' if problem else ' itself, not its value'}. "
@@ -180,7 +180,7 @@ def _ports_that_matter(nodes: Nodes, outputs: Iterable[Ref], ops: Ops) -> dict[s
 
 
 @dataclasses.dataclass
-class _Group:
+class _WriteGroup:
     """The writes of one variable under the same conditions. `bit` marks the nodes after them."""
 
     bit: int
@@ -206,7 +206,7 @@ def _check_order(
     `returning` are the TF1 updates whose results are used. Such a result is right only if nothing
     else writes the variable in the same run.
     """
-    groups: dict[str, dict[tuple[Guards, bytes], _Group]] = {
+    groups: dict[str, dict[tuple[Guards, bytes], _WriteGroup]] = {
         access.variable: {} for access in reads + returning
     }
     bits: dict[str, int] = {}
@@ -215,13 +215,13 @@ def _check_order(
         if (same := groups.get(write.variable)) is not None:
             guards, _, loop = _context_of(write, flow)
             if (guards, loop) not in same:
-                same[guards, loop], count = _Group(1 << count, []), count + 1
+                same[guards, loop], count = _WriteGroup(1 << count, []), count + 1
             same[guards, loop].writes.append(write)
             bits[write.at] = bits.get(write.at, 0) | same[guards, loop].bit
     if not bits:
         return
 
-    def competing_writes(access: Access) -> list[_Group]:
+    def competing_writes(access: Access) -> list[_WriteGroup]:
         """The writes that can happen in the same run. Raises if one is in the same loop."""
         here, found = _context_of(access, flow), []
         for (guards, loop), group in groups[access.variable].items():

@@ -19,7 +19,7 @@ def need_a_guess(graph: GraphFile, request: Request) -> bool:
 
 
 def freeze_likely_outputs(graph: GraphFile, weights: Weights, request: Request) -> Model:
-    """Keep the first guesses that can be frozen, and that need no more than the first of them."""
+    """Keep the best guess that can be frozen, and two more that need no other input or table."""
 
     def attempt(outputs: list[str], request: Request = request) -> Model | CheckpointError:
         try:
@@ -38,8 +38,8 @@ def freeze_likely_outputs(graph: GraphFile, weights: Weights, request: Request) 
             if best is None or _needs_no_more(frozen, best):
                 best, chosen = frozen, [*chosen, name]
         elif best is None and refusal is None:
-            # If only the user's settings or training stand in the way of the best guess, a lesser
-            # one would hide that.
+            # If the best guess freezes with --no-inference and no other options, raise its error.
+            # Going on to a worse guess would hide a problem that the user can fix.
             fed = [str(ref) for ref in queues.find_inputs(graph, [Ref.parse(name)], ())]
             if isinstance(attempt([name], Request(inputs=fed, inference=False)), Model):
                 raise frozen

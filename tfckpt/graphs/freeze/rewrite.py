@@ -29,7 +29,7 @@ from tfckpt.graphdef.nodes import (
 from tfckpt.graphdef.op_defs import BOOL, INT32, Ops
 from tfckpt.graphdef.restores import shared_name
 from tfckpt.graphs.freeze import hazards
-from tfckpt.graphs.freeze.hazards import Call, Handle, HandleKind, Rewritten, cannot_freeze
+from tfckpt.graphs.freeze.hazards import Call, HandleKind, Rewritten, VariableHandle, cannot_freeze
 from tfckpt.graphs.freeze.model import Model
 from tfckpt.messages.graph import AttrValue
 from tfckpt.util import text
@@ -73,7 +73,7 @@ def rewrite_variable_ops(model: Model) -> list[str]:
         first = first_nodes.setdefault(shared_name(node), node)
         kind = HandleKind.RESOURCE if node.op == "VarHandleOp" else HandleKind.REFERENCE
         _, dtype, shape, _, _ = model.variables.of(node)
-        handles[Ref(node.name)] = Handle(frozenset([first.name]), kind, dtype, shape)
+        handles[Ref(node.name)] = VariableHandle(frozenset([first.name]), kind, dtype, shape)
 
     handles |= _half_frozen(model)
 
@@ -84,7 +84,7 @@ def rewrite_variable_ops(model: Model) -> list[str]:
     return hazards.check(rewritten, model.graph.ops, flags, model.predicts)
 
 
-def _half_frozen(model: Model) -> dict[Ref, Handle]:
+def _half_frozen(model: Model) -> dict[Ref, VariableHandle]:
     """The Consts that ops still treat as variables, as TensorFlow's own freezer leaves them."""
     ops, origin, handles = model.graph.ops, Origins(model.nodes, _FORWARDERS), {}
     for node in model.nodes.values():
@@ -94,7 +94,9 @@ def _half_frozen(model: Model) -> dict[Ref, Handle]:
                 if source.op == "Const":
                     dtype, shape = source.attr("dtype").type, ops.shape(source, 0)
                     name = frozenset([source.name])
-                    handles[Ref(source.name)] = Handle(name, HandleKind.REFERENCE, dtype, shape)
+                    handles[Ref(source.name)] = VariableHandle(
+                        name, HandleKind.REFERENCE, dtype, shape
+                    )
     return handles
 
 
@@ -104,10 +106,12 @@ class _Retyper:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._new_name = Namer([*model.graph.library.protos, *model.functions])
-        self._copies: dict[tuple[str, tuple[tuple[int, Handle], ...]], tuple[str, Rewritten]] = {}
+        self._copies: dict[
+            tuple[str, tuple[tuple[int, VariableHandle], ...]], tuple[str, Rewritten]
+        ] = {}
         self.functions: dict[str, Function] = {}
 
-    def rewrite(self, subgraph: Subgraph, handles: dict[Ref, Handle]) -> Rewritten:
+    def rewrite(self, subgraph: Subgraph, handles: dict[Ref, VariableHandle]) -> Rewritten:
         """Rewrite the subgraph's nodes, given the handles that enter it."""
         rewritten = Rewritten(subgraph, handles)
         rewriter = _Rewriter(rewritten, self._model.graph.ops)
@@ -120,7 +124,7 @@ class _Retyper:
         return rewritten
 
     def _function(
-        self, name: str, handles: dict[int, Handle], caller: Node
+        self, name: str, handles: dict[int, VariableHandle], caller: Node
     ) -> tuple[str, Rewritten]:
         """Copy a function so that it takes these variables' values instead of their handles."""
         key, original = (name, tuple(handles.items())), self._model.functions[name]
@@ -181,7 +185,7 @@ class _Retyper:
         return node
 
 
-def _returned(rewritten: Rewritten) -> dict[int, Handle]:
+def _returned(rewritten: Rewritten) -> dict[int, VariableHandle]:
     results = enumerate(rewritten.subgraph.outputs)
     return {port: rewritten.handles[ref] for port, ref in results if ref in rewritten.handles}
 
@@ -227,27 +231,27 @@ class _Rewriter:
             if resources and not (merged and handle and handle.variables <= merged.variables):
                 raise cannot_freeze(node, resources[0], "it chooses between another resource and")
 
-    def _read_value(self, node: Node, position: int, handle: Handle) -> None:
+    def _read_value(self, node: Node, position: int, handle: VariableHandle) -> None:
         if handle.kind is HandleKind.RESOURCE or self._ops.changes_input(node, position):
             raise cannot_freeze(node, handle)
         if handle.kind is HandleKind.REFERENCE:
             self._rewritten.add_read(node, handle)
 
-    def _forward(self, node: Node, handle: Handle) -> Node:
+    def _forward(self, node: Node, handle: VariableHandle) -> Node:
         op = node.op.removeprefix("Ref")
         if op == "Identity" and handle.kind is HandleKind.REFERENCE:
             self._rewritten.add_read(node, handle)
         self._handles.update({Ref(node.name, port): handle for port in range(_FORWARDERS[op])})
         return node._replace(op=op).with_attrs(T=AttrValue(type=handle.dtype))
 
-    def _identity_n(self, node: Node, held: dict[int, Handle]) -> Node:
+    def _identity_n(self, node: Node, held: dict[int, VariableHandle]) -> Node:
         for position, handle in held.items():
             self._handles[Ref(node.name, position)] = handle
             if handle.kind is HandleKind.REFERENCE:
                 self._rewritten.add_read(node, handle)
         return _retyped(node, "T", held)
 
-    def _merge(self, node: Node, held: dict[int, Handle]) -> Node:
+    def _merge(self, node: Node, held: dict[int, VariableHandle]) -> Node:
         first = next(iter(held.values()))
         for position, handle in held.items():
             if handle.dtype != first.dtype:
@@ -261,10 +265,10 @@ class _Rewriter:
                 problem = f"it chooses among more than {MAX_CHOICES} variables, the limit, such as"
                 raise cannot_freeze(node, first, problem)
             kind = HandleKind.RESOURCE if first.kind is HandleKind.RESOURCE else HandleKind.RESULT
-            self._handles[Ref(node.name)] = Handle(variables, kind, first.dtype, None)
+            self._handles[Ref(node.name)] = VariableHandle(variables, kind, first.dtype, None)
         return node._replace(op="Merge").with_attrs(T=AttrValue(type=first.dtype))
 
-    def _on_reference(self, node: Node, handle: Handle) -> Node:
+    def _on_reference(self, node: Node, handle: VariableHandle) -> Node:
         if node.op == "IsVariableInitialized":
             return self._true(node)
         if node.op not in _REFERENCE_WRITES:
@@ -278,7 +282,7 @@ class _Rewriter:
             return Node(node.name, "Identity", (node.input(1),), controls, attrs)
         return node._replace(op=node.op.removeprefix("Assign"), attrs=attrs)
 
-    def _on_resource(self, node: Node, handle: Handle) -> Node:
+    def _on_resource(self, node: Node, handle: VariableHandle) -> Node:
         dtype = AttrValue(type=handle.dtype)
         if node.op in _RESOURCE_WRITES or node.op == "DisableCopyOnRead":
             if node.op in _RESOURCE_WRITES:
@@ -318,7 +322,7 @@ class _Rewriter:
         return (*node.controls, *(anchor(self._subgraph, ref) for ref in lost))
 
 
-def _retyped(node: Node, attr: str, handles: dict[int, Handle]) -> Node:
+def _retyped(node: Node, attr: str, handles: dict[int, VariableHandle]) -> Node:
     """The node with the values' dtypes at those places of a list of dtypes."""
     old = node.attr(attr).list.type
     dtypes = [handles[i].dtype if i in handles else dtype for i, dtype in enumerate(old)]

@@ -28,7 +28,8 @@ def find_separate_updates(model: Model, needed: Nodes) -> list[Node]:
     """The assignments of state that a TF1 program runs beside its outputs, as Keras does.
 
     Such an assignment stores a result of the forward pass in a variable that the result was
-    computed from. An optimizer's step or a moving average stores what it has computed itself.
+    computed from. An optimizer's step or a moving average doesn't count, because it stores a value
+    that the forward pass doesn't compute.
     """
     nodes, variable = model.nodes, Origins(model.nodes, PASSES_ON)
 

@@ -1,4 +1,4 @@
-"""Change the graph for the new shapes of its inputs, by what the trace has found."""
+"""Change the graph for the new shapes of its inputs, by what walk.py has found."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from tfckpt.graphdef.functions import Function
 from tfckpt.graphdef.nodes import Node, Ref, Subgraph, shape_of, shape_proto
 from tfckpt.graphdef.op_defs import INT32
 from tfckpt.graphs.freeze.model import Model
-from tfckpt.graphs.freeze.resize.sizes import Findings, Size, Slot
-from tfckpt.graphs.freeze.resize.trace import Shape, trace
+from tfckpt.graphs.freeze.resize.sizes import Findings, ShapeEntry, Size
+from tfckpt.graphs.freeze.resize.walk import Shape, check_sizes
 from tfckpt.lazy import dtypes
 from tfckpt.messages.graph import AttrValue, FunctionDef
 
@@ -23,7 +23,7 @@ _STATED_SHAPES = ("shape", "element_shape", "element_shape_except0", "output_sha
 
 def resize(model: Model, old_shapes: Mapping[str, Shape]) -> None:
     """The inputs have their new shapes already. Make the rest of the graph fit, or refuse."""
-    findings, outputs = trace(model, old_shapes)
+    findings, outputs = check_sizes(model, old_shapes)
     if not old_shapes:
         return
     for subgraph, node in findings.stale_checks:
@@ -34,8 +34,8 @@ def resize(model: Model, old_shapes: Mapping[str, Shape]) -> None:
             _replace_shape(model, *key, loose)
     for key, sizes in findings.new_shapes.items():
         _replace_shape(model, *key, sizes)
-    for slot, size in findings.freed.items():
-        _follow_batch(model, slot, size, findings.batches[size.batch].old)
+    for entry, size in findings.freed.items():
+        _follow_batch(model, entry, size, findings.batches[size.batch].old)
     for subgraph in model.subgraphs():
         _forget_stated_sizes(model, subgraph, findings)
     for position, output in enumerate(outputs):
@@ -48,14 +48,14 @@ def _without_old_sizes(findings: Findings, sizes: Iterable[int | None]) -> list[
     return [-1 if size is None or size in old or None in old else size for size in sizes]
 
 
-def _integers(subgraph: Subgraph, name: str, dtype: int, numbers: object, after: Ref) -> Ref:
+def _add_integers(subgraph: Subgraph, name: str, dtype: int, numbers: object, after: Ref) -> Ref:
     """A new Const, in the same cond and loop as the tensor `after`."""
     values = np.array(numbers, dtypes.by_number(dtype).numpy)
     controls = (anchor(subgraph, after),) if has_branches(subgraph.nodes) else ()
     return subgraph.add(constants.of_values(name, dtype, values)._replace(controls=controls))
 
 
-def _dtype(model: Model, subgraph: Subgraph, shape: Ref) -> int:
+def _dtype_of_shape(model: Model, subgraph: Subgraph, shape: Ref) -> int:
     source = subgraph.nodes[shape.node]
     return model.graph.ops.dtype(source, shape.port) or source.attr("T").type or INT32
 
@@ -68,42 +68,42 @@ def _replace_shape(
     model: Model, subgraph: Subgraph, name: str, position: int, sizes: list[int]
 ) -> None:
     node = subgraph.nodes[name]
-    dtype = _dtype(model, subgraph, node.input(position))
-    shape = _integers(subgraph, f"{name}/any_size", dtype, sizes, node.input(position))
+    dtype = _dtype_of_shape(model, subgraph, node.input(position))
+    shape = _add_integers(subgraph, f"{name}/any_size", dtype, sizes, node.input(position))
     subgraph.nodes[name] = _with_input(node, position, shape)
 
 
-def _follow_batch(model: Model, slot: Slot, size: Size, old_batch: int) -> None:
-    """Add the change of the batch size to one element of a shape."""
-    node, source, position = model.nodes[slot.node], Ref(size.batch), slot.input or 0
+def _follow_batch(model: Model, entry: ShapeEntry, size: Size, old_batch: int) -> None:
+    """Make one number in a shape follow the batch: [32, 128] gets `+ (batch - 32) * [1, 0]`."""
+    node, source, position = model.nodes[entry.node], Ref(size.batch), entry.input or 0
     if node.op == "Const":
         node = _as_fill(model, node, source)
     old = node.input(position)
-    dtype = _dtype(model, model, old)
+    dtype = _dtype_of_shape(model, model, old)
     kind = AttrValue(type=dtype)
 
     def add(op: str, *inputs: Ref, **attrs: AttrValue) -> Ref:
         return model.add(Node(f"{node.name}/batch/{op}", op, inputs, attrs=attrs or {"T": kind}))
 
     def constant(numbers: object) -> Ref:
-        return _integers(model, f"{node.name}/batch/Const", dtype, numbers, source)
+        return _add_integers(model, f"{node.name}/batch/Const", dtype, numbers, source)
 
     shape = add("Shape", source, T=model.nodes[size.batch].attr("dtype"), out_type=kind)
     batch = add("Slice", shape, constant([0]), constant([1]), T=kind, Index=kind)
-    factors = [size.old // old_batch * (axis == slot.axis) for axis in range(slot.rank)]
+    factors = [size.old // old_batch * (axis == entry.axis) for axis in range(entry.rank)]
     change = add("Mul", add("Sub", batch, constant(old_batch)), constant(factors))
     model.nodes[node.name] = _with_input(node, position, add("Add", old, change))
 
 
 def _as_fill(model: Model, node: Node, after: Ref) -> Node:
-    """A Const that repeats one value, as a Fill."""
+    """Turn a Const like `zeros([32, 128])` into a Fill, whose shape is an input."""
     array, dtype = (
         constants.array(node.attr("value").tensor, model.graph.source),
         node.attr("dtype"),
     )
     value = np.array(constants.repeated_value(array), array.dtype.numpy)
     inputs = (
-        _integers(model, f"{node.name}/shape", INT32, array.shape, after),
+        _add_integers(model, f"{node.name}/shape", INT32, array.shape, after),
         model.add(constants.of_values(f"{node.name}/value", dtype.type, value)),
     )
     return Node(node.name, "Fill", inputs, node.controls, {"T": dtype})

@@ -16,30 +16,33 @@ from tfckpt.util import text
 MAX_OUTPUTS = 100_000  # of one node, as a damaged file can state any number
 
 
-class UnknownError(Exception):
+class UnknownSizeError(Exception):
     """A rule needs a shape or a number that the graph doesn't tell."""
 
 
-class Slot(NamedTuple):
-    """A place that could take the batch size from the input."""
+class ShapeEntry(NamedTuple):
+    """One number in a constant shape, such as the 32 in `tf.zeros([32, 128])`."""
 
     node: str
-    input: int | None  # the one with the shape, or None for a Const that repeats one value
+    input: int | None  # the position of the shape, or None if the node is a Const like zeros
     axis: int
     rank: int
 
 
 class Size(NamedTuple):
-    """The size of an axis, or an element of a small tensor such as a shape. None is unknown."""
+    """The size of an axis, or one number in a shape, before and after the change.
+
+    `old` and `new` are None where they are unknown.
+    """
 
     old: Any = None
     new: Any = None
     batch: str = ""  # the input whose changed batch lies along this axis
-    outer: int | None = 1  # how often the batch repeats in it, as after stacking the steps in time
+    outer: int | None = 1  # 6 if the axis is [6, batch] flattened, 1 if it is [batch, 6]
     is_resized: bool = False  # it follows a changed axis other than the batch
     source: tuple[Subgraph, str] | None = None  # the node that holds this number
     is_set: bool = False  # the user gave the number
-    slot: Slot | None = None
+    entry: ShapeEntry | None = None  # where to put the new batch size, if this is the old one
 
     @property
     def is_changed(self) -> bool:
@@ -55,15 +58,14 @@ class Size(NamedTuple):
         return self.is_fixed and not self.is_set
 
 
-class Traced(NamedTuple):
-    """A tensor, or a list of tensors in a loop."""
+class TensorFacts(NamedTuple):
+    """What is known of a tensor, or of a list of tensors in a loop."""
 
     sizes: Sequence[Size] | None = None  # of its axes, or of those of a list's items
     values: Sequence[Size] | None = None  # if it is computed from shapes and small constants alone
     length: Size | None = None  # of a list
-    is_sum: bool = False  # over a resized axis, so a constant that scales it may be the old count
-    is_bound: bool = False  # it comes from the longest or shortest sequence of the batch
-    is_open: bool = False  # its rank is unknown because an input's is
+    is_sum: bool = False  # it is a sum over a resized axis, so a divisor may be the old size
+    is_seq_limit: bool = False  # it comes from the batch's longest or shortest sequence
 
     @property
     def is_changed(self) -> bool:
@@ -107,7 +109,7 @@ class Findings:
 
     batches: dict[str, Size]  # the changed batch of each input
     resized: set[int]  # the old sizes of the inputs' other changed axes, and their products
-    freed: dict[Slot, Size]  # the places that are to follow the batch; kept from walk to walk
+    freed: dict[ShapeEntry, Size]  # the places that are to follow the batch; kept from walk to walk
     # For a node and the position of its input that is a shape, the new sizes.
     new_shapes: dict[tuple[Subgraph, str, int], list[int]] = dataclasses.field(default_factory=dict)
     # Likewise, the shapes that only state what the items of a list will be.
@@ -118,22 +120,22 @@ class Findings:
     old_sizes: set[int | None] = dataclasses.field(default_factory=set)  # of every changed axis
     # The changed axes that a loop walks along, and the constants that may be a loop's limit.
     walked: set[int | None] = dataclasses.field(default_factory=set)
-    limits: list[tuple[Step, Size]] = dataclasses.field(default_factory=list)
-    wide_pads: list[tuple[Step, Size]] = dataclasses.field(default_factory=list)
+    limits: list[tuple[NodeCheck, Size]] = dataclasses.field(default_factory=list)
+    wide_pads: list[tuple[NodeCheck, Size]] = dataclasses.field(default_factory=list)
 
 
-class Step(NamedTuple):
+class NodeCheck(NamedTuple):
     """A node with its inputs, as a rule gets it."""
 
     subgraph: Subgraph
     node: Node
-    inputs: list[Traced]
+    inputs: list[TensorFacts]
     findings: Findings
     can_free: bool  # it is outside of loops and functions, so it can use the input's batch size
 
     def sizes(self, position: int) -> list[Size]:
         if (sizes := self.inputs[position].sizes) is None:
-            raise UnknownError
+            raise UnknownSizeError
         return list(sizes)
 
     def values(self, position: int) -> list[Size]:
@@ -141,35 +143,35 @@ class Step(NamedTuple):
             return list(values)
         count = product(self.sizes(position)).old
         if count is None or count > 32:
-            raise UnknownError
+            raise UnknownSizeError
         return [Size()] * int(count)
 
     def numbers(self, position: int) -> list[int]:
         """An input that must not depend on the sizes, such as the axes of a reduction."""
         values = self.values(position)
         if any(value.new is None for value in values):
-            raise UnknownError
+            raise UnknownSizeError
         return [value.new for value in values]
 
     def shape(self, position: int) -> list[Size]:
-        """An input that gives the sizes of the result."""
+        """The values of an input that is the result's shape. Each may later follow the batch."""
         sizes = self.values(position)
         for axis, size in enumerate(sizes):
             if size.is_literal and self.can_free:
-                slot = Slot(self.node.name, position, axis, len(sizes))
-                sizes[axis] = self.findings.freed.get(slot, size._replace(slot=slot))
+                entry = ShapeEntry(self.node.name, position, axis, len(sizes))
+                sizes[axis] = self.findings.freed.get(entry, size._replace(entry=entry))
         return sizes
 
     def match(self, a: Size, b: Size) -> Size:
-        """Two axes that must have the same size."""
+        """The size of two axes that must be equal. Raises if they no longer can be."""
         if not a.is_changed or (b.batch and not a.batch):
             a, b = b, a
         if not a.is_changed:
             return a if b.old is None else b
         if b.is_fixed and a.new != b.new:
-            self.free(b, a)
+            self.tie_to_batch(b, a)
         elif None not in (a.new, b.new) and a.new != b.new:
-            raise self.refuse(f"would get the sizes {a.new} and {b.new}, which must be equal")
+            raise self.error(f"would get the sizes {a.new} and {b.new}, which must be equal")
         return a
 
     def match_all(self, shapes: Iterable[Sequence[Size]]) -> list[Size]:
@@ -183,44 +185,42 @@ class Step(NamedTuple):
             result.append(functools.reduce(self.match, wide or sizes))
         return result
 
-    def free(self, held: Size, wanted: Size) -> None:
+    def tie_to_batch(self, held: Size, wanted: Size) -> None:
         """Let a constant follow the batch, if it plainly holds the batch size. Or else refuse."""
         batch = self.findings.batches.get(wanted.batch)
-        if not batch or not held.slot or wanted.is_resized or held.old % batch.old:
-            raise self.holds_old_size(held)
+        if not batch or not held.entry or wanted.is_resized or held.old % batch.old:
+            raise self.old_size_error(held)
         if wanted.old not in (None, held.old):
-            raise self.holds_old_size(held)
+            raise self.old_size_error(held)
         size = product([batch, fixed(held.old // batch.old)])
-        self.findings.freed[held.slot] = size._replace(outer=wanted.outer)
+        self.findings.freed[held.entry] = size._replace(outer=wanted.outer)
 
-    def take_one(self, size: Size, index: Size) -> None:
-        """Only the indices 0 and -1 mean the same at any size."""
+    def check_index(self, size: Size, index: Size) -> None:
+        """Refuse a constant index into a changed axis. Only 0 and -1 mean the same at any size."""
         if size.is_changed and index.old is None:
             self.findings.walked.add(size.old)
         elif size.is_changed and index.is_literal and (index.old not in (0, -1) or size.old == 1):
-            raise self.holds_old_size(index)
+            raise self.old_size_error(index)
 
-    def refuse_old_length(self, number: Size) -> None:
+    def refuse_if_old_size(self, number: Size) -> None:
         is_integer = number.is_literal and isinstance(number.old, int)
         if is_integer and number.old in self.findings.resized:
-            raise self.holds_old_size(number)
+            raise self.old_size_error(number)
 
-    def keep_rows_apart(self, *sizes: Size) -> None:
+    def refuse_if_batch(self, *sizes: Size) -> None:
         """The node combines the values along these axes, so none may be the batch."""
         if any(size.batch for size in sizes):
-            raise self.refuse(
-                "mixes the rows of the batch, so its results depend on the batch size"
-            )
+            raise self.error("mixes the rows of the batch, so its results depend on the batch size")
 
-    def refuse(self, problem: str) -> CheckpointError:
+    def error(self, problem: str) -> CheckpointError:
         return InvalidError(
             f"the input can't have that shape: {self.node} {problem}. Keep the old size, or name "
             "an output before that node with --output-node (outputs= in Python)."
         )
 
-    def holds_old_size(self, size: Size) -> CheckpointError:
+    def old_size_error(self, size: Size) -> CheckpointError:
         if size.source is None or size.old is None:
-            return self.refuse("needs the old size")
+            return self.error("needs the old size")
         subgraph, name = size.source
         remedy = "Give it a value for the new size with --set (values= in Python)"
         if isinstance(subgraph, Function):
@@ -237,7 +237,7 @@ class Step(NamedTuple):
 
 
 # A rule gives a node's outputs, or raises if this use of its op depends on an old size.
-Rule = Callable[[Step], Traced | list[Traced]]
+Rule = Callable[[NodeCheck], TensorFacts | list[TensorFacts]]
 RULES: dict[str, Rule] = {}
 
 
