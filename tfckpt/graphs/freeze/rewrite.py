@@ -142,14 +142,14 @@ class _Retyper:
 
     def _call(self, rewritten: Rewritten, node: Node) -> Node | None:
         """The rewritten node, if it passes handles to functions."""
-        if not (caller := CALLERS.get(node.op)):
-            return None
+        caller = CALLERS.get(node.op)
         passed = {
             position: handle
-            for position, ref in enumerate(node.inputs[caller.first_argument :])
+            for position, ref in enumerate(node.inputs[caller.first_argument :] if caller else ())
             if (handle := rewritten.handles.get(ref)) and handle.kind is HandleKind.RESOURCE
         }
-        if not passed:
+        if not caller or not passed:
+            # Other ops name functions too, as `MapDataset` does. Those can't take a variable.
             for name in self._model.called_by({node.name: node}):
                 for handle in filter(None, map(rewritten.handles.get, node.inputs)):
                     if handle.kind is HandleKind.RESOURCE:
