@@ -14,6 +14,8 @@ from tests.fixtures.training import models
 from tests.fixtures.training.models import FLAGS, IMAGES, STYLES
 from tests.helpers import graphs
 from tests.helpers.sessions import run
+from tfckpt.graphdef.nodes import Ref
+from tfckpt.graphs import guess
 
 v1 = tf.compat.v1
 
@@ -293,6 +295,23 @@ def test_the_summary_advises_no_untrained_averages(is_trained, rate, advice, cli
             session.run([each.assign(each + 2) for each in norm.non_trainable_weights])
         v1.train.Saver().save(session, str(tmp_path / "model"))
     assert re.findall(r"feed \w+", cli("graph", tmp_path).out) == advice
+
+
+def test_a_second_guess_does_not_change_the_first_ones_flag(cli, tmp_path, monkeypatch):
+    """Only the second guess has untrained averages, which would set the flag to training."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, flag = v1.placeholder(tf.float32, [None, 4, 4, 3], "x"), v1.placeholder(tf.bool, [])
+        trained, untrained = (tf_keras.layers.BatchNormalization() for _ in range(2))
+        first = tf.identity(trained(x, flag), "first")
+        tf.identity(untrained(x, flag), "second")
+        session.run(v1.global_variables_initializer())
+        session.run([each.assign(each + 2) for each in trained.non_trainable_weights])
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+        expected = session.run(first, {x: IMAGES, flag: False})
+    monkeypatch.setattr(guess, "outputs", lambda _: [Ref("first"), Ref("second")])
+    assert cli("freeze", tmp_path, tmp_path / "frozen.pb").status == 0
+    [got] = run(tmp_path / "frozen.pb", ["first"], {"x:0": IMAGES})
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_debiased_averages_that_were_never_updated(resource, tmp_path):

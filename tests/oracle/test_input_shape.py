@@ -98,6 +98,14 @@ def test_an_old_size_is_refused_after_its_axis_is_gone(layer, tmp_path, monkeypa
     assert "old size" in outcome(tmp_path, ["layer"], [None, 8, 8, 3], [None, 12, 12, 3])
 
 
+def test_an_output_that_keeps_the_old_length_is_refused(tmp_path, monkeypatch):
+    def repeat(x):
+        return tf.reduce_max(x, 1, keepdims=True) + tf.zeros([x.shape[1], 1])
+
+    monkeypatch.setitem(LAYERS[3], "repeat", repeat)
+    assert "old size (6)" in outcome(tmp_path, ["repeat"], [None, 6, 3], [None, 9, 3])
+
+
 def test_a_size_that_another_axis_has_too_is_refused(tmp_path):
     assert "'Reshape/shape'" in outcome(tmp_path, ["swap by reshape"], [4, 4, 3], [2, 4, 3])
 
