@@ -289,12 +289,15 @@ def test_the_summary_advises_no_untrained_averages(is_trained, rate, advice, cli
     with tf.Graph().as_default(), v1.Session() as session:
         x, flag = v1.placeholder(tf.float32, [None, 4, 4, 3], "x"), v1.placeholder(tf.bool, [])
         norm = tf_keras.layers.BatchNormalization()
-        tf.nn.softmax(tf_keras.layers.Dropout(rate)(norm(x, flag), flag))
+        y = tf.nn.softmax(tf_keras.layers.Dropout(rate)(norm(x, flag), flag))
         session.run(v1.global_variables_initializer())
         if is_trained:
             session.run([each.assign(each + 2) for each in norm.non_trainable_weights])
-        v1.train.Saver().save(session, str(tmp_path / "model"))
-    assert re.findall(r"feed \w+", cli("graph", tmp_path).out) == advice
+        v1.train.Saver().save(session, str(tmp_path / "run/model"))
+        v1.saved_model.simple_save(session, str(tmp_path / "served"), {"x": x, "f": flag}, {"y": y})
+    assert re.findall(r"feed \w+", cli("graph", tmp_path / "run").out) == advice
+    frozen = cli("freeze", tmp_path / "served", tmp_path / "frozen.pb")
+    assert re.findall(r"feed \w+", frozen.out) == advice
 
 
 def test_a_second_guess_does_not_change_the_first_ones_flag(cli, tmp_path, monkeypatch):

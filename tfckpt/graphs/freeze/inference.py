@@ -53,9 +53,9 @@ def _report_training(model: Model) -> None:
     fold_conds(trial)
     found, _ = flags.find(trial)
     model.training_inputs = {n: v for n, v in found.items() if model.nodes[n].op in PLACEHOLDERS}
+    if model.weights.error is None:  # Without a checkpoint, the averages are unknown.
+        _correct_for_untrained_averages(model, trial, found)
     if model.request.inference is False:
-        if model.weights.error is None:  # Without a checkpoint, the averages are unknown.
-            _correct_for_untrained_averages(model, trial, found)
         return
     as_served = {n: v for n, v in found.items() if flags.default_of(model, n) in (None, v)}
     if on := flags.find_training(flags.try_values(trial, as_served)).every():
