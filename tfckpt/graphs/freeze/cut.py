@@ -206,7 +206,7 @@ def _cut(model: Model, inputs: Iterable[Ref]) -> dict[Ref, str]:
 
 
 def _refuse_inside_branches(nodes: Nodes, inputs: list[Ref]) -> None:
-    """A placeholder always has a value, so it would make its branch the one that is taken."""
+    """Refuse an input inside a cond: it always has a value, so its branch would always run."""
     flow = ControlFlow(nodes) if has_branches(nodes) else None
     for ref in inputs:
         if flow and (flow.of(ref).guards or flow.of(ref).depth):

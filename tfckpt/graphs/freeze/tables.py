@@ -23,7 +23,7 @@ def keep_tables(model: Model) -> None:
     for name, writes in startup.writes(model, init).items():
         is_plain = len(writes) == 1 and writes[0].op in ASSIGNS
         model.set_on_load[name] = origin.node(writes[0].input(1)) if is_plain else writes[-1]
-        if is_plain and writes[0].op == "AssignVariableOp":  # TF2 sets an asset's path so
+        if is_plain and writes[0].op == "AssignVariableOp":  # as TF2 sets an asset's path
             model.nodes[writes[0].name] = Node(writes[0].name, "NoOp")
     needed = upstream(model.nodes, [ref.node for ref in model.outputs])
     if fillers := _fillers(model, needed, init):
@@ -67,7 +67,7 @@ def _fillers(model: Model, needed: Nodes, init: list[str]) -> dict[str, list[str
 
 
 def _fail_while_empty(model: Model, table: Node, filler: Node, needed: Nodes) -> None:
-    """Until it is filled, a static table raises. A mutable one would give its default value."""
+    """Make a mutable table raise until it is filled, as a static one does by itself."""
     if model.values[Origins(model.nodes, PLACEHOLDERS)(filler.input(1)).node].shape[:1] == (0,):
         return
     name, size_op = f"{table.name}/check", filler.op.replace("Import", "Size")
@@ -85,7 +85,7 @@ def _fail_while_empty(model: Model, table: Node, filler: Node, needed: Nodes) ->
 
 
 def _refuse_empty_table(model: Model, table: Node, needed: Nodes) -> None:
-    """Nothing fills this table on loading. That is right only if the outputs' own run does."""
+    """Refuse a table that nothing fills on loading, unless computing the outputs fills it."""
     graph, origin = model.graph, Origins(model.graph.nodes)
     inserts = [
         name

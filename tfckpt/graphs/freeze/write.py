@@ -48,7 +48,7 @@ class Part(NamedTuple):
 
 
 def lay_out(model: Model, job: Job) -> list[Part]:
-    """The parts of the file. Only strings are read, once the rest is known to fit."""
+    """The parts of the file. This reads no weights but strings, and checks the size first."""
     graph, source = model.graph, model.graph.source
     functions = _function_protos(model)
     in_functions = [node for function in functions for node in function.node_def]
@@ -171,7 +171,7 @@ def _node_proto(node: Node, model: Model, name_of: Callable[[Ref], str] = str) -
 
 
 def _function_protos(model: Model) -> list[FunctionDef]:
-    """The functions that the main graph reaches. Those that no pass took up are as in the file."""
+    """The functions that the main graph reaches. Those that no pass changed are as in the file."""
     in_file, protos = model.graph.library.protos, {}
 
     def add(name: str) -> list[str]:

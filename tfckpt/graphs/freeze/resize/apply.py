@@ -116,7 +116,8 @@ def _forget_stated_sizes(model: Model, subgraph: Subgraph, findings: Findings) -
         for key in node.attrs.keys() & _STATED_SHAPES:
             value = AttrValue()
             value.CopyFrom(node.attr(key))
-            for stated in [value.shape] if value.HasField("shape") else value.list.shape:
+            shapes = [value.shape] if value.HasField("shape") else value.list.shape
+            for stated in shapes:
                 if shape := shape_of(stated):
                     stated.CopyFrom(shape_proto(tuple(_without_old_sizes(findings, shape))))
             node = node.with_attrs(**{key: value})
