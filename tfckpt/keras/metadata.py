@@ -15,8 +15,8 @@ from typing import Any
 
 from tfckpt.checkpoint import Contents
 from tfckpt.errors import CorruptCheckpointError, InvalidError, Malformed
-from tfckpt.formats import filenames
 from tfckpt.keras.stored import StoredObject
+from tfckpt.locate.graph_file import find_saved_model_around
 from tfckpt.messages.graph import KerasMetadata, SavedModel
 from tfckpt.messages.wire import parse
 from tfckpt.storage import damage
@@ -47,8 +47,8 @@ class Metadata:
         self.folder: Folder | None = None  # the SavedModel's
         self.label = contents.label
         self._texts: dict[int, bytes] = {}
-        parent = contents.folders[0].parent() if contents.folders else None
-        if parent is not None and parent.child(filenames.VARIABLES).is_same(contents.folders[0]):
+        folders = contents.folders
+        if folders and (parent := find_saved_model_around(folders[0], (_FILE, GRAPH_FILE))):
             self._read(parent)
         self.model = self.of(0)
         # TF 2.3 gives 2.4 here, and TF 2.1 gives 2.2. Without a record, assume the last version.
@@ -56,9 +56,7 @@ class Metadata:
         self.version: Version = (int(found[1]), int(found[2])) if found else (2, 99)
 
     def _read(self, folder: Folder) -> None:
-        file = next(filter(folder.has_file, (_FILE, GRAPH_FILE)), None)
-        if file is None:
-            return
+        file = _FILE if folder.has_file(_FILE) else GRAPH_FILE
         source = folder.file(file)
         self.folder, self.label = folder, source.label
         source.verify_container()

@@ -1,6 +1,7 @@
 """Find the graph that goes with a checkpoint. Nothing is parsed here."""
 
 import os
+from collections.abc import Sequence
 
 from tfckpt.formats import V1, V2, filenames
 from tfckpt.storage.folder import Folder
@@ -29,15 +30,20 @@ def of_format(folder: Folder, name: str, format: str) -> Source | None:
     return find(folder, name) if format in (V1.name, V2.name) else None
 
 
+def find_saved_model_around(folder: Folder, files: Sequence[str]) -> Folder | None:
+    """The folder whose `variables` this one is, if that has one of these files."""
+    # The two parents differ where the folder was reached through a link.
+    for parent in filter(None, [folder.parent(), folder.elsewhere(os.pardir)]):
+        if parent.child(filenames.VARIABLES).is_same(folder) and any(map(parent.has_file, files)):
+            return parent
+    return None
+
+
 def _of_saved_model(folder: Folder, name: str) -> Source | None:
     if name != filenames.VARIABLES:
         return None
-    # The two parents differ where the folder was reached through a link.
-    for parent in filter(None, [folder.parent(), folder.elsewhere(os.pardir)]):
-        is_inside = parent.child(filenames.VARIABLES).is_same(folder)
-        if is_inside and (found := _first(parent, filenames.SAVED_MODEL)):
-            return found
-    return None
+    parent = find_saved_model_around(folder, filenames.SAVED_MODEL)
+    return _first(parent, filenames.SAVED_MODEL) if parent else None
 
 
 def find_without_weights(folder: Folder, name: str) -> Source | None:
