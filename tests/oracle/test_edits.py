@@ -217,7 +217,8 @@ def test_selected_objects_restore_and_the_dropped_are_missed(tmp_path, saved):
 def test_stripped_cast_and_averaged_objects_restore(tmp_path, saved):
     inputs = [Model(PATHS, "opt").trained(tmp_path / str(start), start) for start in (1, 2, 6)]
     mean = tfckpt.average(inputs)
-    assert Model(PATHS, "opt").values(saved(mean)) == list(range(3, 14))
+    # Adam's two powers of beta count the steps, so they are the last input's.
+    assert Model(PATHS, "opt").values(saved(mean)) == [*range(3, 12), 15, 16]
     small = mean.without_optimizer().cast("bfloat16")
     assert Model(PATHS, dtype="bfloat16").values(saved(small, "small")) == [3, 4, 5]
 

@@ -106,12 +106,11 @@ def assert_restores(path, tensors):
 
 @corpus("valid")
 @pytest.mark.parametrize("format", ["v2", "v1", "npz", "safetensors"])
-@pytest.mark.filterwarnings("ignore:left out what safetensors can't hold")
 def test_tensorflow_restores_the_corpus_after_a_trip(tmp_path, case, format):
     source = tfckpt.open(path_of(case) if case["open"] else case["files"] / ".index")
     holds = [*HOLDS[format], *(["variant"] if format in ("v2", "npz") else [])]
     expected = {name: t for name, t in case["tensors"].items() if t["dtype"] in holds}
-    if format == "v1":  # it refuses where safetensors leaves out
+    if format in ("v1", "safetensors"):  # they refuse what they can't hold
         source = {name: source.tensors[name] for name in expected}
     path = tfckpt.save(tmp_path / "there", source, format=format)
     if format not in ("v1", "v2"):
