@@ -304,6 +304,14 @@ def own_activations():
     ])  # fmt: skip
 
 
+def own_activation_in_training():
+    def tanh(x):
+        return 2 * tf.tanh(x)
+
+    inputs, base = keras.Input([3]), keras.Sequential([layers.Dense(2, tanh)])
+    return keras.Model(inputs, base(inputs, training=True))
+
+
 def repeated_activations():
     """Each function has only ops that Keras's layer has with the activation of that name."""
 
@@ -445,6 +453,7 @@ MODELS = {
             *(
                 mask_out_of_a_wrapped_model,
                 own_activations,
+                own_activation_in_training,
                 repeated_activations,
                 normalization_first,
             ),

@@ -44,6 +44,7 @@ REFUSED = {
     "harmless epsilon": "has a tiny epsilon, and no trace",
     "added_loss": "has a loss from add_loss.*load_weights",
     "repeated_activations": "Tanh twice.*Sigmoid twice.*Tanh twice.*Mul:2",
+    "own_activation_in_training": "Mul:2",
     "explicit mask": "is a Lambda.*freeze",
     "local": "custom class LocallyConnected1D",
     "open_sizes": "slices at a position that only a call decides",

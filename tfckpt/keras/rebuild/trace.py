@@ -118,6 +118,8 @@ _CURVES = {
     *("Exp", "Softmax", "Minimum"),
 }
 _WITHIN_ACTIVATION = {*_CURVES, "Mul", "RealDiv", "Neg", "Sub", "Maximum", "AddV2:0.5", "AddV2:1"}
+# With training=True these classes have more ops, which no table here lists.
+_CHANGES_IN_TRAINING = re.compile("Dropout|Noise|Random|Batch|Spectral|Attention|RNN|GRU|LSTM")
 _FLOAT_BY_DEFAULT = "LeakyRelu", "MaxPool", "LRN"
 # Ops in these scopes are ignored: regularizers, and Dense's product for inputs of over two axes.
 _SIDE_SCOPE = re.compile(r"/(Tensordot|(Activity)?Regularizer)(_[0-9]+)?/")
@@ -156,11 +158,13 @@ class Trace:
             fused = (node for node in own if node.op.startswith("FusedBatchNorm"))
             epsilon = next((node.attr("epsilon").f for node in fused), None)
             is_causal = {"Cumsum", "GreaterEqual"} <= {node.op for node in own}
-            # A call with training=True adds the ops of training, which no table here lists.
-            difference = None if is_training else _compare(entry, self._collect_ops(own, origins))
+            parts = [name for name, _ in list_classes_and_activations(entry)]
+            difference = None
+            if not (is_training and any(map(_CHANGES_IN_TRAINING.search, parts))):
+                difference = _compare(entry, self._collect_ops(own, origins))
             entry["traced"] = LayerEvidence(difference, is_causal, epsilon)
             if difference:
-                self.disputed.update(name for name, _ in list_classes_and_activations(entry))
+                self.disputed.update(parts)
 
     def uses(self, number: int, names: list[str]) -> list[str]:
         """The names of a Sequential model's layers, once for each time that it calls them."""
