@@ -171,8 +171,8 @@ class Checkpoint(Mapping[str, Array]):
     def select(self, *globs: str, exclude: str | Iterable[str] = ()) -> Checkpoint:
         """The tensors that match any glob (all, if none is given) and none in `exclude`.
 
-        `*` crosses `/`. A glob that matches no key is tried on the variables' own names, and one
-        that matches nothing is an error.
+        `*` crosses `/`. A glob that matches no key, or starts with `*`, also matches the variables'
+        own names. One that matches nothing is an error.
         """
         if not all(isinstance(glob, str) for glob in globs):
             raise InvalidError("each glob is an argument of its own: write select(*globs).")

@@ -179,11 +179,12 @@ def _refuse_shards_of_another(where: Destination, old: commit.ExistingFiles) -> 
     from tfckpt.formats.safetensors import shards
 
     folder, name = where.folder, where.name
-    indexes = filter(filenames.SAFETENSORS_INDEX.fullmatch, folder.listing() or ())
-    for index in (each for each in indexes if fold_case(each) not in map(fold_case, old.head)):
-        if index == name + filenames.INDEX_JSON or set(old.data) & set(
-            shards.listed(folder, index)
-        ):
+    replaced = set(map(fold_case, old.head))
+    for index in filter(filenames.SAFETENSORS_INDEX.fullmatch, folder.listing() or ()):
+        if fold_case(index) in replaced:
+            continue
+        is_hidden = index == name + filenames.INDEX_JSON
+        if is_hidden or not set(old.data).isdisjoint(shards.listed(folder, index)):
             problem = f"this save would break {folder.label(index)}. Save under another name."
             raise InvalidError(problem, where.label)
 

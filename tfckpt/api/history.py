@@ -98,7 +98,7 @@ def find_steps(
     """What `history` lists, with the files still open. An archive is then unpacked only once."""
     listing, stem = _find_run(path, options)
     listing.require_readable()
-    locations = listing.checkpoints + listing.without_index + listing.unfinished
+    locations = listing.every_checkpoint + listing.unfinished
     entries = {each: describe(each, listing) for each in locations}
     by_time = sorted(entries, key=lambda each: entries[each].modified)
     # Copying a folder scrambles its times, so within each series the steps decide the order.
@@ -117,7 +117,7 @@ def find_steps(
 def last_of_series(path: storage.Path, count: int, options: storage.Options) -> list[Location]:
     """The highest steps of a run that has a single numbered series."""
     listing, stem = _find_run(path, options)
-    every = listing.checkpoints + listing.without_index
+    every = listing.every_checkpoint
     numbered = [each for each in every if each.step is not None and stem in (None, each.stem)]
     if len({each.stem for each in numbered}) > 1:
         raise not_found.ambiguous(listing.folder, numbered, "there are several series: ")
@@ -142,7 +142,7 @@ def _find_run(path: storage.Path, options: storage.Options) -> tuple[FolderListi
     stat = folder.stat(name)
     if name and stat is None and not folder.child(name).listing():
         listing = FolderListing(folder)
-        for each in listing.checkpoints + listing.without_index:
+        for each in listing.every_checkpoint:
             if name in (each.stem, each.prefix, each.name):
                 return listing, each.stem
     if name and (stat is None or stat.is_folder):

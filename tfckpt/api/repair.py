@@ -19,7 +19,11 @@ from tfckpt.storage.folder import Folder, fold_case
 def repair_state_file(folder: Folder, modified: Mapping[Location, float]) -> None:
     """`modified` has the time of each checkpoint in the folder whose files are all there."""
     # TensorFlow can't restore from several parts.
-    complete = [c for c in modified if c.format is not V2_PARTS or len(c.index_files) == 1]
+    complete = {
+        each: time
+        for each, time in modified.items()
+        if each.format is not V2_PARTS or len(each.index_files) == 1
+    }
     if not complete:
         raise NotFoundError(
             "it has no complete checkpoint for a state file to name.", folder.label()
@@ -38,9 +42,9 @@ def repair_state_file(folder: Folder, modified: Mapping[Location, float]) -> Non
 
     found = [find(path) for path in state.paths]
     listed = list(dict.fromkeys(filter(None, found)))
-    latest = find(state.latest, state.latest_as_typed) or _in_place_of_latest(
-        folder, state, listed, {each: modified[each] for each in complete}
-    )
+    latest = find(state.latest, state.latest_as_typed)
+    if latest is None:
+        latest = _in_place_of_latest(folder, state, listed, complete)
     if not state.latest:  # there was no state file to read
         listed = [latest]
 
@@ -75,5 +79,5 @@ def _in_place_of_latest(
 
 
 def _is_after(location: Location, path: str) -> bool:
-    stem, step = filenames.split_step(filenames.prefix_of(state_file.last_name(path)))
+    stem, step = state_file.stem_and_step(path)
     return location.stem == stem and (location.step or 0) > (step or 0)

@@ -11,7 +11,7 @@ from tfckpt.display import terminal
 from tfckpt.errors import NotFoundError
 from tfckpt.locate.choose import in_folder
 from tfckpt.locate.location import Location
-from tfckpt.locate.resolve import choose
+from tfckpt.locate.resolve import resolve
 
 _FIGURES = "norm", "max_abs", "nan", "inf"
 
@@ -19,7 +19,7 @@ _FIGURES = "norm", "max_abs", "nan", "inf"
 def run(args: argparse.Namespace) -> int:
     steps = find_steps(args.path, args.storage_options, args.repair)
     if not steps:
-        below = choose(args.path, None, args.storage_options).location
+        below = resolve(args.path, None, args.storage_options)
         raise NotFoundError(
             f"no checkpoint lies directly in this folder. Try {below.folder.label()}",
             storage.without_credentials(args.path),

@@ -85,11 +85,9 @@ def _graph_file(folder: Folder, name: str) -> Source | None:
 
 def _graph_at(path: storage.Path, options: storage.Options) -> Source:
     folder, name = storage.split(path, options)
-    if (
-        found := folder.file(name)
-        if folder.has_file(name)
-        else graph_file.find_without_weights(folder, name)
-    ):
+    if folder.has_file(name):
+        return folder.file(name)
+    if found := graph_file.find_without_weights(folder, name):
         return found
     raise NotFoundError(
         "there is no graph here. Name a .meta file, a saved_model.pb or a graph.pbtxt.",

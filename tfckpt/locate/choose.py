@@ -47,9 +47,7 @@ def _in_folder_at_step(folder: Folder, latest: str, step: int) -> Choice:
         return Choice(found)
     listings = search(FolderListing(folder))
     candidates = [
-        each
-        for listing in listings
-        for each in listing.checkpoints + listing.without_index + listing.unfinished
+        each for listing in listings for each in listing.every_checkpoint + listing.unfinished
     ]
     if all(each.step != step for each in candidates):
         candidates += unfinished.in_or_below(folder)

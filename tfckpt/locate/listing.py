@@ -72,6 +72,7 @@ class FolderListing:
         self.graphs = [g for g in self.graphs if g.name in filenames.SAVED_MODEL][:1] or self.graphs
         self.array_files = [each for each in rest if each.format is not GRAPHDEF]  # such as .npz
         self.without_index = [Location(folder, p, V2) for p in self.data_files if p not in taken]
+        self.every_checkpoint = self.checkpoints + self.without_index
 
     def series(self, stem: str) -> list[Location]:
         """The numbered checkpoints of one stem, lowest step first."""

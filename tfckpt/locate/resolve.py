@@ -133,7 +133,7 @@ def _latest_of_series(folder: Folder, stem: str) -> Location | None:
     state = state_file.read(folder, filenames.STATE_FILE)
     if state is None:
         return None
-    its_stem, step = filenames.split_step(filenames.prefix_of(state_file.last_name(state.latest)))
+    its_stem, step = state_file.stem_and_step(state.latest)
     if its_stem != stem or step is None:
         return None
     followed = state_file.follow(folder, state)
@@ -149,7 +149,7 @@ def _in_series(folder: Folder, stem: str, step: int | None) -> Choice:
     if found := find_by_exact_name(folder, f"{stem}-{step}"):
         return Choice(found)
     listing = FolderListing(folder)
-    candidates = [each for each in listing.checkpoints + listing.without_index if each.stem == stem]
+    candidates = [each for each in listing.every_checkpoint if each.stem == stem]
     candidates += _unfinished_named(folder, f"{stem}-{step}", stem)
     if not candidates:
         not_found.refuse_name(folder, stem)

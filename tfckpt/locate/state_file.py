@@ -174,6 +174,11 @@ def _spellings(path: str, *others: str) -> list[str]:
     return [each for each in dict.fromkeys(paths) if "\0" not in each]
 
 
+def stem_and_step(path: str) -> tuple[str, int | None]:
+    """The series and the step of a path in a state file: `m` and 7 for `/old/run/m-7`."""
+    return filenames.split_step(filenames.prefix_of(last_name(path)))
+
+
 def last_name(path: str) -> str:
     """Split at either kind of slash, because a state file may come from any operating system."""
     return re.split(r"[/\\]", path)[-1]
@@ -207,7 +212,7 @@ def _outside(folder: Folder, path: str) -> StateTarget | None:
     if not (other := folder.elsewhere(directory)):
         return None
     stem, here = filenames.stem_of(name), FolderListing(folder)
-    if any(each.stem == stem for each in here.checkpoints + here.without_index):
+    if any(each.stem == stem for each in here.every_checkpoint):
         return None
     with contextlib.suppress(DeniedError):  # the path may lead into another user's home
         if found := _named(other, name):
