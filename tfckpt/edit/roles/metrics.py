@@ -27,12 +27,12 @@ def find_layers(graph: ObjectGraph) -> set[ObjectNode]:
 def metric_variables(
     graph: ObjectGraph, owners: Mapping[ObjectNode, Owner], arrays: LazyArrays
 ) -> Iterator[ObjectNode]:
-    layers = find_layers(graph)
+    layers, names = find_layers(graph), _OF_METRICS | _AMBIGUOUS
     for node in graph.nodes:
         if (keras_api := node.children.get("keras_api")) and "metrics" in keras_api.children:
             for metric in keras_api.children["metrics"].children.values():
                 yield from metric.children.values()
-        if node not in layers and node.has_only_variables(_OF_METRICS | _AMBIGUOUS):
+        if node not in layers and node.has_only_variables(names):
             own = {name: owners[child] for name, child in node.children.items() if child in owners}
             if _is_metric(own, arrays):
                 yield from node.children.values()

@@ -53,7 +53,8 @@ def _report_training(model: Model) -> None:
     fold_conds(trial)
     found, _ = flags.find(trial)
     model.training_inputs = {n: v for n, v in found.items() if model.nodes[n].op in PLACEHOLDERS}
-    if model.weights.error is None:  # Without a checkpoint, the averages are unknown.
+    # Without a checkpoint, the averages are unknown.
+    if model.training_inputs and model.weights.error is None:
         _correct_for_untrained_averages(model, trial, found)
     if model.request.inference is False:
         return

@@ -217,12 +217,11 @@ class _Walker:
         if check.subgraph is model and node.name in model.set_by_user:
             return self._set_by_user(node, array.shape, numbers)
         sizes = [fixed(size, source) for size in array.shape]
-        if check.can_free and constants.repeated_value(array) is not None:
+        if check.can_free and (value := constants.repeated_value(array)) is not None:
             for axis, size in enumerate(sizes):
                 entry = ShapeEntry(node.name, None, axis, len(sizes))
                 sizes[axis] = self.findings.freed.get(entry, size._replace(entry=entry))
             # Refuse `[old_length] * batch`, which gives an RNN the length of each sequence.
-            value = constants.repeated_value(array)
             is_row = len(sizes) == 1 and sizes[0].batch and array.dtype.kind == "int"
             if is_row and value in self.findings.resized:
                 raise check.old_size_error(fixed(value, source))
